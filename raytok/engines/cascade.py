@@ -1,0 +1,142 @@
+"""Gets every document encoded: what one engine cannot finish goes to the next one down."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from raytok.documents import Documents, Utf8
+from raytok.engines.engine import KINDS, Encoded, Engine, Options
+from raytok.errors import EngineError, InputError
+from raytok.spec.cuts import Cuts, Span
+from raytok.spec.reference import Reference
+from raytok.tokens import Rows, offsets_of
+
+logger = logging.getLogger("raytok")
+
+# Finding a cut costs about as much as encoding this much text on the next engine down. Shorter
+# documents go there whole, and so does the text between two odd places that are closer.
+MIN_SPARED_BYTES = 512
+
+
+class Cascade:
+    def __init__(self, engines: Sequence[Engine], reference: Reference) -> None:
+        self.engines = engines
+        self._reference = reference
+        self._lock = threading.Lock()
+        self._bytes = dict.fromkeys(KINDS, 0)
+        self._fallbacks: Counter[str] = Counter()
+
+    @cached_property
+    def cuts(self) -> Cuts | None:
+        try:
+            return Cuts(self._reference)
+        except EngineError:
+            return None
+
+    def metrics(self) -> dict[str, Any]:
+        with self._lock:
+            return {"bytes": dict(self._bytes), "fallbacks": dict(self._fallbacks)}
+
+    def count(self, engine: Engine, finished_bytes: int, reasons: Iterable[str] = ()) -> None:
+        with self._lock:
+            self._bytes[engine.kind] += finished_bytes
+            for reason in reasons:
+                self._fallbacks[f"{engine.kind}: {reason}"] += 1
+
+    def encode(self, documents: Documents, options: Options, level: int = 0) -> Rows:
+        """Encode with the engine at `level` and those below it."""
+        limit = self.engines[level].max_document_bytes
+        if documents.nbytes <= limit or documents.sizes.max() <= limit or not self.cuts:
+            return self._attempt(documents, options, level)
+        documents.check_utf8()
+        long_rows = np.flatnonzero(documents.sizes > limit).tolist()
+        parts = _Parts(documents, {r: self.cuts.divide(documents.row(r), limit) for r in long_rows})
+        self.count(self.engines[level], documents.nbytes - parts.documents.nbytes)
+        return parts.join(self._attempt(parts.documents, options.unframed, level), options)
+
+    def _attempt(
+        self, documents: Documents, options: Options, level: int, may_cut: bool = True
+    ) -> Rows:
+        if not len(documents):
+            return Rows.from_lists([])
+        engine = self.engines[level]
+        try:
+            encoded = engine.encode(documents, options)
+        except Exception as error:
+            if isinstance(error, InputError) or engine is self.engines[-1]:
+                raise
+            self._note_failure(engine, error)
+            return self.encode(documents, options, level + 1)
+        if not encoded.unfinished:
+            self.count(engine, documents.nbytes)
+            return encoded.rows
+
+        rows = sorted(encoded.unfinished)
+        rest = documents.take(rows)
+        self.count(engine, documents.nbytes - rest.nbytes, encoded.reasons)
+        if may_cut and rest.sizes.max() > MIN_SPARED_BYTES and self.cuts:
+            finished = self._finish_in_parts(rest, encoded, options, level, self.cuts)
+        else:
+            finished = self.encode(rest, options, level + 1)
+        return encoded.rows.replace(rows, finished)
+
+    def _finish_in_parts(
+        self, documents: Documents, encoded: Encoded, options: Options, level: int, cuts: Cuts
+    ) -> Rows:
+        """Send down only the stretches around the odd places; the rest gets a second try."""
+        spans: dict[int, Iterable[Span]] = {}
+        odd_flags: list[bool] = []
+        for index, row in enumerate(sorted(encoded.unfinished)):
+            stretches = _stretches(encoded.unfinished[row])
+            spans[index], flags = zip(*cuts.isolate(documents.row(index), stretches), strict=True)
+            odd_flags += flags
+        parts = _Parts(documents, spans)
+        self.count(self.engines[level], documents.nbytes - parts.documents.nbytes)
+
+        plain, odd = (np.flatnonzero(np.equal(odd_flags, flag)).tolist() for flag in (False, True))
+        results = [
+            self._attempt(parts.documents.take(plain), options.unframed, level, may_cut=False),
+            self.encode(parts.documents.take(odd), options.unframed, level + 1),
+        ]
+        return parts.join(Rows.concatenate(results).take(np.argsort(plain + odd)), options)
+
+    def _note_failure(self, engine: Engine, error: Exception) -> None:
+        first = f"{engine.kind}: error" not in self._fallbacks
+        self.count(engine, 0, ["error"])
+        logger.log(
+            logging.WARNING if first else logging.DEBUG,
+            f"the {engine.name} engine failed, so the next one takes the call: {error}",
+        )
+
+
+class _Parts:
+    """A batch in which some documents have been divided at safe cuts."""
+
+    def __init__(self, whole: Documents, spans: dict[int, Iterable[Span]]) -> None:
+        self._counts = np.ones(len(whole), np.int64)
+        batches, done = [], 0
+        for row, row_spans in spans.items():
+            batches += [whole.slice(done, row), _divide(whole.row(row), list(row_spans))]
+            self._counts[row], done = len(batches[-1]), row + 1
+        batches.append(whole.slice(done, len(whole)))
+        self.documents = Documents.concatenate([batch for batch in batches if len(batch)])
+
+    def join(self, rows: Rows, options: Options) -> Rows:
+        return rows.join(self._counts).frame(options.before, options.after)
+
+
+def _divide(text: Utf8, spans: list[Span]) -> Documents:
+    offsets = offsets_of([stop - start for start, stop in spans])
+    if offsets[-1] < len(text):
+        text = np.concatenate([text[start:stop] for start, stop in spans])
+    return Documents(text, offsets)
+
+
+def _stretches(places: Sequence[int]) -> list[Span]:
+    groups = np.split(places, np.flatnonzero(np.diff(places) > MIN_SPARED_BYTES) + 1)
+    return [(int(group[0]), int(group[-1])) for group in groups]

@@ -1,0 +1,184 @@
+"""Compiles a tokenizer to the arrays that the kernels read."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raytok.engines.cuda import layout
+from raytok.engines.cuda.hashing import pair_table, piece_table
+from raytok.errors import EngineError
+from raytok.spec import unicode
+from raytok.spec.automaton import compile_regex
+from raytok.spec.model import BYTE_CHARACTERS, FALLBACK_TOKENS, Model
+from raytok.spec.pipeline import FindAdded, Normalize, Pipeline, Split
+from raytok.spec.reference import Reference
+
+Tables = dict[str, NDArray[Any]]
+
+
+def compile_tables(pipeline: Pipeline, reference: Reference) -> Tables:
+    """The model's tables by name, and those of step `i` as `"i.name"`."""
+    model = Model.of(reference)
+    if reference.id_limit >= (1 << layout.ID_BITS) - 1:
+        raise EngineError(f"its ids need more than {layout.ID_BITS} bits")
+    if len(model.merges) >= (1 << layout.RANK_BITS) - 1:
+        raise EngineError(f"its merge ranks need more than {layout.RANK_BITS} bits")
+    if not pipeline.byte_level and pipeline.space not in model.vocabulary:
+        if pipeline.space != " ":
+            raise EngineError(f"{pipeline.space} stands for a space but is not a token")
+    elif pipeline.space != " " and reference.ignores_merges:
+        raise EngineError("it replaces spaces and also sets ignore_merges")
+
+    tables = _alphabet(pipeline, model) | _merges(model)
+    tables["entries"], tables["long_keys"] = piece_table(
+        dict(_whole_pieces(pipeline, model, reference))
+    )
+    if not pipeline.byte_level and not reference.ignores_merges:
+        tables |= _joinable_pairs(model.joinable_pairs(pipeline.space))
+    for index, step in enumerate(pipeline.steps):
+        own = {}
+        if isinstance(step, FindAdded):
+            own = _added_tokens(step)
+        elif isinstance(step, Normalize):
+            own = _normal_form(step)
+        elif isinstance(step, Split):
+            own = _automaton(step)
+        tables |= {f"{index}.{name}": table for name, table in own.items()}
+    return tables
+
+
+def _alphabet(pipeline: Pipeline, model: Model) -> Tables:
+    """The symbols that merges start from."""
+    vocabulary = model.vocabulary
+    byte_tokens = BYTE_CHARACTERS if pipeline.byte_level else FALLBACK_TOKENS
+    byte_ids = np.array([vocabulary.get(token, layout.NONE) for token in byte_tokens], np.uint32)
+    if pipeline.byte_level:
+        return {"byte_ids": byte_ids}
+    if not model.byte_fallback:
+        byte_ids[:] = layout.NONE
+    characters = [token for token in vocabulary if len(token) == 1]
+    point_ids = np.full(unicode.CODE_POINTS, layout.NONE, np.uint32)
+    point_ids[unicode.points_of("".join(characters))] = [vocabulary[c] for c in characters]
+    point_ids[ord(" ")] = point_ids[ord(pipeline.space)]
+    return {"byte_ids": byte_ids, "point_ids": point_ids}
+
+
+def _merges(model: Model) -> Tables:
+    ids = model.vocabulary
+    # A pair that is listed twice has its later rank, as in the reference.
+    ranks = {(ids[left], ids[right]): rank for rank, (left, right) in enumerate(model.merges)}
+    return {
+        "ranks": pair_table(list(ranks), list(ranks.values())),
+        "merged_ids": np.array([ids[left + right] for left, right in model.merges], np.uint32),
+    }
+
+
+def _whole_pieces(
+    pipeline: Pipeline, model: Model, reference: Reference
+) -> Iterator[tuple[bytes, int]]:
+    """The pieces that are one token, as they stand in the text."""
+    ignores_merges = reference.ignores_merges
+    # A character that spells no byte becomes one that Latin-1 refuses.
+    to_bytes = defaultdict(lambda: 0x100, zip(map(ord, BYTE_CHARACTERS), range(256), strict=True))
+    if model.byte_fallback and not pipeline.byte_level:
+        for byte, token in enumerate(FALLBACK_TOKENS[:0x80]):
+            if token in model.vocabulary:
+                yield bytes([byte]), model.vocabulary[token]  # unless a token replaces it below
+    for token, token_id in model.vocabulary.items():
+        if pipeline.byte_level:
+            piece = token.translate(to_bytes).encode("latin-1", "ignore")
+            reachable = len(piece) == len(token)
+        else:
+            piece = token.replace(pipeline.space, " ").encode()
+            reachable = pipeline.space == " " or " " not in token
+        if not reachable or not 0 < len(piece) <= layout.MAX_PIECE_BYTES:
+            continue
+        if ignores_merges or reference.merge(token) == [token_id]:
+            yield piece, token_id
+
+
+def _joinable_pairs(pairs: NDArray[np.uint32]) -> Tables:
+    is_ascii = (pairs < 0x80).all(axis=1)
+    return {
+        "ascii_pairs": _pair_bitmap(pairs[is_ascii], 0x80),
+        "pairs": pair_table(pairs[~is_ascii]),
+    }
+
+
+def _added_tokens(step: FindAdded) -> Tables:
+    edges: dict[tuple[int, int], int] = {}
+    node_tokens = [layout.NONE]
+    for token in step.tokens:
+        node = 0
+        for character in token.content:
+            parent = node
+            for byte in character.encode():
+                if (node := edges.setdefault((node, byte), len(node_tokens))) == len(node_tokens):
+                    node_tokens.append(layout.NONE)
+            if character == step.space:
+                edges[parent, ord(" ")] = node
+        node_tokens[node] = (
+            token.id
+            | layout.SPECIAL * token.special
+            | layout.LSTRIP * token.lstrip
+            | layout.RSTRIP * token.rstrip
+            | layout.SINGLE_WORD * token.single_word
+        )
+    if len(node_tokens) >= 1 << layout.ID_BITS:
+        raise EngineError("its added tokens are too many or too long")
+
+    leaving: defaultdict[int, list[int]] = defaultdict(list)
+    for node, byte in edges:
+        leaving[node].append(byte)
+    inner_pairs = [(byte, then) for (_, byte), node in edges.items() for then in leaving[node]]
+    tables: Tables = {
+        "first_bytes": np.isin(np.arange(256), leaving[0]).astype(np.uint8),
+        "inner_pairs": _pair_bitmap(inner_pairs, 256),
+        "edges": pair_table(list(edges), list(edges.values())),
+        "node_tokens": np.array(node_tokens, np.uint32),
+    }
+    traits = np.zeros(unicode.CODE_POINTS, np.uint8)
+    if any(token.lstrip or token.rstrip for token in step.tokens):
+        traits[unicode.members(r"\s")] |= layout.IS_SPACE
+        tables["traits"] = traits
+    if any(token.single_word for token in step.tokens):
+        traits[unicode.members(unicode.WORD)] |= layout.IS_WORD
+        tables["traits"] = traits
+    traits[ord(" ")] = traits[ord(step.space)]
+    return tables
+
+
+def _normal_form(step: Normalize) -> Tables:
+    form = unicode.normal_form(step.form)
+    properties = form.order | layout.COMBINING * form.combining | layout.REPLACED * form.replaced
+    return {
+        "properties": properties.astype(np.uint8),
+        "unstable_pairs": pair_table(form.unstable_pairs),
+    }
+
+
+def _automaton(step: Split) -> Tables:
+    automaton = compile_regex(step.pattern)
+    class_count = automaton.matched.shape[1]
+    if step.bytewise:
+        byte_classes = automaton.classes[unicode.points_of(BYTE_CHARACTERS)]
+    else:
+        byte_classes = np.r_[automaton.classes[:0x80], np.full(0x80, layout.WIDE, np.uint8)]
+        byte_classes[ord(" ")] = automaton.classes[ord(step.space)]
+    transitions = automaton.next_state * class_count * 2 + automaton.matched
+    class_bits = np.uint64(1) << np.arange(class_count, dtype=np.uint64)
+    return {
+        "transitions": transitions.astype(np.uint16).reshape(-1),
+        "sync_pairs": (automaton.sync_pairs * class_bits).sum(axis=1),
+        "byte_classes": byte_classes,
+        "point_classes": automaton.classes,
+    }
+
+
+def _pair_bitmap(pairs: Any, size: int) -> NDArray[np.uint32]:
+    flags = np.zeros((size, size), bool)
+    flags[tuple(np.reshape(pairs, (-1, 2)).astype(np.intp).T)] = True
+    return np.packbits(flags, bitorder="little").view(np.uint32)

@@ -1,0 +1,58 @@
+"""The start-up probe: an engine serves only after it has matched the reference on hard text."""
+
+from typing import Any
+
+from raytok.documents import Documents
+from raytok.engines.engine import Engine, Options
+from raytok.errors import EngineError
+from raytok.spec.reference import Reference
+
+TEXTS = [
+    "",
+    "The tide's out; they'll WAIT, won'T they? We've 1234567 shells (12.5% of 3,000).",
+    "def f(x):\n\tif x >= 0x1F:  # camelCaseHTTPServer\r\n        return {'a/b': [x]}\n\n\n",
+    # Whitespace, at the edges and of every kind.
+    *(" ", "\n", " a", "a ", "a  1", "a  \n  b \n", "a \t\n\n \r\n  ", "  \u00a0b\u3000\u2028c"),
+    "a\x0b\x0c\x1c\x1f\x85 b\u200b\ufeff c",
+    "a\x00b\x04c\x7f",
+    # Scripts.
+    "Çà et là, Straße; İstanbul. Приливы и отливы. Παλίρροια. Thủy triều.",
+    "潮汐是海水的周期性涨落。潮の満ち引きとカタカナ123、밀물과 썰물",
+    "المد والجزر ١٢٣ גאות ושפל",
+    "ज्वार-भाटा ४५६ জোয়ার ভাটা ஓதம் கொண்டு น้ำขึ้นน้ำลง",
+    "🌊 👩🏽‍🔬 ½ ² Ⅷ ∑≠ €5 ▁a ▁▁ b",
+    # What normalizers change, and what they disagree on.
+    *("e\u0301 a\u0323\u0302", "\ufb01 \u212b \uff21", "\u1112\u1161\u11ab", "a\u0897\u0323"),
+    # Letters and digits that came with Unicode 15, 16 and 17.
+    *("a\U0001e4d0b 1\U0001e4f12", "a\U00010d4ab 1\U00010d412", "a\U000323b0b 1\U00011de02"),
+]
+
+ADDED_TOKENS_PER_KIND = 8
+
+
+def probe(engine: Engine, reference: Reference) -> None:
+    """Raise an `EngineError` that shows the first text on which the two differ."""
+    texts = TEXTS + _added_token_texts(reference.layout["added_tokens"])
+    for split, expected_rows in reference.encode_both_ways(texts).items():
+        encoded = engine.encode(Documents.of(texts), Options(split_special_tokens=split))
+        if len(encoded.unfinished) > len(texts) / 2:
+            raise EngineError(f"it left most of the probe undone: {', '.join(encoded.reasons)}")
+        for row, expected in enumerate(expected_rows):
+            ids = encoded.rows.row(row).tolist()
+            if row not in encoded.unfinished and ids != expected:
+                raise EngineError(
+                    f"it failed the probe: {texts[row]!a} gives {ids}, the reference {expected}"
+                )
+
+
+def _added_token_texts(added_tokens: list[dict[str, Any]]) -> list[str]:
+    """Tokens of each combination of flags, set as chat templates and careless users set them."""
+    kinds: dict[tuple[bool, ...], list[str]] = {}
+    for token in added_tokens:
+        flags = tuple(value for value in token.values() if isinstance(value, bool))
+        kinds.setdefault(flags, []).append(token["content"])
+    tokens = [token for kind in kinds.values() for token in kind[:ADDED_TOKENS_PER_KIND]]
+    return [
+        f"{token}user\n\nHi {token} x{token}{other}y  {other}\n{token[:-1]} \u00e9{token}"
+        for token, other in zip(tokens, reversed(tokens), strict=True)
+    ]

@@ -1,0 +1,95 @@
+"""The settings, from arguments or `RAYTOK_*` variables."""
+
+import difflib
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from raytok.errors import SettingsError
+
+PREFIX = "RAYTOK_"
+MIB = 1 << 20
+
+_SWITCH_WORDS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """What a setting may hold. `read` takes an argument or a variable's text."""
+
+    expected: str
+    read: Callable[[Any], Any]
+    allows: Callable[[Any], bool] = lambda value: True
+
+
+_SWITCH = _Kind("1 or 0", lambda value: _SWITCH_WORDS[str(value).lower()])
+_BYTES = _Kind("a whole number of bytes, 0 or more", lambda v: int(str(v)), lambda v: v >= 0)
+_SECONDS = _Kind("a number of seconds above 0", float, lambda value: 0 < value < math.inf)
+_SHARE = _Kind("a number from 0 to 1", float, lambda value: 0 <= value <= 1)
+_FOLDER = _Kind("a path", os.fspath)
+
+
+def _setting(name: str, kind: _Kind, default: object) -> Any:
+    return field(
+        default_factory=lambda: os.environ.get(PREFIX + name.upper()) or default,
+        metadata={"kind": kind, "default": default},
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What can be tuned. A field left out is read from `RAYTOK_<FIELD>`, else has its default.
+
+    A pool's workers get the settings of the program that started it.
+
+    >>> Settings(cuda_memory_bytes=256 << 20).cuda_memory_bytes
+    268435456
+    """
+
+    cuda_emulator: bool = _setting("cuda_emulator", _SWITCH, False)
+    """Run the CUDA kernels on the CPU. This proves ids, never speed."""
+
+    cuda_memory_bytes: int = _setting("cuda_memory_bytes", _BYTES, 1024 * MIB)
+    """The most device memory that one CUDA engine takes for its tables and buffers."""
+
+    cuda_cache_dir: str = _setting("cuda_cache_dir", _FOLDER, "")
+    """Where compiled tables and kernels are kept. Empty: `raytok` in the user's cache folder."""
+
+    spare_cpu_share: float = _setting("spare_cpu_share", _SHARE, 0.25)
+    """The share of each node's free CPUs that a pool of default size leaves for other tasks."""
+
+    start_timeout_s: float = _setting("start_timeout_s", _SECONDS, 120.0)
+    """How long a pool waits for its workers to start."""
+
+    def __post_init__(self) -> None:
+        _refuse_unknown_variables([PREFIX + setting.name.upper() for setting in fields(self)])
+        for setting in fields(self):
+            kind, given = setting.metadata["kind"], getattr(self, setting.name)
+            try:
+                usable = kind.allows(value := kind.read(given))
+            except (KeyError, TypeError, ValueError):
+                usable = False
+            if not usable:
+                raise SettingsError(
+                    f"{setting.name} ({PREFIX}{setting.name.upper()}) is {given!r}; "
+                    f"expected {kind.expected}"
+                )
+            object.__setattr__(self, setting.name, value)
+
+
+def cache_folder(settings: Settings) -> Path:
+    """Where this machine keeps compiled tables and kernels."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(settings.cuda_cache_dir or user_cache / "raytok").expanduser()
+
+
+def _refuse_unknown_variables(known: list[str]) -> None:
+    for name in os.environ:
+        # Kubernetes describes a service called "raytok" to every pod under these names.
+        from_kubernetes = "_SERVICE_" in name or "_PORT" in name
+        if name.startswith(PREFIX) and name not in known and not from_kubernetes:
+            closest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
+            raise SettingsError(f"{name} is not a raytok setting; the closest is {closest}")

@@ -1,0 +1,1 @@
+"""What a tokenizer is, apart from any engine that runs it."""
