@@ -7,32 +7,39 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from raytok.errors import (
+    Cancelled,
     DatasetError,
     EngineError,
     InputError,
     LoadError,
+    Overloaded,
     PoolError,
     RaytokError,
     SettingsError,
 )
 
 if TYPE_CHECKING:
+    from raytok.buffers import TokenBuffer, TokenView
     from raytok.pool.client import Pool
     from raytok.settings import Settings
     from raytok.tokenizer import Tokenizer
     from raytok.tokens import TokenIds
 
 __all__ = [
+    "Cancelled",
     "DatasetError",
     "EngineError",
     "InputError",
     "LoadError",
+    "Overloaded",
     "Pool",
     "PoolError",
     "RaytokError",
     "Settings",
     "SettingsError",
+    "TokenBuffer",
     "TokenIds",
+    "TokenView",
     "Tokenizer",
 ]
 
@@ -40,7 +47,9 @@ __all__ = [
 _MODULES = {
     "Pool": "raytok.pool.client",
     "Settings": "raytok.settings",
+    "TokenBuffer": "raytok.buffers",
     "TokenIds": "raytok.tokens",
+    "TokenView": "raytok.buffers",
     "Tokenizer": "raytok.tokenizer",
 }
 

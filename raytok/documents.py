@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NoReturn
 
 import numpy as np
@@ -51,16 +52,12 @@ class Documents:
             )
         strings = list(texts)
         try:
-            sizes = [len(text) if str.isascii(text) else _utf8_size(text) for text in strings]
+            sizes = [len(text) if str.isascii(text) else _measure(text) for text in strings]
         except (TypeError, UnicodeEncodeError):
             for row, text in enumerate(strings):
-                _check_string(text, f"item {row}")
+                utf8_size(text, f"item {row}")
             raise
         return cls(strings, offsets_of(sizes))
-
-    @classmethod
-    def one(cls, text: str) -> Documents:
-        return cls([text], np.array([0, _check_string(text, "the prompt")]))
 
     @classmethod
     def concatenate(cls, batches: Sequence[Documents]) -> Documents:
@@ -105,7 +102,7 @@ class Documents:
             return self._text
         view, bounds = self._text.data, self.offsets.tolist()
         try:
-            return [str(view[a:b], "utf-8") for a, b in zip(bounds, bounds[1:], strict=False)]
+            return [str(view[a:b], "utf-8") for a, b in pairwise(bounds)]
         except UnicodeDecodeError:
             self.refuse_invalid_utf8()
 
@@ -174,18 +171,18 @@ def as_binary(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     return column.cast(pa.large_binary())
 
 
-def _utf8_size(text: str) -> int:
+def _measure(text: str) -> int:
     size = ctypes.c_ssize_t()
     _as_utf8(text, size)
     return size.value
 
 
-def _check_string(text: object, name: str) -> int:
+def utf8_size(text: object, name: str) -> int:
     """The size of `text` in UTF-8, or an error that calls it `name`."""
     if not isinstance(text, str):
         raise InputError(f"{name} is {'null' if text is None else type(text).__name__}, not text")
     try:
-        return len(text) if text.isascii() else _utf8_size(text)
+        return len(text) if text.isascii() else _measure(text)
     except UnicodeEncodeError as error:
         raise InputError(
             f"{name} has a lone surrogate, U+{ord(text[error.start]):04X}, "

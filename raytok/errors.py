@@ -27,3 +27,11 @@ class DatasetError(RaytokError):
 
 class PoolError(RaytokError):
     """The pool cannot start, or cannot take a request."""
+
+
+class Overloaded(PoolError):
+    """Too much is waiting for the pool. The same request may succeed later."""
+
+
+class Cancelled(PoolError):
+    """The request was cancelled before it was encoded."""

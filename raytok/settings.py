@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import Any
 
 from raytok.errors import SettingsError
@@ -29,6 +28,7 @@ _SWITCH = _Kind("1 or 0", lambda value: _SWITCH_WORDS[str(value).lower()])
 _BYTES = _Kind("a whole number of bytes, 0 or more", lambda v: int(str(v)), lambda v: v >= 0)
 _SECONDS = _Kind("a number of seconds above 0", float, lambda value: 0 < value < math.inf)
 _SHARE = _Kind("a number from 0 to 1", float, lambda value: 0 <= value <= 1)
+_ROUTE = _Kind("auto, gpu or cpu", str, lambda value: value in ("auto", "gpu", "cpu"))
 _FOLDER = _Kind("a path", os.fspath)
 
 
@@ -55,14 +55,35 @@ class Settings:
     cuda_memory_bytes: int = _setting("cuda_memory_bytes", _BYTES, 1024 * MIB)
     """The most device memory that one CUDA engine takes for its tables and buffers."""
 
-    cuda_cache_dir: str = _setting("cuda_cache_dir", _FOLDER, "")
+    compile_cache_dir: str = _setting("compile_cache_dir", _FOLDER, "")
     """Where compiled tables and kernels are kept. Empty: `raytok` in the user's cache folder."""
+
+    prompt_cache_bytes: int = _setting("prompt_cache_bytes", _BYTES, 64 * MIB)
+    """Each process's prefix cache for raw prompts. 0 turns it off."""
+
+    chat_cache_bytes: int = _setting("chat_cache_bytes", _BYTES, 64 * MIB)
+    """Each process's prefix cache for chats. 0 turns it off."""
+
+    route: str = _setting("route", _ROUTE, "auto")
+    """Which kind of worker gets requests: "auto" goes by cost; "gpu" or "cpu" forces one."""
+
+    local_bytes: int = _setting("local_bytes", _BYTES, 16 * 1024)
+    """`encode_async` encodes a prompt below this size in the calling process. 0: never."""
+
+    max_request_bytes: int = _setting("max_request_bytes", _BYTES, 1024 * MIB)
+    """A pool refuses a larger request."""
+
+    max_waiting_bytes: int = _setting("max_waiting_bytes", _BYTES, 2048 * MIB)
+    """A pool refuses a request while this client has more than this unanswered."""
 
     spare_cpu_share: float = _setting("spare_cpu_share", _SHARE, 0.25)
     """The share of each node's free CPUs that a pool of default size leaves for other tasks."""
 
     start_timeout_s: float = _setting("start_timeout_s", _SECONDS, 120.0)
     """How long a pool waits for its workers to start."""
+
+    lost_timeout_s: float = _setting("lost_timeout_s", _SECONDS, 60.0)
+    """How long a worker may be gone before the requests that wait for it fail."""
 
     def __post_init__(self) -> None:
         _refuse_unknown_variables([PREFIX + setting.name.upper() for setting in fields(self)])
@@ -80,10 +101,10 @@ class Settings:
             object.__setattr__(self, setting.name, value)
 
 
-def cache_folder(settings: Settings) -> Path:
-    """Where this machine keeps compiled tables and kernels."""
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(settings.cuda_cache_dir or user_cache / "raytok").expanduser()
+def changed(settings: Settings) -> dict[str, Any]:
+    """The settings that differ from their defaults."""
+    defaults = {setting.name: setting.metadata["default"] for setting in fields(settings)}
+    return {name: value for name, value in vars(settings).items() if value != defaults[name]}
 
 
 def _refuse_unknown_variables(known: list[str]) -> None:

@@ -19,6 +19,7 @@ Offsets = NDArray[np.int64]
 Side = Literal["left", "right"]
 
 MAX_ID = np.iinfo(np.int32).max
+_FIRST_SEARCH_WINDOW = 1024
 
 
 class TokenIds(Sequence[int]):
@@ -40,6 +41,24 @@ class TokenIds(Sequence[int]):
     def tolist(self) -> list[int]:
         """The ids as Python integers."""
         return self._ids.tolist()  # type: ignore[no-any-return]
+
+    def rfind(self, *patterns: int | Sequence[int]) -> int:
+        """Where the last of these tokens or token sequences starts, or -1.
+
+        >>> TokenIds([5, 1, 2, 9, 1, 3]).rfind([1, 2], 5)
+        1
+        """
+        needles = [as_ids(np.ravel(pattern)) for pattern in patterns]
+        if not all(map(len, needles)):
+            raise InputError("cannot search for an empty sequence of tokens")
+        stop, window = len(self), _FIRST_SEARCH_WINDOW
+        while stop > 0:  # what is looked for is usually near the end
+            start = max(stop - window, 0)
+            found = [_last_match(self._ids[start : stop + len(n) - 1], n) for n in needles]
+            if max(found, default=-1) >= 0:
+                return start + max(found)
+            stop, window = start, window * 4
+        return -1
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -63,11 +82,12 @@ class TokenIds(Sequence[int]):
         return len(self) == len(other) and np.array_equal(self._ids, other)
 
     def __repr__(self) -> str:
-        return f"TokenIds({np.array2string(self._ids, separator=', ', formatter={'int': str})})"
+        ids = np.array2string(self._ids, 1 << 16, separator=", ", formatter={"int": str})
+        return f"{type(self).__name__}({ids})"
 
     def __reduce__(self) -> tuple[type[TokenIds], tuple[Ids]]:
         # NumPy pickles out of band, so Ray's readers map the ids instead of copying them.
-        return TokenIds, (self._ids,)
+        return type(self), (self._ids,)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._ids, dtype=dtype, copy=copy)
@@ -82,6 +102,13 @@ class TokenIds(Sequence[int]):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._ids.__dlpack_device__()
+
+
+def _last_match(ids: Ids, needle: Ids) -> int:
+    starts = np.flatnonzero(ids[: max(len(ids) - len(needle) + 1, 0)] == needle[0])
+    for index in range(1, len(needle)):
+        starts = starts[ids[starts + index] == needle[index]]
+    return int(starts[-1]) if len(starts) else -1
 
 
 def as_ids(ids: Any) -> Ids:
@@ -130,6 +157,10 @@ class Rows:
         lengths = np.concatenate([np.diff(batch.offsets) for batch in batches])
         return cls(np.concatenate([batch.ids for batch in batches]), offsets_of(lengths))
 
+    @classmethod
+    def one(cls, ids: Ids) -> Rows:
+        return cls(ids, np.array([0, len(ids)]))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -159,7 +190,7 @@ class Rows:
             return self
         if len(self) == 1:  # a prompt: spare it Arrow's cost per call
             ids = np.concatenate([np.array(before, np.int32), self.ids, np.array(after, np.int32)])
-            return Rows(ids, np.array([0, len(ids)]))
+            return Rows.one(ids)
         head, tail, nothing = (
             pa.scalar(np.array(ids, np.int32).tobytes(), pa.large_binary())
             for ids in (before, after, ())
@@ -175,7 +206,7 @@ class Rows:
         left = side == "left"
         cuts = np.maximum(starts, stops - length) if left else np.minimum(stops, starts + length)
         halves = Rows(self.ids, np.append(np.column_stack([starts, cuts]), stops[-1]))
-        return halves.take(np.arange(left, len(halves), 2))
+        return halves.take(np.arange(int(left), len(halves), 2))
 
     def to_arrow(self) -> pa.LargeListArray:
         return pa.LargeListArray.from_arrays(pa.array(self.offsets), pa.array(self.ids))

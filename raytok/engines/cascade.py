@@ -4,15 +4,17 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from raytok.cache import cached_tables
 from raytok.documents import Documents, Utf8
 from raytok.engines.engine import KINDS, Encoded, Engine, Options
 from raytok.errors import EngineError, InputError
-from raytok.spec.cuts import Cuts, Span
+from raytok.settings import Settings
+from raytok.spec.cuts import Cuts, Span, compile_cuts
 from raytok.spec.reference import Reference
 from raytok.tokens import Rows, offsets_of
 
@@ -24,29 +26,39 @@ MIN_SPARED_BYTES = 512
 
 
 class Cascade:
-    def __init__(self, engines: Sequence[Engine], reference: Reference) -> None:
+    def __init__(self, engines: Sequence[Engine], reference: Reference, settings: Settings) -> None:
         self.engines = engines
         self._reference = reference
+        self._settings = settings
         self._lock = threading.Lock()
-        self._bytes = dict.fromkeys(KINDS, 0)
-        self._fallbacks: Counter[str] = Counter()
+        self.reset()
 
     @cached_property
     def cuts(self) -> Cuts | None:
+        """None for a tokenizer whose safe cuts are not known. Its documents are never divided."""
+        build = partial(compile_cuts, self._reference)
         try:
-            return Cuts(self._reference)
+            return Cuts(cached_tables(self._settings, "cuts", self._reference.key, build))
         except EngineError:
             return None
 
+    def reset(self) -> None:
+        with self._lock:
+            self._counts = {
+                name: Counter(dict.fromkeys(KINDS, 0)) for name in ("calls", "bytes", "tokens")
+            }
+            self._counts["fallbacks"] = Counter()
+
     def metrics(self) -> dict[str, Any]:
         with self._lock:
-            return {"bytes": dict(self._bytes), "fallbacks": dict(self._fallbacks)}
+            return {name: dict(counts) for name, counts in self._counts.items()}
 
-    def count(self, engine: Engine, finished_bytes: int, reasons: Iterable[str] = ()) -> None:
+    def count(self, engine: Engine, reasons: Iterable[str] = (), **amounts: int) -> None:
         with self._lock:
-            self._bytes[engine.kind] += finished_bytes
+            for name, amount in amounts.items():
+                self._counts[name][engine.kind] += amount
             for reason in reasons:
-                self._fallbacks[f"{engine.kind}: {reason}"] += 1
+                self._counts["fallbacks"][f"{engine.kind}: {reason}"] += 1
 
     def encode(self, documents: Documents, options: Options, level: int = 0) -> Rows:
         """Encode with the engine at `level` and those below it."""
@@ -56,7 +68,7 @@ class Cascade:
         documents.check_utf8()
         long_rows = np.flatnonzero(documents.sizes > limit).tolist()
         parts = _Parts(documents, {r: self.cuts.divide(documents.row(r), limit) for r in long_rows})
-        self.count(self.engines[level], documents.nbytes - parts.documents.nbytes)
+        self.count(self.engines[level], bytes=documents.nbytes - parts.documents.nbytes)
         return parts.join(self._attempt(parts.documents, options.unframed, level), options)
 
     def _attempt(
@@ -73,12 +85,15 @@ class Cascade:
             self._note_failure(engine, error)
             return self.encode(documents, options, level + 1)
         if not encoded.unfinished:
-            self.count(engine, documents.nbytes)
+            self.count(engine, calls=1, bytes=documents.nbytes, tokens=len(encoded.rows.ids))
             return encoded.rows
 
         rows = sorted(encoded.unfinished)
         rest = documents.take(rows)
-        self.count(engine, documents.nbytes - rest.nbytes, encoded.reasons)
+        tokens = int(np.delete(np.diff(encoded.rows.offsets), rows).sum())
+        self.count(
+            engine, encoded.reasons, calls=1, bytes=documents.nbytes - rest.nbytes, tokens=tokens
+        )
         if may_cut and rest.sizes.max() > MIN_SPARED_BYTES and self.cuts:
             finished = self._finish_in_parts(rest, encoded, options, level, self.cuts)
         else:
@@ -96,7 +111,7 @@ class Cascade:
             spans[index], flags = zip(*cuts.isolate(documents.row(index), stretches), strict=True)
             odd_flags += flags
         parts = _Parts(documents, spans)
-        self.count(self.engines[level], documents.nbytes - parts.documents.nbytes)
+        self.count(self.engines[level], bytes=documents.nbytes - parts.documents.nbytes)
 
         plain, odd = (np.flatnonzero(np.equal(odd_flags, flag)).tolist() for flag in (False, True))
         results = [
@@ -106,8 +121,8 @@ class Cascade:
         return parts.join(Rows.concatenate(results).take(np.argsort(plain + odd)), options)
 
     def _note_failure(self, engine: Engine, error: Exception) -> None:
-        first = f"{engine.kind}: error" not in self._fallbacks
-        self.count(engine, 0, ["error"])
+        first = f"{engine.kind}: error" not in self._counts["fallbacks"]
+        self.count(engine, ["error"])
         logger.log(
             logging.WARNING if first else logging.DEBUG,
             f"the {engine.name} engine failed, so the next one takes the call: {error}",

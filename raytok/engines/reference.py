@@ -1,7 +1,7 @@
 """The engine of last resort: `tokenizers` itself."""
 
 from raytok.documents import Documents
-from raytok.engines.engine import Encoded, Options
+from raytok.engines.engine import Encoded, Options, encode_in_runs
 from raytok.spec.reference import Reference
 from raytok.tokens import Rows
 
@@ -17,9 +17,8 @@ class ReferenceEngine:
         self._reference = reference
 
     def encode(self, documents: Documents, options: Options) -> Encoded:
-        texts, split = documents.strings, options.split_special_tokens
-        batches = [
-            Rows.from_lists(self._reference.encode(texts[start:stop], split))
-            for start, stop in documents.runs(MAX_CALL_BYTES)
-        ]
-        return Encoded(Rows.concatenate(batches).frame(options.before, options.after))
+        return encode_in_runs(self._encode_run, documents, options, MAX_CALL_BYTES)
+
+    def _encode_run(self, documents: Documents, options: Options) -> Encoded:
+        rows = self._reference.encode(documents.strings, options.split_special_tokens)
+        return Encoded(Rows.from_lists(rows).frame(options.before, options.after))

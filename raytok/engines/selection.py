@@ -11,7 +11,6 @@ from raytok.engines.reference import ReferenceEngine
 from raytok.errors import EngineError, SettingsError
 from raytok.settings import Settings
 from raytok.spec.reference import Reference
-from raytok.spec.spec import Spec
 
 logger = logging.getLogger("raytok")
 
@@ -24,7 +23,7 @@ def candidates(engine: str) -> tuple[str, ...]:
 
 
 def start_engines(
-    spec: Spec, reference: Reference, settings: Settings, kinds: tuple[str, ...], required: str
+    reference: Reference, settings: Settings, kinds: tuple[str, ...], required: str
 ) -> tuple[list[Engine], dict[str, str]]:
     """Those of `kinds` that start and pass the probe, and why each of the others does not."""
     engines: list[Engine] = []
@@ -33,12 +32,12 @@ def start_engines(
         engine: Engine
         try:
             if kind == "cuda":
-                engine = CudaEngine(spec, reference, open_device(settings), settings)
+                engine = CudaEngine(reference, open_device(settings), settings)
             else:
                 engine = CpuEngine(reference)
             probe(engine, reference)
         except Exception as error:  # a driver or a compiler may raise anything
-            message = f"the {kind} engine cannot serve {spec.name}: {error}"
+            message = f"the {kind} engine cannot serve {reference.name}: {error}"
             if kind == required:
                 raise EngineError(message) from error
             logger.log(logging.INFO if isinstance(error, NoDevice) else logging.WARNING, message)

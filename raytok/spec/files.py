@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ class Files:
 
     name: str
     locate: Callable[[str], Path | None]
+    list_folder: Callable[[str], list[str]]
 
     def text(self, filename: str) -> str | None:
         path = self.locate(filename)
@@ -40,29 +42,51 @@ class Files:
         return content
 
 
-def find(source: Source, **hub_options: Any) -> Files:
-    """`hub_options` are those of `huggingface_hub.hf_hub_download`."""
+def find(
+    source: Source,
+    revision: str | None = None,
+    cache_dir: Source | None = None,
+    token: str | bool | None = None,
+) -> Files:
     if not isinstance(source, str | os.PathLike) or source == "":
         raise LoadError(f"expected a hub id, a folder or a tokenizer.json, got {source!r:.60}")
     name = os.fspath(source)
     path = Path(name).expanduser()
     if os.path.isdir(path):
-        return Files(name, lambda filename: _if_present(path / filename))
+        return _local_files(name, path / TOKENIZER_FILE)
     if os.path.exists(path):
-        return Files(
-            name, lambda file: path if file == TOKENIZER_FILE else _if_present(path.parent / file)
-        )
+        return _local_files(name, path)
     names_a_path = name.startswith((".", "/", "~")) or name.endswith(".json") or name.count("/") > 1
     if names_a_path or not isinstance(source, str):
         raise LoadError(f"{name}: no such file or folder")
-    return Files(name, lambda filename: _download(name, filename, hub_options))
+    hub_options = {"revision": revision, "cache_dir": cache_dir, "token": token}
+    return Files(name, partial(_download, name, hub_options), partial(_list, name, hub_options))
 
 
-def _if_present(path: Path) -> Path | None:
-    return path if os.path.lexists(path) else None
+def _local_files(name: str, tokenizer_file: Path) -> Files:
+    folder = tokenizer_file.parent
+
+    def locate(filename: str) -> Path | None:
+        path = tokenizer_file if filename == TOKENIZER_FILE else folder / filename
+        return path if os.path.lexists(path) else None
+
+    return Files(name, locate, lambda inner: [path.name for path in (folder / inner).glob("*")])
 
 
-def _download(repository: str, filename: str, options: dict[str, Any]) -> Path | None:
+def _list(repository: str, options: dict[str, Any], folder: str) -> list[str]:
+    import huggingface_hub as hub
+
+    try:
+        entries = hub.list_repo_tree(
+            repository, folder, revision=options["revision"], token=options["token"]
+        )
+        return [Path(entry.path).name for entry in entries]
+    except Exception:  # no such folder, or offline: then what was downloaded is all there is
+        cached = _download(repository, options | {"local_files_only": True}, TOKENIZER_FILE)
+        return [path.name for path in (cached.parent / folder).glob("*")] if cached else []
+
+
+def _download(repository: str, options: dict[str, Any], filename: str) -> Path | None:
     import huggingface_hub as hub  # slow to import, and local files do not need it
 
     try:

@@ -97,10 +97,10 @@ def describe(reference: Reference) -> Pipeline:
 
 
 def flatten(component: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """The normalizers or pre-tokenizers of `tokenizer.json`, without their `Sequence`s."""
+    """The normalizers, pre-tokenizers or decoders of a layout, without their `Sequence`s."""
     if component is None or component["type"] != "Sequence":
         return [component] if component else []
-    parts = component.get("normalizers") or component.get("pretokenizers") or []
+    parts = next(value for value in component.values() if isinstance(value, list))
     return [leaf for part in parts for leaf in flatten(part)]
 
 

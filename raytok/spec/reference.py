@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import tokenizers
+import xxhash
 from numpy.typing import NDArray
 
 from raytok.errors import EngineError, InputError, LoadError, RaytokError
 from raytok.tokens import MAX_ID, Ids
-
-REFERENCE_VERSION: str = tokenizers.__version__
 
 _MODEL_KEY = ',"model":'
 
@@ -36,6 +35,9 @@ class Reference:
         self.name = name
         self._text = text
         self._tokenizer = self._load()
+        self.fingerprint = xxhash.xxh3_128_hexdigest(text.encode())
+        self.key = f"{self.fingerprint} {tokenizers.__version__}"
+        """For caching what is learned from this object."""
 
     def _load(self) -> Any:
         with rust_errors_as(LoadError, f"{self.name}: not a tokenizer.json that can be loaded"):
@@ -88,10 +90,22 @@ class Reference:
     @cached_property
     def _known_ids(self) -> NDArray[np.bool_]:
         added = self._tokenizer.get_added_tokens_decoder()
-        return np.bincount([*self._tokenizer.get_vocab(False).values(), *added]).astype(bool)
+        return np.bincount(np.append(self._model_ids, list(added)).astype(np.int64)).astype(bool)
+
+    @cached_property
+    def _model_ids(self) -> NDArray[np.int64]:
+        return np.fromiter(self._tokenizer.get_vocab(False).values(), np.int64)
 
     def token_id(self, token: str) -> int | None:
         return self._tokenizer.token_to_id(token)  # type: ignore[no-any-return]
+
+    def token_text(self, token_id: int) -> str:
+        """As the vocabulary spells it."""
+        return str(self._tokenizer.id_to_token(token_id))
+
+    def with_layout(self, changes: dict[str, Any]) -> str:
+        """The tokenizer as JSON, with some of `layout` replaced."""
+        return f"{json.dumps(self.layout | changes)[:-1]}{_MODEL_KEY}{self.model_json}}}"
 
     def frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The ids that the post-processor puts before and after a document."""
@@ -127,13 +141,8 @@ class Reference:
         for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
             if getattr(model, option):
                 raise EngineError(f"its BPE model uses {option}")
-        if not self._ids_are_distinct:
+        if np.bincount(self._model_ids).max(initial=0) > 1:
             raise EngineError("two entries of its vocabulary share an id")
-
-    @cached_property
-    def _ids_are_distinct(self) -> bool:
-        vocabulary = self._tokenizer.get_vocab(False)
-        return len(set(vocabulary.values())) == len(vocabulary)
 
     @property
     def ignores_merges(self) -> bool:
@@ -142,8 +151,7 @@ class Reference:
 
     def merge(self, piece: str) -> list[int]:
         """The ids that the model alone gives one piece, spelled as in the vocabulary."""
-        with rust_errors_as(EngineError, f"its model cannot encode {piece!r}"):
-            return [token.id for token in self._tokenizer.model.tokenize(piece)]
+        return [token.id for token in self._tokenizer.model.tokenize(piece)]
 
     def normalize(self, text: str) -> str:
         normalizer = self._tokenizer.normalizer

@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from itertools import pairwise, product
-from typing import NoReturn
 
 from raytok.errors import EngineError
 from raytok.spec import unicode
@@ -71,7 +70,7 @@ def parse(pattern: str) -> Node:
     parser = _Parser(pattern)
     tree = parser.choice()
     if parser.at < len(pattern):
-        parser.refuse("this syntax")
+        raise parser.refusal("this syntax")
     if _can_be_empty(tree):
         raise EngineError(f"the regex {pattern} can match empty text")
     return tree
@@ -87,8 +86,8 @@ class _Parser:
         self.at = 0
         self.ignore_case = False
 
-    def refuse(self, what: str) -> NoReturn:
-        raise EngineError(
+    def refusal(self, what: str) -> EngineError:
+        return EngineError(
             f"{what} is not supported, at character {self.at} of the regex {self.pattern}"
         )
 
@@ -124,7 +123,7 @@ class _Parser:
             self.skip_brackets()
         elif not self.take(_ESCAPE):
             if self.pattern[start] in "\\(^{?*+":
-                self.refuse(f"{self.pattern[start : start + 4]!r}")
+                raise self.refusal(f"{self.pattern[start : start + 4]!r}")
             self.at += 1
         source = self.pattern[start : self.at]
         return Atom(f"(?i:{source})" if self.ignore_case else source)
@@ -135,18 +134,18 @@ class _Parser:
         body = self.choice()
         self.ignore_case = outer_case
         if not self.take(")"):
-            self.refuse("an unclosed group")
+            raise self.refusal("an unclosed group")
         if opening == "(?i:":
             self.check_case_folding(body)
         if opening not in ("(?=", "(?!"):
             return body
         if not isinstance(body, Atom):
-            self.refuse("looking more than one character ahead")
+            raise self.refusal("looking more than one character ahead")
         return Ahead(body, negated=opening == "(?!")
 
     def repeat(self, body: Node, quantifier: re.Match[str]) -> Node:
         if _can_be_empty(body):
-            self.refuse("repeating what can be empty")
+            raise self.refusal("repeating what can be empty")
         exactly, low, high = quantifier.groups()
         short = _SHORT_QUANTIFIERS.get(quantifier[0])
         least, most = short or (
@@ -154,14 +153,14 @@ class _Parser:
             int(n) if (n := exactly or high) else None,
         )
         if max(least, most or 0) > MAX_REPEAT or (most is not None and most < least):
-            self.refuse(f"the count {quantifier[0]}")
+            raise self.refusal(f"the count {quantifier[0]}")
         # In Oniguruma `{n}?` and `{n,m}+` are two quantifiers, not a lazy or possessive one.
         if not exactly and self.take("?"):
             return Repeat(body, least, most, lazy=True)
         if not (short and self.take("+")):
             return Repeat(body, least, most)
         if not isinstance(body, Atom):
-            self.refuse("a possessive group")
+            raise self.refusal("a possessive group")
         no_more = Ahead(body, negated=True)
         return Choice((body, no_more)) if most else Chain((Repeat(body, least, None), no_more))
 
@@ -171,7 +170,7 @@ class _Parser:
             if self.pattern.startswith("[", self.at):
                 self.skip_brackets()
             elif not self.take(re.compile(r"\\?.", re.DOTALL)):
-                self.refuse("an unclosed bracket")
+                raise self.refusal("an unclosed bracket")
 
     def check_case_folding(self, node: Node) -> None:
         beyond_ascii = ~unicode.set_of(_FOLD_TO_ASCII)
@@ -179,10 +178,10 @@ class _Parser:
         for spelling in self.spellings(node):
             sets = [unicode.members(atom.source) for atom in spelling]
             if any((found & beyond_ascii).any() for found in sets):
-                self.refuse("ignoring the case of letters beyond ASCII")
-            for (first, second), (a, b) in product(pairwise(sets), _LIGATURES):
-                if first[ord(a)] and second[ord(b)]:
-                    self.refuse(f"ignoring the case of {a + b!r}, which also matches a ligature,")
+                raise self.refusal("ignoring the case of letters beyond ASCII")
+            for (first, second), pair in product(pairwise(sets), _LIGATURES):
+                if first[ord(pair[0])] and second[ord(pair[1])]:
+                    raise self.refusal(f"ignoring the case of {pair!r}, which also matches a ligature,")
 
     def spellings(self, node: Node) -> list[tuple[Atom, ...]]:
         match node:
@@ -192,7 +191,8 @@ class _Parser:
                 return [spelling for option in options for spelling in self.spellings(option)]
             case Chain(parts):
                 return [sum(picks, ()) for picks in product(*map(self.spellings, parts))]
-        self.refuse("a repeat or lookahead that ignores case")
+            case _:
+                raise self.refusal("a repeat or lookahead that ignores case")
 
 
 def _chain(parts: list[Node]) -> Node:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import xxhash
-
 from raytok.errors import LoadError, SettingsError
 from raytok.spec.files import TOKENIZER_FILE, Files
 from raytok.spec.reference import Reference
+
+CONFIG_FILE = "tokenizer_config.json"
 
 Override = bool | Literal["config"] | None
 
@@ -22,6 +22,10 @@ class Spec:
     before: tuple[int, ...]
     """The ids that `add_special_tokens=True` puts before a document."""
     after: tuple[int, ...]
+    named_tokens: dict[str, str]
+    """`bos_token` and the like, from the config."""
+    chat_templates: dict[str, str] = field(repr=False)
+    config_adds_bos: bool | None
 
 
 def load(
@@ -35,33 +39,63 @@ def load(
             "AutoTokenizer.from_pretrained(...).save_pretrained(FOLDER)"
         )
     reference = Reference(text, files.name)
-    config = files.mapping("tokenizer_config.json")
+    config = files.mapping(CONFIG_FILE)
+    named_tokens = _named_tokens(config) or _named_tokens(files.mapping("special_tokens_map.json"))
 
     def overridden(role: str, override: Override, ids: tuple[int, ...]) -> tuple[int, ...]:
         if override == "config":
+            if files.text(CONFIG_FILE) is None:
+                raise LoadError(f'{files.name}: add_{role}="config" needs a {CONFIG_FILE}')
             override = config.get(f"add_{role}_token")
         if override is None:
             return ids
         if not isinstance(override, bool):
             raise SettingsError(f'add_{role} is {override!r}; expected True, False or "config"')
-        return (ids or (_special_id(role, files, config, reference),)) if override else ()
+        return (ids or (_special_id(role, files, named_tokens, reference),)) if override else ()
 
     before, after = reference.frame()
     spec = Spec(
         name=files.name,
         json=text,
-        fingerprint=xxhash.xxh3_128_hexdigest(text.encode()),
+        fingerprint=reference.fingerprint,
         before=overridden("bos", add_bos, before),
         after=overridden("eos", add_eos, after),
+        named_tokens=named_tokens,
+        chat_templates=_chat_templates(files, config),
+        config_adds_bos=config.get("add_bos_token"),
     )
     return spec, reference
 
 
-def _special_id(role: str, files: Files, config: dict[str, Any], reference: Reference) -> int:
+def _named_tokens(config: dict[str, Any]) -> dict[str, str]:
+    extra = config.get("extra_special_tokens")
+    entries = config | (extra if isinstance(extra, dict) else {})
+    tokens = {
+        name: token.get("content") if isinstance(token, dict) else token
+        for name, token in entries.items()
+        if name.endswith("_token")
+    }
+    return {name: token for name, token in tokens.items() if isinstance(token, str)}
+
+
+def _chat_templates(files: Files, config: dict[str, Any]) -> dict[str, str]:
+    """Template files take the place of those in the config, as in transformers."""
+    if (default := files.text("chat_template.jinja")) is not None:
+        folder = "additional_chat_templates"
+        names = sorted(name for name in files.list_folder(folder) if name.endswith(".jinja"))
+        others = {name.removesuffix(".jinja"): files.text(f"{folder}/{name}") for name in names}
+        return {"default": default} | {name: text for name, text in others.items() if text}
+    match config.get("chat_template"):
+        case str(template):
+            return {"default": template}
+        case list(entries) if all(isinstance(e, dict) and "template" in e for e in entries):
+            return {entry.get("name", "default"): entry["template"] for entry in entries}
+    return {}
+
+
+def _special_id(role: str, files: Files, named: dict[str, str], reference: Reference) -> int:
     key = f"{role}_token"
-    token = config.get(key) or files.mapping("special_tokens_map.json").get(key)
-    if isinstance(token, dict):
-        token = token.get("content")
+    token = named.get(key)
     token_id = reference.token_id(token) if token else files.mapping("config.json").get(f"{key}_id")
     if not isinstance(token_id, int):
         cause = f"{token!r} is not in the vocabulary" if token else "none is named"

@@ -88,7 +88,7 @@ class NormalForm:
     @property
     def inert(self) -> CharacterSet:
         """Characters that stay, and shield what is before them from what is after."""
-        return ~self.replaced & ~self.combining & (self.order == 0)
+        return np.asarray(~self.replaced & ~self.combining & (self.order == 0))
 
 
 @cache
@@ -100,9 +100,8 @@ def normal_form(form: str) -> NormalForm:
     parts = dict(zip(stable, _normalize_each("NFD", stable), strict=True))
 
     followers: defaultdict[str, set[str]] = defaultdict(set)
-    for base, *rest in parts.values():
-        if rest:
-            followers[base].update(rest)
+    for decomposition in parts.values():
+        followers[decomposition[0]].update(decomposition[1:])
     pairs = [c + follower for c in stable for follower in sorted(followers.get(parts[c][0], ()))]
     results = _normalize_each("NFC", pairs)
     unstable = "".join(pair for pair, result in zip(pairs, results, strict=True) if pair != result)

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from raytok.cache import cached
 from raytok.engines.cuda import layout
-from raytok.engines.cuda.cache import cached
 from raytok.engines.cuda.emulator import EmulatedDevice
 from raytok.engines.cuda.interface import Argument, Buffer, Device
 from raytok.errors import EngineError
-from raytok.settings import Settings, cache_folder
+from raytok.settings import Settings
 
 
 class NoDevice(EngineError):
@@ -22,7 +21,7 @@ class NoDevice(EngineError):
 
 def open_device(settings: Settings) -> Device:
     if settings.cuda_emulator:
-        return EmulatedDevice(cache_folder(settings))
+        return EmulatedDevice(settings)
     try:
         import cupy
     except ImportError as error:
@@ -33,7 +32,7 @@ def open_device(settings: Settings) -> Device:
         cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise NoDevice(f"no GPU was found ({error})") from None
-    return CupyDevice(cupy, cache_folder(settings))
+    return CupyDevice(cupy, settings)
 
 
 def compile_cubin(architecture: str, *options: str) -> tuple[bytes, str]:
@@ -55,7 +54,7 @@ class CupyDevice:
 
     emulated = False
 
-    def __init__(self, cupy: Any, cache: Path) -> None:
+    def __init__(self, cupy: Any, settings: Settings) -> None:
         from cupy.cuda import nvrtc
 
         self.cupy, self.runtime = cupy, cupy.cuda.runtime
@@ -67,7 +66,7 @@ class CupyDevice:
         architecture, source = f"{properties['major']}{properties['minor']}", layout.kernel_source()
         key = f"{architecture} {nvrtc.getVersion()} {source}"
         module = cupy.cuda.Module()
-        module.load(cached(cache, "kernels", key, lambda: compile_cubin(architecture)[0]))
+        module.load(cached(settings, "kernels", key, lambda: compile_cubin(architecture)[0]))
         self.kernels = {name: module.get_function(name) for name in layout.kernel_bounds(source)}
 
     @contextmanager

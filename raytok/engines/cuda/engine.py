@@ -4,8 +4,8 @@ Each job in flight has a host thread, which fills its lane's pinned buffer, wait
 and moves the ids out. So both host copies, both transfers and the kernels all overlap.
 """
 
-import io
 import queue
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -13,18 +13,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from raytok.cache import Tables, cached_tables
 from raytok.documents import Documents
 from raytok.engines.cuda import layout, workspace
-from raytok.engines.cuda.cache import cached
 from raytok.engines.cuda.interface import Buffer, Device
 from raytok.engines.cuda.lane import Lane, MalformedText
-from raytok.engines.cuda.tables import Tables, compile_tables
+from raytok.engines.cuda.tables import compile_tables
 from raytok.engines.engine import Encoded, Options
 from raytok.errors import EngineError, InputError
-from raytok.settings import MIB, Settings, cache_folder
+from raytok.settings import MIB, Settings
 from raytok.spec.pipeline import Pipeline, describe
-from raytok.spec.reference import REFERENCE_VERSION, Reference
-from raytok.spec.spec import Spec
+from raytok.spec.reference import Reference
 from raytok.tokens import Rows, offsets_of
 
 MAX_LANES = 8
@@ -46,15 +45,15 @@ class DeviceRows(NamedTuple):
 class CudaEngine:
     kind = "cuda"
 
-    def __init__(
-        self, spec: Spec, reference: Reference, device: Device, settings: Settings
-    ) -> None:
+    def __init__(self, reference: Reference, device: Device, settings: Settings) -> None:
         self.name = "cuda-emulated" if device.emulated else "cuda"
         self.device = device
         self.broken = False
         """The CUDA context has failed for good. Only a new process can use the card again."""
         self.pipeline = describe(reference)
-        tables = _load_tables(spec, reference, self.pipeline, settings)
+        tables = cached_tables(
+            settings, "tables", reference.key, lambda: compile_tables(self.pipeline, reference)
+        )
         self.capacity, lane_count = _fit(device, self.pipeline, tables, settings.cuda_memory_bytes)
         self.max_document_bytes = self.capacity - workspace.row_bytes(layout.MAX_FRAME_IDS)
 
@@ -102,8 +101,8 @@ class CudaEngine:
 
     def encode_to_device(
         self, documents: Documents, options: Options, finish: Callable[[Documents], Rows]
-    ) -> tuple[DeviceRows, int]:
-        """Also returns the bytes finished here. A job with any trouble is left to `finish`."""
+    ) -> tuple[DeviceRows, dict[str, int]]:
+        """Also counts what was finished here. A job with any trouble is left to `finish`."""
         runs = self._runs(documents, options)
         jobs = [documents.slice(start, stop) for start, stop in runs]
 
@@ -116,19 +115,19 @@ class CudaEngine:
                 return None
             return self._gather(lane, [outcome.ids_on_device]), np.diff(outcome.offsets)
 
-        buffers, lengths, finished_bytes = [], [np.zeros(0, np.int64)], 0
+        buffers, lengths, finished = [], [np.zeros(0, np.int64)], Counter(calls=1)
         for job, result in zip(jobs, self._on_lanes(documents, run, len(jobs)), strict=True):
             if result is None:
                 rows = finish(job)
                 result = self._to_device(rows.ids, keep=True), np.diff(rows.offsets)
             else:
-                finished_bytes += job.nbytes
+                finished.update(bytes=job.nbytes, tokens=result[0].count)
             buffers.append(result[0])
             lengths.append(result[1])
         with self.lane() as lane:
             ids = buffers[0] if len(buffers) == 1 else self._gather(lane, buffers)
         offsets = self._to_device(offsets_of(np.concatenate(lengths)), keep=True)
-        return DeviceRows(ids.owner, offsets.owner), finished_bytes
+        return DeviceRows(ids.owner, offsets.owner), finished
 
     def upload(self, rows: Rows) -> DeviceRows:
         return DeviceRows(*(self._to_device(a, keep=True).owner for a in (rows.ids, rows.offsets)))
@@ -185,18 +184,6 @@ class CudaEngine:
         stream.upload(buffer, array)
         stream.wait()
         return buffer
-
-
-def _load_tables(
-    spec: Spec, reference: Reference, pipeline: Pipeline, settings: Settings
-) -> Tables:
-    def build() -> bytes:
-        archive = io.BytesIO()
-        np.savez(archive, allow_pickle=False, **compile_tables(pipeline, reference))
-        return archive.getvalue()
-
-    key = f"{spec.fingerprint} {REFERENCE_VERSION}"
-    return dict(np.load(io.BytesIO(cached(cache_folder(settings), "tables", key, build))))
 
 
 def _fit(device: Device, pipeline: Pipeline, tables: Tables, limit: int) -> tuple[int, int]:

@@ -45,7 +45,7 @@ def piece_table(ids_by_piece: dict[bytes, int]) -> tuple[Words, Words]:
 
 def _mix(hashes: Words, words: Words) -> Words:
     mixed = (hashes ^ words) * np.uint32(0x9E3779B1)
-    return mixed ^ mixed >> 15
+    return np.asarray(mixed ^ mixed >> 15)
 
 
 def _place(hashes: Words) -> tuple[NDArray[np.intp], int]:

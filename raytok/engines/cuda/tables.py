@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from raytok.cache import Tables
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.hashing import pair_table, piece_table
 from raytok.errors import EngineError
@@ -15,8 +16,6 @@ from raytok.spec.automaton import compile_regex
 from raytok.spec.model import BYTE_CHARACTERS, FALLBACK_TOKENS, Model
 from raytok.spec.pipeline import FindAdded, Normalize, Pipeline, Split
 from raytok.spec.reference import Reference
-
-Tables = dict[str, NDArray[Any]]
 
 
 def compile_tables(pipeline: Pipeline, reference: Reference) -> Tables:

@@ -8,7 +8,6 @@ fails everything after it, as a lost context does.
 import ctypes
 import weakref
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from raytok.engines.cuda import layout
 from raytok.engines.cuda.emulator.library import load_library
 from raytok.engines.cuda.interface import Argument, Buffer
 from raytok.errors import EngineError
+from raytok.settings import Settings
 
 POISON = 0xCD
 MAX_BLOCKS = 2**31 - 1
@@ -42,7 +42,7 @@ class EmulatedDevice:
 
     def __init__(
         self,
-        cache: Path,
+        settings: Settings,
         *,
         multiprocessors: int = 4,
         reverse: bool = False,
@@ -52,7 +52,7 @@ class EmulatedDevice:
         """`reverse` runs blocks, warps and lanes last to first. `flags` go to the compiler."""
         self.multiprocessors = multiprocessors
         self.reverse = reverse
-        self.library = load_library(source or layout.kernel_source(), tuple(flags), cache)
+        self.library = load_library(source or layout.kernel_source(), tuple(flags), settings)
         self.capturing = False
         self.failure: Exception | None = None
         self.launches = 0

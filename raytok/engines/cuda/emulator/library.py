@@ -12,9 +12,10 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
+from raytok.cache import cached
 from raytok.engines.cuda import layout
-from raytok.engines.cuda.cache import cached
 from raytok.errors import EngineError
+from raytok.settings import Settings
 
 WORK_COUNTERS = ("dfa_steps", "pieces", "piece_probes", "pair_probes", "merge_steps")
 
@@ -23,7 +24,7 @@ _SHARED_DECLARATION = re.compile(r"__shared__ (\w+) (\w+)([^;]*);")
 
 
 class Library:
-    def __init__(self, source: str, flags: Sequence[str], cache_folder: Path) -> None:
+    def __init__(self, source: str, flags: Sequence[str], settings: Settings) -> None:
         self.bounds = layout.kernel_bounds(source)
         program = "\n".join(
             [
@@ -36,7 +37,7 @@ class Library:
         key = f"{platform.machine()} {platform.libc_ver()} {command} {program}"
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "kernels.so")
-            binary = cached(cache_folder, "emulator", key, lambda: _compile(command, program, path))
+            binary = cached(settings, "emulator", key, lambda: _compile(command, program, path))
             path.write_bytes(binary)
             self._code = ctypes.CDLL(str(path))
         self._code.emulator_launch.restype = ctypes.c_char_p

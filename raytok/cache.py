@@ -1,23 +1,33 @@
 """Keeps compiled tables and kernels on disk. The cache can only ever save time."""
 
 import contextlib
+import io
 import logging
 import os
 import uuid
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import xxhash
+from numpy.typing import NDArray
+
+from raytok.settings import Settings
 
 logger = logging.getLogger("raytok")
+
+Tables = dict[str, NDArray[Any]]
 
 _DIGEST_BYTES = 16
 
 
-def cached(folder: Path, kind: str, key: str, build: Callable[[], bytes]) -> bytes:
+def cached(settings: Settings, kind: str, key: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returns, from the cache if it is there and undamaged."""
-    path = folder / f"{kind}-{xxhash.xxh3_128_hexdigest(_code_digest() + key.encode())}"
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    folder = Path(settings.compile_cache_dir or user_cache / "raytok").expanduser()
+    path = folder / f"{kind}-{xxhash.xxh3_128_hexdigest(key.encode())}"
     with contextlib.suppress(OSError), path.open("rb", buffering=0) as file:
         digest, content = file.read(_DIGEST_BYTES), file.read()
         if digest == xxhash.xxh3_128_digest(content):
@@ -37,10 +47,18 @@ def cached(folder: Path, kind: str, key: str, build: Callable[[], bytes]) -> byt
     return content
 
 
+def cached_tables(settings: Settings, kind: str, key: str, build: Callable[[], Tables]) -> Tables:
+    def build_archive() -> bytes:
+        archive = io.BytesIO()
+        np.savez(archive, allow_pickle=False, **build())
+        return archive.getvalue()
+
+    return dict(np.load(io.BytesIO(cached(settings, kind, key + _code_digest(), build_archive))))
+
+
 @cache
-def _code_digest() -> bytes:
+def _code_digest() -> str:
     """Changes with the code that compiles tables, so no version number can be forgotten."""
-    cuda = Path(__file__).parent
-    sources = [*sorted((cuda.parents[1] / "spec").glob("*.py"))]
-    sources += [cuda / name for name in ("hashing.py", "layout.py", "tables.py")]
-    return xxhash.xxh3_128_digest(b"".join(source.read_bytes() for source in sources))
+    package = Path(__file__).parent
+    sources = sorted([*package.glob("spec/*.py"), *package.glob("engines/cuda/*.py")])
+    return xxhash.xxh3_128_hexdigest(b"".join(source.read_bytes() for source in sources))

@@ -1,0 +1,135 @@
+"""Answers checked requests. `Tokenizer` and the pool's workers are both shells around this."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from raytok.documents import Documents
+from raytok.engines.cascade import Cascade
+from raytok.engines.cuda.engine import CudaEngine, DeviceRows
+from raytok.engines.engine import Options
+from raytok.engines.selection import start_engines
+from raytok.errors import EngineError
+from raytok.settings import Settings
+from raytok.spec.reference import Reference
+from raytok.spec.spec import Spec
+from raytok.text.chat import render
+from raytok.text.prefix_cache import Lookup, PrefixCache
+from raytok.text.request import Chat, Prompt, Shape
+from raytok.text.sanitize import Sanitizer
+from raytok.text.streamer import Spellings
+from raytok.tokens import Ids, Rows
+
+Request = Prompt | Chat
+
+
+class Core:
+    def __init__(
+        self,
+        spec: Spec,
+        settings: Settings,
+        kinds: tuple[str, ...],
+        required: str = "",
+        reference: Reference | None = None,
+    ) -> None:
+        """Starts the engines of `kinds` that work. If `required` does not, that is an error."""
+        self.spec = spec
+        self.reference = reference or Reference(spec.json, spec.name)
+        engines, self.refusals = start_engines(self.reference, settings, kinds, required)
+        self.cascade = Cascade(engines, self.reference, settings)
+        self.engine = engines[0]
+        self._caches = {
+            "prompt": PrefixCache(settings.prompt_cache_bytes),
+            "chat": PrefixCache(settings.chat_cache_bytes),
+        }
+
+    @cached_property
+    def spellings(self) -> Spellings:
+        return Spellings(self.reference)
+
+    @cached_property
+    def _sanitizer(self) -> Sanitizer:
+        return Sanitizer(self.reference)
+
+    def metrics(self) -> dict[str, Any]:
+        caches = {name: cache.metrics() for name, cache in self._caches.items()}
+        return self.cascade.metrics() | {"cache": caches}
+
+    def reset(self) -> None:
+        self.cascade.reset()
+        for cache in self._caches.values():
+            cache.reset()
+
+    def encode_documents(self, documents: Documents, shape: Shape) -> Rows:
+        if shape.max_length is None:
+            return self.cascade.encode(documents, shape.options)
+        return shape.apply(self.cascade.encode(documents, shape.options.unframed))
+
+    def encode_to_device(self, documents: Documents, shape: Shape) -> DeviceRows:
+        if not isinstance(self.engine, CudaEngine):
+            cause = self.refusals.get("cuda", f"engine={self.engine.name!r} was asked for")
+            raise EngineError(f"device=True needs the cuda engine, but {cause}")
+        if shape.max_length is not None:
+            return self.engine.upload(self.encode_documents(documents, shape))
+        rows, finished = self.engine.encode_to_device(
+            documents, shape.options, lambda rest: self.encode_documents(rest, shape)
+        )
+        self.cascade.count(self.engine, (), **finished)
+        return rows
+
+    def encode_requests(self, requests: Sequence[Request], use_cache: bool = True) -> list[Ids]:
+        """All their text goes to the engine in one call (two, if they differ about splitting)."""
+        plans = [self._plan(request, use_cache) for request in requests]
+        results: dict[int, Ids] = {}
+        for split in {request.shape.options.split_special_tokens for request in requests}:
+            chosen = [
+                i for i, r in enumerate(requests) if r.shape.options.split_special_tokens == split
+            ]
+            texts = [part for i in chosen for part in plans[i][0] if isinstance(part, str)]
+            rows = self.cascade.encode(Documents.of(texts), Options(split_special_tokens=split))
+            encoded = map(rows.row, range(len(rows)))
+            for i in chosen:
+                parts, lookup = plans[i]
+                pieces = [next(encoded) if isinstance(part, str) else part for part in parts]
+                results[i] = self._assemble(requests[i], pieces, lookup)
+        return [results[i] for i in range(len(requests))]
+
+    def _plan(self, request: Request, use_cache: bool) -> tuple[list[str | Ids], Lookup | None]:
+        """The request's parts, with what is cached of the first one already turned into ids."""
+        parts = list(request.parts) if isinstance(request, Prompt) else self._render(request)
+        cache, first = self._cache_for(request), parts[0] if parts else None
+        if not (use_cache and isinstance(first, str) and cache.wants(first) and self.cascade.cuts):
+            return parts, None
+        lookup = cache.look_up(first, request.shape.options.split_special_tokens, self.cascade.cuts)
+        return [*lookup.known, *lookup.missing, *parts[1:]], lookup
+
+    def _render(self, chat: Chat) -> list[str | Ids]:
+        if not chat.sanitize:
+            return [render(self.spec, chat, chat.variables)]
+        masked = render(self.spec, chat, self._sanitizer.mask(chat.variables))
+        split = chat.shape.options.split_special_tokens
+        return list(self._sanitizer.parts(masked, self.cascade.cuts, split))
+
+    def _assemble(self, request: Request, pieces: list[Ids], lookup: Lookup | None) -> Ids:
+        if lookup and self.cascade.cuts:
+            self._cache_for(request).store(
+                lookup, pieces[len(lookup.path) - 1 :], self.cascade.cuts
+            )
+        before, after = request.shape.options.before, request.shape.options.after
+        if request.shape.max_length is None:
+            return np.concatenate([_array(before), *pieces, _array(after)])
+        ids, shape, bos = np.concatenate([_array(()), *pieces]), request.shape, self.spec.before
+        # A BOS that a template or the caller's own ids put there is kept like one that we add.
+        fits = len(bos + after) <= request.shape.max_length
+        if fits and request.brings_own_bos and tuple(ids[: len(bos)]) == bos:
+            shape, ids = shape.framed(bos, after), ids[len(bos) :]
+        return shape.apply(Rows.one(ids)).ids
+
+    def _cache_for(self, request: Request) -> PrefixCache:
+        return self._caches["chat" if isinstance(request, Chat) else "prompt"]
+
+
+def _array(ids: tuple[int, ...]) -> Ids:
+    return np.array(ids, np.int32)

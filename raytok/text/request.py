@@ -1,0 +1,211 @@
+"""A call's arguments, checked in the caller's process and ready to be sent to a worker."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raytok.documents import utf8_size
+from raytok.engines.engine import Options
+from raytok.errors import InputError, SettingsError
+from raytok.spec.spec import Spec
+from raytok.text.prefix_cache import MIN_PROMPT_CHARACTERS
+from raytok.tokens import Ids, Rows, Side, as_ids
+
+MAX_NESTING = 64
+
+Landmarks = list[tuple[int, int]]
+"""Hashes of ever longer beginnings of a request, each with its size. They only guide routing."""
+
+_LANDMARK_CHARACTERS = 256
+
+
+class Shape(NamedTuple):
+    """What goes around a document's ids, and how many of them are kept."""
+
+    options: Options
+    max_length: int | None = None
+    truncation_side: Side = "right"
+
+    @classmethod
+    def of(
+        cls,
+        spec: Spec,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        max_length: int | None = None,
+        truncation_side: Side = "right",
+    ) -> Shape:
+        before, after = (spec.before, spec.after) if add_special_tokens else ((), ())
+        least = len(before) + len(after)
+        if max_length is not None and not (
+            np.issubdtype(type(max_length), np.integer) and max_length >= least
+        ):
+            raise SettingsError(
+                f"max_length is {max_length!r}; expected None or a whole number of at least "
+                f"{least}, the number of special tokens"
+            )
+        if truncation_side not in ("left", "right"):
+            raise SettingsError(f"truncation_side is {truncation_side!r}; expected left or right")
+        return _shape(before, after, bool(split_special_tokens), max_length, truncation_side)
+
+    def framed(self, before: tuple[int, ...], after: tuple[int, ...]) -> Shape:
+        return self._replace(options=Options(before, after, self.options.split_special_tokens))
+
+    def apply(self, rows: Rows) -> Rows:
+        """Truncate rows that have no special tokens yet, and add those."""
+        before, after = self.options.before, self.options.after
+        if self.max_length is not None:
+            rows = rows.truncate(self.max_length - len(before) - len(after), self.truncation_side)
+        return rows.frame(before, after)
+
+
+@lru_cache(256)  # equal shapes are then one object, which a batch of requests pickles once
+def _shape(
+    before: tuple[int, ...], after: tuple[int, ...], split: bool, max_length: int | None, side: Side
+) -> Shape:
+    return Shape(Options(before, after, split), max_length, side)
+
+
+class Prompt(NamedTuple):
+    """Text to encode and ids to pass through, in any order."""
+
+    parts: tuple[str | Ids, ...]
+    shape: Shape
+    nbytes: int
+
+    @classmethod
+    def of(cls, prompt: Any, shape: Shape) -> Prompt:
+        if isinstance(prompt, str):
+            return cls((prompt,), shape, utf8_size(prompt, "the prompt"))
+        if isinstance(prompt, list | tuple):
+            parts = tuple(_parts(prompt))
+        elif hasattr(prompt, "__len__") and not isinstance(prompt, bytes | bytearray | Mapping):
+            parts = (as_ids(prompt),)
+        else:
+            found = "null" if prompt is None else type(prompt).__name__
+            raise InputError(f"the prompt is {found}; expected text, token ids or a list of both")
+        # Given ids bring their own special tokens, so only an end that is text gets any.
+        opens, closes = (bool(parts) and isinstance(parts[end], str) for end in (0, -1))
+        shape = shape.framed(shape.options.before * opens, shape.options.after * closes)
+        sizes = (utf8_size(p, "the prompt") if isinstance(p, str) else p.nbytes for p in parts)
+        return cls(parts, shape, sum(sizes))
+
+    @property
+    def brings_own_bos(self) -> bool:
+        return not (self.parts and isinstance(self.parts[0], str))
+
+    def landmarks(self) -> Landmarks:
+        text = self.parts[0] if self.parts and isinstance(self.parts[0], str) else ""
+        marks, key, size = [], 0, MIN_PROMPT_CHARACTERS
+        while size <= len(text):
+            key = hash((key, text[size - _LANDMARK_CHARACTERS : size]))
+            marks.append((key, size))
+            size += size // 2
+        return marks
+
+
+def _parts(items: list[Any] | tuple[Any, ...]) -> Iterator[str | Ids]:
+    index = 0
+    for kind, group in groupby(items, type):
+        run = list(group)
+        if issubclass(kind, str):
+            for offset, text in enumerate(run):
+                utf8_size(text, f"item {index + offset} of the prompt")
+            yield "".join(run)
+        else:
+            for offset, ids in enumerate([run] if np.issubdtype(kind, np.integer) else run):
+                try:
+                    yield as_ids(ids)
+                except InputError as error:
+                    raise InputError(f"item {index + offset} of the prompt: {error}") from None
+        index += len(run)
+
+
+@dataclass(frozen=True)
+class Chat:
+    """A conversation that has not been rendered yet."""
+
+    variables: dict[str, Any]
+    """All that the template gets from the caller, `messages` and `tools` included."""
+    template: str | None
+    continued_field: str | None
+    sanitize: bool
+    shape: Shape
+    nbytes: int
+
+    brings_own_bos = True
+
+    @classmethod
+    def of(
+        cls,
+        spec: Spec,
+        messages: Any,
+        tools: Any = None,
+        add_generation_prompt: bool = True,
+        sanitize_control_tokens: bool = False,
+        *,
+        continue_final_message: bool | str = False,
+        chat_template: str | None = None,
+        add_special_tokens: bool = True,  # the template adds them, whatever this says
+        split_special_tokens: bool = False,
+        max_length: int | None = None,
+        truncation_side: Side = "right",
+        **variables: Any,
+    ) -> Chat:
+        sizes: list[int] = []
+        given = variables | {"messages": messages, "tools": tools}
+        plain = {name: _plain(value, name, sizes) for name, value in given.items()}
+        if not isinstance(plain["messages"], list) or not plain["messages"]:
+            raise InputError(f"messages is {messages!r:.40}; expected a list of at least one")
+        for index, message in enumerate(plain["messages"]):
+            if not isinstance(message, dict) or "role" not in message:
+                raise InputError(f'messages[{index}] is {message!r:.40}, not a dict with a "role"')
+        field = "content" if continue_final_message is True else continue_final_message or None
+        return cls(
+            plain | {"add_generation_prompt": add_generation_prompt and not field},
+            chat_template,
+            field,
+            bool(sanitize_control_tokens),
+            Shape.of(spec, False, split_special_tokens, max_length, truncation_side),
+            sum(sizes),
+        )
+
+    def landmarks(self) -> Landmarks:
+        marks, key, size, next_size = [], 0, 0, MIN_PROMPT_CHARACTERS
+        for message in self.variables["messages"]:
+            content = str(message.get("content"))
+            key, size = hash((key, content[:_LANDMARK_CHARACTERS])), size + len(content)
+            if size >= next_size:
+                marks.append((key, size))
+                next_size = size + size // 2
+        return marks
+
+
+def _plain(value: Any, path: str, sizes: list[int], depth: int = 0) -> Any:
+    """A copy made of JSON's types, so that a template can reach nothing else. Measures it too."""
+    if isinstance(value, str):
+        sizes.append(utf8_size(value, path))
+        return value
+    if value is None or isinstance(value, int | float):
+        return value
+    if depth > MAX_NESTING:
+        raise InputError(f"{path:.60}... is nested more than {MAX_NESTING} deep")
+    if isinstance(value, list | tuple):
+        return [_plain(item, f"{path}[{i}]", sizes, depth + 1) for i, item in enumerate(value)]
+    if isinstance(value, Mapping):
+        return {
+            _plain(key, path, sizes): _plain(item, f"{path}.{key}", sizes, depth + 1)
+            for key, item in value.items()
+        }
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return _plain(dataclasses.asdict(value), path, sizes, depth)
+    if hasattr(value, "model_dump"):  # Pydantic, as in the OpenAI client's replies
+        return _plain(value.model_dump(), path, sizes, depth)
+    raise InputError(f"{path} is {type(value).__name__}; expected something that JSON can hold")

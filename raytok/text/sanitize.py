@@ -1,0 +1,107 @@
+"""Encodes control-token text inside messages as ordinary text.
+
+Before rendering, the first character of each such token is swapped for a stand-in, so every
+control token in the rendered text is the template's own. Around the stand-ins, between two safe
+cuts, the text goes to a twin of the reference in which control tokens have secret names: the
+template's are renamed to match, and the messages' are restored and match nothing.
+"""
+
+import re
+import secrets
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from raytok.errors import InputError
+from raytok.spec.cuts import Cuts
+from raytok.spec.reference import Reference
+from raytok.tokens import Ids
+
+# The end of the last private-use plane, which no font and no normalizer has a use for.
+_LAST_STAND_IN = 0x10FFFD
+# Templates compare these with constants, and no other text is joined to their end.
+_NAME_FIELDS = ("role", "type")
+
+
+class Sanitizer:
+    def __init__(self, reference: Reference) -> None:
+        self._reference = reference
+        self._ids = {
+            token["content"]: token["id"]
+            for token in reference.layout["added_tokens"]
+            # Some models keep runs of whitespace as added tokens. Those control nothing.
+            if token["special"] or token["content"].replace("▁", " ").strip()
+        }
+        self._lengths = sorted({len(token) for token in self._ids}, reverse=True)
+        self._beginnings = {token[:n] for token in self._ids for n in range(1, len(token))}
+        firsts = sorted({token[0] for token in self._ids})
+        self._stand_ins = {first: chr(_LAST_STAND_IN - i) for i, first in enumerate(firsts)}
+        self._restore = str.maketrans({mask: first for first, mask in self._stand_ins.items()})
+        self._first = re.compile("|".join(map(re.escape, firsts)) or "(?!)")
+        self._stand_in = re.compile("|".join(self._stand_ins.values()) or "(?!)")
+
+    def mask(self, value: Any, field: str = "") -> Any:
+        """A copy of a chat's variables with the control tokens masked."""
+        if isinstance(value, list):
+            return [self.mask(item) for item in value]
+        if isinstance(value, dict):
+            return {self.mask(key, "type"): self.mask(item, key) for key, item in value.items()}
+        if not isinstance(value, str):
+            return value
+        if reserved := self._stand_in.search(value):
+            raise InputError(f"U+{ord(reserved[0]):X} cannot be in a chat that is sanitised")
+        end = len(value.rstrip())
+
+        def masked(first: re.Match[str]) -> str:
+            # A token may also begin at the end of one text and be finished by the next.
+            rest = value[first.start() : min(end, first.start() + self._lengths[0])]
+            unfinished = field not in _NAME_FIELDS and rest in self._beginnings
+            if unfinished or self._token_at(value, first.start()):
+                return self._stand_ins[first[0]]
+            return first[0]
+
+        return self._first.sub(masked, value)
+
+    def parts(self, masked: str, cuts: Cuts | None, split_special: bool) -> Iterator[str | Ids]:
+        """Text that is safe to encode as it is, and ids for the rest, in order."""
+        for stand_in in self._stand_ins.values():  # undo `tojson(ensure_ascii=true)`
+            high, low = np.frombuffer(stand_in.encode("utf-16-le"), np.uint16)
+            masked = masked.replace(f"\\u{high:x}\\u{low:x}", stand_in)
+        places = [(found.start(), found.start()) for found in self._stand_in.finditer(masked)]
+        if not places:
+            yield masked
+            return
+        text = masked.translate(self._restore)
+        for (start, stop), odd in cuts.isolate(text, places) if cuts else [((0, len(text)), True)]:
+            yield self._encode(masked[start:stop], split_special) if odd else text[start:stop]
+
+    def _token_at(self, text: str, start: int) -> str | None:
+        candidates = (text[start : start + length] for length in self._lengths)
+        return next((token for token in candidates if token in self._ids), None)
+
+    def _encode(self, masked: str, split_special: bool) -> Ids:
+        twin, names, real_ids = self._twin
+        pieces, done = [], 0
+        for first in self._first.finditer(masked):
+            token = first.start() >= done and self._token_at(masked, first.start())
+            if token and not (split_special and token in self._special):
+                pieces += [masked[done : first.start()], names[token]]
+                done = first.start() + len(token)
+        [ids] = twin.encode(["".join([*pieces, masked[done:]]).translate(self._restore)])
+        return np.array([real_ids.get(token_id, token_id) for token_id in ids], np.int32)
+
+    @cached_property
+    def _special(self) -> set[str]:
+        return {t["content"] for t in self._reference.layout["added_tokens"] if t["special"]}
+
+    @cached_property
+    def _twin(self) -> tuple[Reference, dict[str, str], dict[int | None, int]]:
+        secret, added = secrets.token_hex(8), self._reference.layout["added_tokens"]
+        names = {token: f"q{secret}n{token_id}q" for token, token_id in self._ids.items()}
+        renamed = [t | {"content": names.get(t["content"], t["content"])} for t in added]
+        twin = Reference(
+            self._reference.with_layout({"added_tokens": renamed}), self._reference.name
+        )
+        return twin, names, {twin.token_id(token["content"]): token["id"] for token in renamed}
