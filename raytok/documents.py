@@ -161,12 +161,15 @@ class Documents:
         return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
 
 
+def holds_text(kind: pa.DataType) -> bool:
+    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT_TYPES
+
+
 def as_binary(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """Any of Arrow's ways to hold text, as `large_binary`."""
-    coded = pa.types.is_dictionary(column.type)
-    if (column.type.value_type if coded else column.type) not in _TEXT_TYPES:
+    if not holds_text(column.type):
         raise InputError(f"expected text, got Arrow values of type {column.type}")
-    if coded:  # widen first: decoded, the text may pass 2 GiB
+    if pa.types.is_dictionary(column.type):  # widen first: decoded, the text may pass 2 GiB
         column = column.cast(pa.dictionary(column.type.index_type, pa.large_binary()))
     return column.cast(pa.large_binary())
 

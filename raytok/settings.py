@@ -79,6 +79,9 @@ class Settings:
     spare_cpu_share: float = _setting("spare_cpu_share", _SHARE, 0.25)
     """The share of each node's free CPUs that a pool of default size leaves for other tasks."""
 
+    schedule_timeout_s: float = _setting("schedule_timeout_s", _SECONDS, 5.0)
+    """How long a pool waits for the CPUs and GPUs that it was told to take to become free."""
+
     start_timeout_s: float = _setting("start_timeout_s", _SECONDS, 120.0)
     """How long a pool waits for its workers to start."""
 

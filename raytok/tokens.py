@@ -104,6 +104,12 @@ class TokenIds(Sequence[int]):
         return self._ids.__dlpack_device__()
 
 
+def _share(array: Ids | Offsets) -> pa.Array:
+    """Unlike `pa.array`, this never stops to import pandas."""
+    kind = pa.from_numpy_dtype(array.dtype)
+    return pa.Array.from_buffers(kind, len(array), [None, pa.py_buffer(array)])
+
+
 def _last_match(ids: Ids, needle: Ids) -> int:
     starts = np.flatnonzero(ids[: max(len(ids) - len(needle) + 1, 0)] == needle[0])
     for index in range(1, len(needle)):
@@ -151,11 +157,20 @@ class Rows:
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets)
 
     @classmethod
+    def from_arrays(cls, rows: Sequence[Any]) -> Rows:
+        arrays = [np.asarray(row, np.int32) for row in rows]
+        return cls(np.concatenate(arrays), offsets_of(list(map(len, arrays))))
+
+    @classmethod
     def concatenate(cls, batches: Sequence[Rows]) -> Rows:
         if len(batches) < 2:
-            return batches[0] if batches else cls.from_lists([])
+            return batches[0] if batches else cls.empty(0)
         lengths = np.concatenate([np.diff(batch.offsets) for batch in batches])
         return cls(np.concatenate([batch.ids for batch in batches]), offsets_of(lengths))
+
+    @classmethod
+    def empty(cls, count: int) -> Rows:
+        return cls(np.empty(0, np.int32), np.zeros(count + 1, np.int64))
 
     @classmethod
     def one(cls, ids: Ids) -> Rows:
@@ -208,8 +223,9 @@ class Rows:
         halves = Rows(self.ids, np.append(np.column_stack([starts, cuts]), stops[-1]))
         return halves.take(np.arange(int(left), len(halves), 2))
 
-    def to_arrow(self) -> pa.LargeListArray:
-        return pa.LargeListArray.from_arrays(pa.array(self.offsets), pa.array(self.ids))
+    def to_arrow(self, nulls: NDArray[np.bool_] | None = None) -> pa.LargeListArray:
+        mask = pa.array(nulls) if nulls is not None and nulls.any() else None
+        return pa.LargeListArray.from_arrays(_share(self.offsets), _share(self.ids), mask=mask)
 
     # Seen as binary strings, rows are moved by Arrow with one memcpy each.
 
@@ -220,7 +236,7 @@ class Rows:
     @staticmethod
     def _from_binary(rows: pa.LargeBinaryArray) -> Rows:
         if not len(rows):
-            return Rows.from_lists([])
+            return Rows.empty(0)
         _, byte_offsets, data = rows.buffers()
         offsets = np.frombuffer(byte_offsets, np.int64, len(rows) + 1) // 4
         return Rows(np.frombuffer(data, np.int32, offsets[-1]), offsets)

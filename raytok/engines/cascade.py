@@ -75,7 +75,7 @@ class Cascade:
         self, documents: Documents, options: Options, level: int, may_cut: bool = True
     ) -> Rows:
         if not len(documents):
-            return Rows.from_lists([])
+            return Rows.empty(0)
         engine = self.engines[level]
         try:
             encoded = engine.encode(documents, options)

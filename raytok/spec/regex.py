@@ -181,7 +181,9 @@ class _Parser:
                 raise self.refusal("ignoring the case of letters beyond ASCII")
             for (first, second), pair in product(pairwise(sets), _LIGATURES):
                 if first[ord(pair[0])] and second[ord(pair[1])]:
-                    raise self.refusal(f"ignoring the case of {pair!r}, which also matches a ligature,")
+                    raise self.refusal(
+                        f"ignoring the case of {pair!r}, which also matches a ligature,"
+                    )
 
     def spellings(self, node: Node) -> list[tuple[Atom, ...]]:
         match node:

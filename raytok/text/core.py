@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from raytok.documents import Documents
 from raytok.engines.cascade import Cascade
 from raytok.engines.cuda.engine import CudaEngine, DeviceRows
-from raytok.engines.engine import Options
+from raytok.engines.engine import KINDS, Options
 from raytok.engines.selection import start_engines
 from raytok.errors import EngineError
 from raytok.settings import Settings
@@ -45,6 +45,12 @@ class Core:
             "chat": PrefixCache(settings.chat_cache_bytes),
         }
 
+    @classmethod
+    def without_cuda(
+        cls, spec: Spec, settings: Settings, reference: Reference | None = None
+    ) -> Self:
+        return cls(spec, settings, KINDS[1:], reference=reference)
+
     @cached_property
     def spellings(self) -> Spellings:
         return Spellings(self.reference)
@@ -52,6 +58,10 @@ class Core:
     @cached_property
     def _sanitizer(self) -> Sanitizer:
         return Sanitizer(self.reference)
+
+    def warm_up(self) -> None:
+        """Do now what the first long prompt would otherwise wait for."""
+        _ = self.cascade.cuts
 
     def metrics(self) -> dict[str, Any]:
         caches = {name: cache.metrics() for name, cache in self._caches.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
@@ -20,7 +20,7 @@ from raytok.tokens import Ids, Rows, Side, as_ids
 
 MAX_NESTING = 64
 
-Landmarks = list[tuple[int, int]]
+Landmarks = Sequence[tuple[int, int]]
 """Hashes of ever longer beginnings of a request, each with its size. They only guide routing."""
 
 _LANDMARK_CHARACTERS = 256

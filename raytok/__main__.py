@@ -1,0 +1,3 @@
+from raytok.cli import main
+
+main()

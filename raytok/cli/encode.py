@@ -1,0 +1,96 @@
+from typing import Annotated, Any
+
+from typer import Option
+
+from raytok.cli import shared
+from raytok.datasets.recipe import Recipe
+
+MAX_IN_PROCESS_BYTES = 32_000_000
+"""Less text than this is done before Ray would have started."""
+
+
+def encode(
+    inputs: shared.Inputs,
+    tokenizer: shared.TokenizerSource,
+    output: Annotated[str, Option("--output", "-o", help="The folder for the parts.")],
+    column: shared.Column = Recipe.column,
+    format: Annotated[str, Option(help="parquet, arrow or megatron.")] = Recipe.format,
+    keep: Annotated[list[str] | None, Option(help="A column to pass through. Repeatable.")] = None,
+    append_eod: Annotated[str | None, Option(help="A token to end each document with.")] = None,
+    split_special_tokens: shared.SplitSpecialTokens = False,
+    add_special_tokens: Annotated[bool, Option(help="Add the tokenizer's BOS and EOS.")] = True,
+    add_bos: Annotated[bool | None, Option(help="Overrule the tokenizer about BOS.")] = None,
+    add_eos: Annotated[bool | None, Option(help="Overrule the tokenizer about EOS.")] = None,
+    max_length: Annotated[int | None, Option(help="Keep at most so many ids a document.")] = None,
+    input_format: shared.InputFormat = None,
+    text_unit: shared.TextUnit = Recipe.text_unit,
+    skip_bad_rows: shared.SkipBadRows = False,
+    shard_bytes: Annotated[
+        int, Option(help="About how much text goes in a part.")
+    ] = Recipe.shard_bytes,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Discard an earlier job's parts.")
+    ] = False,
+    cpu_workers: Annotated[int | None, Option(help="Default: one for each CPU.")] = None,
+    gpu_workers: Annotated[int | None, Option(help="Default: one for each GPU.")] = None,
+    address: Annotated[str | None, Option(help="A Ray cluster to run on.")] = None,
+    revision: shared.Revision = None,
+) -> None:
+    """Tokenize files into a folder of parts. Run it again to carry on where it stopped."""
+    from dataclasses import replace
+
+    from raytok.datasets.job import Job, LocalRunner
+    from raytok.settings import Settings
+    from raytok.spec import files
+    from raytok.spec.spec import load
+
+    settings = replace(Settings(), local_bytes=0)
+    recipe = Recipe(
+        column=column,
+        keep=tuple(keep or ()),
+        format=format,
+        shard_bytes=shard_bytes,
+        input_format=input_format,
+        text_unit=text_unit,
+        skip_bad_rows=skip_bad_rows,
+        append_eod=append_eod,
+        add_special_tokens=add_special_tokens,
+        split_special_tokens=split_special_tokens,
+        max_length=max_length,
+    )
+    spec, reference = load(files.find(tokenizer, revision), add_bos, add_eos)
+    job = Job(spec, reference, inputs, output, recipe, overwrite)
+
+    wants_pool = (cpu_workers, gpu_workers, address) != (None, None, None)
+    with shared.progress_bar("Encoding") as progress:
+        if not wants_pool and job.is_smaller_than(MAX_IN_PROCESS_BYTES):
+            from raytok.text.core import Core
+
+            summary = job.run(LocalRunner(Core.without_cuda(spec, settings, reference)), progress)
+        else:
+            job.check_folder()
+            from raytok.pool import cluster
+            from raytok.pool.client import Pool, runner_of
+
+            if not cluster.is_running(address):  # the job's own Ray has no other tasks
+                settings = replace(settings, spare_cpu_share=0)
+            with Pool(spec, gpu_workers, cpu_workers, address=address, settings=settings) as pool:
+                summary = job.run(runner_of(pool), progress)
+    print(_closing_line(summary, output))
+
+
+def _closing_line(summary: dict[str, Any], output: str) -> str:
+    megabytes = (summary["bytes"] - summary["resumed_bytes"]) / 1e6
+    engines = ", ".join(f"{name} {nbytes:,} B" for name, nbytes in summary["engines"].items())
+    notes = {
+        "parts were done already": summary["resumed_shards"],
+        "null rows": summary["nulls"],
+        "rejected rows": summary["rejected"],
+        "lone surrogates replaced": summary["surrogates"],
+    }
+    return (
+        f"{summary['documents']:,} documents, {summary['tokens']:,} tokens, "
+        f"{megabytes / summary['seconds']:.1f} MB/s, engines: {engines or 'none'}"
+        + "".join(f"; {count:,} {what}" for what, count in notes.items() if count)
+        + f" -> {output}"
+    )

@@ -1,0 +1,42 @@
+from typing import Annotated
+
+from typer import Exit, Option
+
+from raytok.cli import shared
+from raytok.datasets.recipe import Recipe
+
+
+def verify(
+    inputs: shared.Inputs,
+    tokenizer: shared.TokenizerSource,
+    engine: Annotated[str, Option(help="auto, cuda, cpu or reference.")] = "auto",
+    column: shared.Column = Recipe.column,
+    split_special_tokens: shared.SplitSpecialTokens = False,
+    input_format: shared.InputFormat = None,
+    text_unit: shared.TextUnit = Recipe.text_unit,
+    skip_bad_rows: shared.SkipBadRows = False,
+    revision: shared.Revision = None,
+) -> None:
+    """Check that an engine gives your files the ids of tokenizers. Exits with 1 if not."""
+    from raytok.datasets import verify
+    from raytok.tokenizer import Tokenizer
+
+    recipe = Recipe(
+        column=column,
+        split_special_tokens=split_special_tokens,
+        input_format=input_format,
+        text_unit=text_unit,
+        skip_bad_rows=skip_bad_rows,
+    )
+    core = Tokenizer.load(tokenizer, engine, revision=revision)._core
+    with shared.progress_bar("Verifying") as progress:
+        verdict = verify.verify(core, inputs, recipe, progress)
+    if verdict.difference:
+        print(verdict.difference)
+        raise Exit(1)
+    finished = core.metrics()["bytes"]
+    share = finished[core.engine.kind] / max(sum(finished.values()), 1)
+    print(
+        f"{verdict.documents:,} documents, {verdict.tokens:,} tokens: the {core.engine.name} "
+        f"engine equals the reference, and finished {share:.1%} of the bytes itself"
+    )

@@ -1,0 +1,141 @@
+"""Turns files, folders, globs and URLs into an ordered list of input files."""
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+from pyarrow import fs
+
+from raytok.errors import DatasetError
+
+logger = logging.getLogger("raytok")
+
+_FORMATS_BY_EXTENSION = {
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+    **dict.fromkeys([".txt", ".text"], "text"),
+    **dict.fromkeys([".tsv", ".tab"], "tsv"),
+    ".csv": "csv",
+}
+_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2)$")
+# What Hugging Face `datasets` keeps beside its data.
+_BOOKKEEPING = re.compile(r"(state|dataset_info|dataset_infos|dataset_dict)\.json|cache-.*\.arrow")
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+@dataclass(frozen=True)
+class InputFile:
+    name: str
+    """An absolute path, or a URL without its credentials and options."""
+    format: str
+    size: int
+    modified_ns: int | None
+    root: str
+    """The URL that names the file's file system. Empty for a local file."""
+    path: str
+
+    def open(self) -> pa.NativeFile:
+        return _file_system(self.root)[0].open_input_file(self.path)
+
+
+def expand(inputs: Iterable[str], input_format: str | None, output: str = "") -> list[InputFile]:
+    """In the order given; a folder's or a glob's files by name. Leaves out `output`'s files."""
+    files = []
+    for given in inputs:
+        try:
+            files += _expand_one(given, input_format, output)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise DatasetError(f"{_without_secrets(given)}: {error}") from None
+    if not files:
+        raise DatasetError("no input was given")
+    return files
+
+
+def _expand_one(given: str, input_format: str | None, output: str) -> list[InputFile]:
+    root, shown = (given, _without_secrets(given)) if "://" in given else ("", given)
+    system, path = _file_system(root)
+    if not root:
+        path = os.path.abspath(os.path.expanduser(given))
+
+    def describe(info: fs.FileInfo) -> InputFile:
+        name = (
+            shown.removesuffix("/").removesuffix(path.rstrip("/")) + info.path
+            if root
+            else info.path
+        )
+        if not (kind := input_format or _format_of(info.path)):
+            raise DatasetError(f"{name}: its extension names no known format; pass --input-format")
+        return InputFile(name, kind, info.size, info.mtime_ns, root, info.path)
+
+    info = system.get_file_info(path)
+    if info.is_file:
+        return [describe(info)]
+    is_folder = info.type == fs.FileType.Directory
+    if not is_folder and not glob.has_magic(path):
+        raise DatasetError(f"{shown}: no such file or folder")
+    matches = [info] if is_folder else _match(system, path)
+    found = [match for match in matches if match.is_file]
+    for folder in (match.path for match in matches if match.type == fs.FileType.Directory):
+        found += _data_files(system, folder, input_format, output)
+    distinct = {info.path: info for info in found if not _is_inside(info.path, output)}
+    if not distinct:
+        raise DatasetError(f"{shown}: no input files are there")
+    return [describe(distinct[path]) for path in sorted(distinct)]
+
+
+def _data_files(
+    system: fs.FileSystem, folder: str, input_format: str | None, output: str
+) -> list[fs.FileInfo]:
+    visible = [
+        info
+        for info in system.get_file_info(fs.FileSelector(folder, recursive=True))
+        if info.is_file
+        and not re.search(r"/[._]", info.path[len(folder.rstrip("/")) :])
+        and not _BOOKKEEPING.fullmatch(info.base_name)
+        and not _is_inside(info.path, output)
+    ]
+    if input_format:
+        return visible
+    if others := [info.base_name for info in visible if not _format_of(info.path)]:
+        logger.warning(f"{folder}: left out {len(others)} files of no known format, as {others[0]}")
+    examples = {kind: info.base_name for info in visible if (kind := _format_of(info.path))}
+    if len(examples) > 1:  # a LICENSE.txt must not become a document
+        raise DatasetError(
+            f"{folder} holds files of several formats ({', '.join(examples.values())}); "
+            "name the ones that you want with a glob"
+        )
+    return [info for info in visible if _format_of(info.path)]
+
+
+def _match(system: fs.FileSystem, pattern: str) -> list[fs.FileInfo]:
+    if isinstance(system, fs.LocalFileSystem):
+        return list(system.get_file_info(glob.glob(pattern, recursive=True)))
+    folder = re.split(r"/[^/]*[*?]", pattern, maxsplit=1)[0]
+    pieces = re.split(r"(\*\*/|\*\*|\*|\?)", pattern)
+    regex = re.compile("".join(_WILDCARDS.get(piece, re.escape(piece)) for piece in pieces))
+    listing = system.get_file_info(fs.FileSelector(folder, allow_not_found=True, recursive=True))
+    return [info for info in listing if regex.fullmatch(info.path)]
+
+
+def _is_inside(path: str, folder: str) -> bool:
+    return bool(folder) and path.startswith(folder + "/")
+
+
+def _format_of(path: str) -> str | None:
+    return _FORMATS_BY_EXTENSION.get(PurePosixPath(_COMPRESSED.sub("", path.lower())).suffix)
+
+
+def _without_secrets(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", url) if "://" in url else url
+
+
+@lru_cache(16)
+def _file_system(url: str) -> tuple[fs.FileSystem, str]:
+    return fs.FileSystem.from_uri(url) if url else (fs.LocalFileSystem(), "")

@@ -1,0 +1,215 @@
+"""The file job from start to end. Where its work runs is up to a `Runner`."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import xxhash
+
+from raytok.datasets import manifest
+from raytok.datasets.folder import REJECTED, OutputFolder, locked
+from raytok.datasets.inputs import InputFile, expand
+from raytok.datasets.plan import Plan, make_plan, survey
+from raytok.datasets.readers.reader import Survey
+from raytok.datasets.recipe import Recipe
+from raytok.datasets.shard import COUNTS, Order, encode_shard
+from raytok.errors import SettingsError
+from raytok.spec.reference import Reference
+from raytok.spec.spec import Spec
+from raytok.text.core import Core
+from raytok.text.request import Shape
+
+logger = logging.getLogger("raytok")
+
+MAX_SURVEY_TASKS = 256
+
+Location = str | os.PathLike[str]
+Progress = Callable[[int, int], None]
+"""Called with the bytes done and the bytes in all."""
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    run: Callable[[Core], Any]
+    nbytes: int
+    chain: Hashable
+
+
+class Runner(Protocol):
+    def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
+        """Each task's index and result, as they finish."""
+
+    def engine_bytes(self) -> dict[str, int]: ...
+
+
+class LocalRunner:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
+        return ((index, task.run(self._core)) for index, task in enumerate(tasks))
+
+    def engine_bytes(self) -> dict[str, int]:
+        return dict(self._core.metrics()["bytes"])
+
+
+class Job:
+    """Making one checks the arguments and lists the inputs. It writes nothing until `run`."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        reference: Reference,
+        inputs: Location | Iterable[Location],
+        output: Location,
+        recipe: Recipe,
+        overwrite: bool = False,
+    ) -> None:
+        if "://" in os.fspath(output):
+            raise SettingsError(f"the output is {output}; it must be a folder on a disk")
+        self._output = Path(os.path.abspath(Path(output).expanduser()))
+        given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        self._files = expand(
+            [os.fspath(item) for item in given], recipe.input_format, str(self._output)
+        )
+        self._recipe, self._overwrite = recipe, overwrite
+        self._plan: Plan | None = None
+
+        self._eod = _eod_ids(recipe.append_eod, reference)
+        self._shape = Shape.of(
+            replace(spec, **_frame(spec, recipe, self._eod)),
+            split_special_tokens=recipe.split_special_tokens,
+            max_length=recipe.max_length,
+        )
+        self._identity = _identity(spec, reference, self._shape, recipe, self._files)
+
+    def is_smaller_than(self, nbytes: int) -> bool:
+        """Whether the text is. Small files may hold much text, so those are surveyed here."""
+        if sum(file.size for file in self._files) >= nbytes:
+            return False
+        self._plan = make_plan(survey(self._files, self._recipe), self._recipe)
+        return sum(shard.nbytes for shard in self._plan.shards) < nbytes
+
+    def check_folder(self) -> None:
+        """Raise now what `run` would raise about the output folder."""
+        with manifest.writing(self._output), locked(self._output):
+            OutputFolder(self._output, self._identity, self._overwrite)
+
+    def run(self, runner: Runner, progress: Progress | None = None) -> dict[str, Any]:
+        started, engines_before = time.perf_counter(), runner.engine_bytes()
+        with manifest.writing(self._output), locked(self._output):
+            folder = OutputFolder(self._output, self._identity, self._overwrite)
+            plan = self._plan or self._survey(runner)
+            finished = folder.begin(
+                _digest([(s.name, [(p.start, p.stop) for p in s.slices]) for s in plan.shards])
+            )
+            try:
+                self._encode(plan, finished, folder, runner, progress or (lambda done, total: None))
+            finally:
+                folder.abandon()
+            records = folder.finish(plan)
+
+        summary: dict[str, Any] = {name: sum(r[name] for r in records) for name in COUNTS}
+        self._warn(summary)
+        engines = {e: n - engines_before[e] for e, n in runner.engine_bytes().items()}
+        return summary | {
+            "shards": len(records),
+            "resumed_shards": len(finished),
+            "resumed_bytes": sum(r["bytes"] for r in records if r["name"] in finished),
+            "engines": {engine: nbytes for engine, nbytes in engines.items() if nbytes > 0},
+            "seconds": time.perf_counter() - started,
+        }
+
+    def _survey(self, runner: Runner) -> Plan:
+        step = -(-len(self._files) // MAX_SURVEY_TASKS)
+        groups = [self._files[start : start + step] for start in range(0, len(self._files), step)]
+        tasks = [
+            Task(files[0].name, partial(_survey_on, files=files, recipe=self._recipe), 0, index)
+            for index, files in enumerate(groups)
+        ]
+        results = dict(runner.run(tasks))
+        return make_plan([found for i in sorted(results) for found in results[i]], self._recipe)
+
+    def _encode(
+        self,
+        plan: Plan,
+        finished: set[str],
+        folder: OutputFolder,
+        runner: Runner,
+        progress: Progress,
+    ) -> None:
+        order = Order(self._recipe, plan.kept, self._shape, self._eod, folder.drafts)
+        tasks = [
+            Task(s.name, partial(encode_shard, order=order, shard=s), s.nbytes, s.chain)
+            for s in plan.shards
+            if s.name not in finished
+        ]
+        total = sum(shard.nbytes for shard in plan.shards)
+        progress(done := total - sum(task.nbytes for task in tasks), total)
+        with closing(runner.run(tasks)) as outcomes:
+            for index, outcome in outcomes:
+                folder.commit(outcome)
+                progress(done := done + tasks[index].nbytes, total)
+
+    def _warn(self, summary: dict[str, Any]) -> None:
+        if summary["literal_eods"] and not self._recipe.split_special_tokens:
+            logger.warning(
+                f"the documents hold {self._recipe.append_eod} {summary['literal_eods']} times, "
+                "and a trainer will take each for the end of one; pass --split-special-tokens"
+            )
+        if summary["rejected"]:
+            logger.warning(f"{summary['rejected']} bad rows are in {self._output / REJECTED}")
+
+
+def _survey_on(core: Core, files: list[InputFile], recipe: Recipe) -> list[Survey]:
+    return survey(files, recipe)
+
+
+def _eod_ids(token: str | None, reference: Reference) -> tuple[int, ...]:
+    if token is None:
+        return ()
+    if (token_id := reference.token_id(token)) is None:
+        special = [t["content"] for t in reference.layout["added_tokens"] if t["special"]]
+        raise SettingsError(
+            f"append_eod is {token!r}, which is not a token of {reference.name}; "
+            f"its special tokens begin {' '.join(special[:6])}"
+        )
+    return (token_id,)
+
+
+def _frame(spec: Spec, recipe: Recipe, eod: tuple[int, ...]) -> dict[str, Any]:
+    before, after = (spec.before, spec.after) if recipe.add_special_tokens else ((), ())
+    return {"before": before, "after": after + eod}
+
+
+def _identity(
+    spec: Spec, reference: Reference, shape: Shape, recipe: Recipe, files: list[InputFile]
+) -> manifest.Manifest:
+    identity = {
+        "format_version": manifest.FORMAT_VERSION,
+        "tokenizer": {
+            "name": spec.name,
+            "fingerprint": spec.fingerprint,
+            "chat_fingerprint": _digest([spec.chat_templates, spec.named_tokens]),
+            "vocabulary_size": reference.id_limit,
+            "before": shape.options.before,
+            "after": shape.options.after,
+        },
+        "options": asdict(recipe),
+        "inputs": [{"name": f.name, "size": f.size, "modified_ns": f.modified_ns} for f in files],
+    }
+    return dict(json.loads(json.dumps(identity)))  # as it will read back
+
+
+def _digest(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())

@@ -1,0 +1,43 @@
+"""Gives each kept column one Arrow type for the whole job.
+
+Values that fit no common type are kept as text: strings as they are, and the rest as JSON.
+"""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+
+_MIXED = pa.large_string()
+_DOES_NOT_FIT = (pa.ArrowException, OverflowError, TypeError)
+
+
+def infer_type(values: list[Any]) -> pa.DataType:
+    try:
+        kind = pa.array(values).type
+    except _DOES_NOT_FIT:
+        return _MIXED
+    flags_as_numbers = kind != pa.bool_() and any(isinstance(value, bool) for value in values)
+    return _MIXED if flags_as_numbers or "struct<>" in str(kind) else kind
+
+
+def unify(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    try:
+        schemas = [pa.schema([("column", kind)]) for kind in (first, second)]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except _DOES_NOT_FIT:
+        return _MIXED
+
+
+def as_type(values: Any, kind: pa.DataType) -> pa.Array:
+    """Raises an `ArrowException` rather than lose a digit."""
+    if isinstance(values, pa.Array):
+        if kind != _MIXED or not pa.types.is_nested(values.type):
+            return values.cast(kind)
+        values = values.to_pylist()
+    if kind == _MIXED:
+        values = [
+            v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str)
+            for v in values
+        ]
+    return pa.array(values, kind)

@@ -1,0 +1,97 @@
+"""`_manifest.json`: what an output folder holds, and what it was made from."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from raytok.errors import DatasetError
+from raytok.settings import MIB
+
+FORMAT_VERSION = 1
+MANIFEST = "_manifest.json"
+
+Manifest = dict[str, Any]
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DatasetError(f"cannot write to {folder}: {error.strerror or error}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write to. It takes the place of `path` only once it is whole."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        yield draft
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def describe_file(path: Path, sync: bool = False) -> dict[str, Any]:
+    digest = xxhash.xxh3_128()
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(MIB):
+            digest.update(block)
+        if sync:
+            os.fsync(file.fileno())
+        return {"name": path.name, "size": file.tell(), "xxh3_128": digest.hexdigest()}
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    path = folder / MANIFEST
+    try:
+        manifest: Manifest = json.loads(path.read_bytes())
+        version = manifest["format_version"]
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DatasetError(
+            f"{path} is damaged or is not raytok's ({error!r}); choose another folder or empty it"
+        ) from None
+    if version != FORMAT_VERSION:
+        raise DatasetError(
+            f"{path} has format version {version}, and this raytok reads {FORMAT_VERSION}; "
+            "upgrade it"
+        )
+    return manifest
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    with replacing(folder / MANIFEST) as draft:
+        draft.write_text(json.dumps(manifest, indent=1) + "\n")
+
+
+def first_difference(old: Manifest, new: Manifest) -> str | None:
+    """What keeps a job described by `new` from carrying on where `old` stopped."""
+    if old["tokenizer"]["fingerprint"] != new["tokenizer"]["fingerprint"]:
+        return f"another tokenizer ({old['tokenizer']['name']})"
+    for name, value in new["options"].items():
+        if (earlier := old["options"].get(name)) != value:
+            return f"{name}={earlier!r}, not {value!r}"
+    for name in ("before", "after", "chat_fingerprint"):
+        if old["tokenizer"][name] != new["tokenizer"][name]:
+            what = (
+                "chat template" if name == "chat_fingerprint" else f"BOS or EOS ids {name} the text"
+            )
+            return f"other tokenizer settings: the {what}"
+    old_inputs, new_inputs = ({file["name"]: file for file in m["inputs"]} for m in (old, new))
+    for name in old_inputs | new_inputs:
+        if name not in new_inputs:
+            return f"the input {name} as well"
+        if name not in old_inputs:
+            return f"other inputs, without {name}"
+        if old_inputs[name] != new_inputs[name]:
+            return f"the input {name} before it changed"
+    return "the same inputs in another order" if old["inputs"] != new["inputs"] else None

@@ -1,0 +1,81 @@
+"""Divides the input into shards. The plan depends on the files and the recipe, and nothing else."""
+
+import logging
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+
+import pyarrow as pa
+
+from raytok.datasets.inputs import InputFile
+from raytok.datasets.kept import unify
+from raytok.datasets.readers import READERS
+from raytok.datasets.readers.reader import Slice, Survey
+from raytok.datasets.recipe import Recipe
+from raytok.errors import DatasetError
+
+logger = logging.getLogger("raytok")
+
+MAX_FILES_PER_SHARD = 4096
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    slices: tuple[Slice, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.slices)
+
+    @property
+    def chain(self) -> Hashable:
+        """Shards with the same chain are read fastest by one worker, in order."""
+        last = self.slices[-1]
+        return self.name if last.origin is None else (last.file, last.origin)
+
+
+@dataclass(frozen=True)
+class Plan:
+    shards: list[Shard]
+    kept: pa.Schema
+
+
+@contextmanager
+def reading(file: InputFile) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException, UnicodeError) as error:
+        cause = " ".join(str(error).split())
+        raise DatasetError(f"{file.name}: cannot be read as {file.format}: {cause}") from None
+
+
+def survey(files: Sequence[InputFile], recipe: Recipe) -> list[Survey]:
+    surveys = []
+    for file in files:
+        with reading(file):
+            surveys.append(READERS[file.format].survey(file, recipe))
+    return surveys
+
+
+def make_plan(surveys: Sequence[Survey], recipe: Recipe) -> Plan:
+    groups: list[list[Slice]] = []
+    room = 0
+    for part in (part for found in surveys for part in found.slices):
+        if not groups or part.nbytes > room or len(groups[-1]) == MAX_FILES_PER_SHARD:
+            groups.append([])
+            room = recipe.shard_bytes
+        groups[-1].append(part)
+        room -= part.nbytes
+    digits = max(5, len(str(len(groups) - 1)))  # so that names sort as numbers do
+    shards = [Shard(f"part-{i:0{digits}}", tuple(group)) for i, group in enumerate(groups)]
+
+    kept = {
+        name: reduce(unify, (found.kept_types.get(name, pa.null()) for found in surveys))
+        for name in recipe.keep
+    }
+    for name, kind in kept.items():
+        if kind == pa.null() and shards:
+            logger.warning(f'no row has a value for the kept column "{name}"')
+    return Plan(shards, pa.schema(kept))

@@ -1,0 +1,34 @@
+"""Arrow IPC: the file format, and the stream that `datasets` saves. The unit is a record batch."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import pyarrow as pa
+
+from raytok.datasets.inputs import InputFile
+from raytok.datasets.readers.columnar import ColumnarReader, Start
+
+_FILE_MAGIC = b"ARROW1"
+
+
+class ArrowReader(ColumnarReader):
+    def schema(self, file: InputFile) -> pa.Schema:
+        return _open(file).schema
+
+    def units(self, file: InputFile, column: str) -> Iterator[tuple[int, int]]:
+        for batch in self.batches(file, Start(0, 0, ())):
+            yield len(batch), batch[column].get_total_buffer_size()
+
+    def batches(self, file: InputFile, start: Start) -> Iterator[pa.RecordBatch]:
+        source = _open(file)
+        if isinstance(source, pa.ipc.RecordBatchFileReader):
+            return map(source.get_batch, range(start.unit, source.num_record_batches))
+        return islice(source, start.unit, None)
+
+
+def _open(file: InputFile) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
+    # Mapped, a batch that is passed over is never read.
+    source = file.open() if file.root else pa.memory_map(file.path)
+    is_file = source.read(len(_FILE_MAGIC)) == _FILE_MAGIC
+    source.seek(0)
+    return pa.ipc.open_file(source) if is_file else pa.ipc.open_stream(source)

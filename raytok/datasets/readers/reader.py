@@ -1,0 +1,147 @@
+"""What every reader has in common."""
+
+import threading
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from raytok.datasets.inputs import InputFile
+from raytok.datasets.recipe import Recipe
+from raytok.errors import DatasetError
+from raytok.settings import MIB
+
+BATCH_BYTES = 8 * MIB
+"""How much text is read, encoded and written at a time."""
+BYTES_PER_ROW = 64
+"""What a row counts for besides its text, so that empty rows fill a batch too."""
+
+_MAX_PARKED_CURSORS = 2
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A stretch of one file: bytes of a text format, or rows of a columnar one."""
+
+    file: InputFile
+    start: int
+    stop: int
+    nbytes: int
+    """About how much text it holds."""
+    origin: Hashable = None
+    """Set if it can only be reached by reading on from there, like the others that share it."""
+    details: Any = None
+    """What its reader learned about the file in the survey."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    slices: list[Slice]
+    kept_types: dict[str, pa.DataType] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Columns as Arrow arrays or as lists."""
+
+    values: Any
+    """Text, bytes that should be text, lists of messages, or nulls."""
+    kept: dict[str, Any]
+    places: Sequence[int]
+    """Each row's line or row number, counted from 1 at the start of the slice."""
+
+
+class Faults(Protocol):
+    def reject(self, place: int, cause: str, content: str | bytes) -> None:
+        """Report a bad row. This raises, unless bad rows are being skipped."""
+
+    def mend(self, text: str) -> str:
+        """The text with each lone surrogate replaced by U+FFFD, and counted."""
+
+    def note_extent(self, places: int) -> None:
+        """Say how many lines or rows the slice had, so that later ones can be numbered."""
+
+
+class Reader(Protocol):
+    place_name: str
+
+    def survey(self, file: InputFile, recipe: Recipe) -> Survey:
+        """Check the file, and divide it into slices of about `shard_bytes`."""
+
+    def read(self, part: Slice, recipe: Recipe, faults: Faults) -> Iterator[Batch]: ...
+
+    def places_before(self, part: Slice) -> int:
+        """May be slow: it is only asked when the job is about to stop."""
+
+
+def find_column(wanted: str, names: Iterable[str]) -> str | None:
+    """The name as the file spells it: exactly, or else differing only in case and padding."""
+    names = list(names)
+    matches = [name for name in names if name == wanted] or [
+        name for name in names if name.strip().casefold() == wanted.strip().casefold()
+    ]
+    return matches[0] if len(matches) == 1 else None
+
+
+def no_such_column(wanted: str, names: Iterable[str], recipe: Recipe, noun: str = "column") -> str:
+    names = list(names)
+    listed = ", ".join(f'"{name:.40}"' for name in names[:12]) or "none"
+    problem = "more than one" if names.count(wanted) > 1 else "no"
+    option = "--column" if wanted == recipe.column else "another --keep"
+    return f'{problem} {noun} "{wanted}" (it has {listed}); pass {option}'
+
+
+def find_columns(file: InputFile, names: Sequence[str], recipe: Recipe) -> list[str]:
+    """The file's names for the text column and the kept ones."""
+    found = []
+    for wanted in (recipe.column, *recipe.keep):
+        if (name := find_column(wanted, names)) is None:
+            raise DatasetError(f"{file.name}: {no_such_column(wanted, names, recipe)}")
+        found.append(name)
+    return found
+
+
+def batches_of(
+    rows: Iterable[tuple[int, int, Any, Sequence[Any]]], recipe: Recipe
+) -> Iterator[Batch]:
+    """Gather rows of (place, size, value, kept values) into batches."""
+    pending: list[tuple[int, int, Any, Sequence[Any]]] = []
+
+    def batch() -> Batch:
+        places, _, values, kept = zip(*pending, strict=True)
+        columns = map(list, zip(*kept, strict=True))
+        return Batch(list(values), dict(zip(recipe.keep, columns, strict=True)), places)
+
+    nbytes = 0
+    for row in rows:
+        pending.append(row)
+        if (nbytes := nbytes + row[1] + BYTES_PER_ROW) >= BATCH_BYTES:
+            yield batch()
+            pending, nbytes = [], 0
+    if pending:
+        yield batch()
+
+
+class _ParkedCursors:
+    """Open files, left where a slice ended. The same worker usually gets the next slice, and
+    carries on from there instead of decompressing the file from its start again."""
+
+    def __init__(self) -> None:
+        self._cursors: dict[Hashable, Any] = {}
+        self._lock = threading.Lock()
+
+    def take(self, part: Slice) -> Any:
+        with self._lock:
+            cursor = self._cursors.pop((part.file, part.origin, part.details), None)
+        return cursor if cursor is not None and cursor.position <= part.start else None
+
+    def park(self, part: Slice, cursor: Any) -> None:
+        if part.origin is not None:
+            with self._lock:
+                self._cursors[part.file, part.origin, part.details] = cursor
+                if len(self._cursors) > _MAX_PARKED_CURSORS:
+                    del self._cursors[next(iter(self._cursors))]
+
+
+parked_cursors = _ParkedCursors()

@@ -1,0 +1,108 @@
+"""Encodes one shard, from its input files to drafts of its output files. Runs on a worker."""
+
+import json
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raytok.datasets.manifest import describe_file, writing
+from raytok.datasets.plan import Shard
+from raytok.datasets.recipe import Recipe
+from raytok.datasets.rows import Checked, ShardReader
+from raytok.datasets.writers import WRITERS
+from raytok.errors import DatasetError, EngineError
+from raytok.text.core import Core
+from raytok.text.request import Shape
+from raytok.tokens import Rows
+
+COUNTS = ("documents", "tokens", "bytes", "nulls", "rejected", "surrogates", "literal_eods")
+
+
+@dataclass(frozen=True)
+class Order:
+    """What is the same for every shard of a job."""
+
+    recipe: Recipe
+    kept: pa.Schema
+    shape: Shape
+    """For text. Its frame ends in `eod`."""
+    eod: tuple[int, ...]
+    drafts: Path
+
+
+def encode_shard(core: Core, order: Order, shard: Shard) -> dict[str, Any]:
+    """Returns the shard's record for the manifest, and where its drafts are."""
+    if not order.drafts.is_dir():
+        raise DatasetError(
+            f"a worker on {os.uname().nodename} cannot see {order.drafts.parents[1]}; "
+            "on a cluster, the output folder must be on a disk that every node shares"
+        )
+    reader = ShardReader(shard, order.recipe, order.kept, core.spec)
+    counts = Counter(dict.fromkeys(COUNTS, 0))
+    with writing(order.drafts.parents[1]):
+        # A folder for each attempt: a worker that was given up for lost may still be writing.
+        folder = order.drafts / f"{shard.name}.{os.urandom(6).hex()}"
+        folder.mkdir()
+        writer = WRITERS[order.recipe.format](
+            folder / shard.name, order.kept, core.reference.id_limit
+        )
+        try:
+            for checked in reader:
+                checked, rows = _encode_or_reject(core, order, checked, reader)
+                writer.write(rows, checked.nulls, checked.kept)
+                counts.update(_count(checked, rows, order))
+        finally:
+            writer.close()
+        if reader.rejected:
+            reader.rejected.sort(key=lambda row: (row["slice"], row["place"]))
+            (folder / "rejected.json").write_text(json.dumps(reader.rejected))
+        files = [describe_file(path, sync=True) for path in writer.paths]
+    counts.update(rejected=len(reader.rejected), surrogates=reader.surrogates)
+    record = {"name": shard.name, "files": files, **counts}
+    return {"record": record, "drafts": str(folder), "extents": reader.extents}
+
+
+def _encode_or_reject(
+    core: Core, order: Order, checked: Checked, reader: ShardReader
+) -> tuple[Checked, Rows]:
+    try:
+        return checked, _encode(core, order, checked)
+    except EngineError:  # even the reference fails on some text, such as 10 MB of spaces
+        results = {}
+        for row, (index, place) in enumerate(checked.places.tolist()):
+            try:
+                results[row] = _encode(core, order, checked.take([row]))
+            except EngineError as error:
+                reader.reject(place, str(error), checked.documents.row(row).tobytes(), index)
+        return checked.take(list(results)), Rows.concatenate(list(results.values()))
+
+
+def _encode(core: Core, order: Order, checked: Checked) -> Rows:
+    if not checked.nulls.any() and not checked.chats.any():
+        return core.encode_documents(checked.documents, order.shape)
+    rows = Rows.empty(len(checked.documents))
+    plain = ~checked.nulls & ~checked.chats
+    for chosen, shape in (plain, order.shape), (checked.chats, order.shape.framed((), order.eod)):
+        indices = np.flatnonzero(chosen).tolist()
+        rows = rows.replace(indices, core.encode_documents(checked.documents.take(indices), shape))
+    return rows
+
+
+def _count(checked: Checked, rows: Rows, order: Order) -> dict[str, int]:
+    nulls, literal_eods = int(checked.nulls.sum()), 0
+    if order.eod and not checked.chats.any():  # a chat template may end turns with it
+        frame = order.shape.options.before + order.shape.options.after
+        added = frame.count(order.eod[0]) * (len(rows) - nulls)
+        literal_eods = int(np.count_nonzero(rows.ids == order.eod[0])) - added
+    return {
+        "documents": len(rows) - nulls,
+        "tokens": len(rows.ids),
+        "bytes": checked.documents.nbytes,
+        "nulls": nulls,
+        "literal_eods": literal_eods,
+    }

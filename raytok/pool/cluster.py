@@ -1,0 +1,82 @@
+"""Joins the Ray that is running, or starts a private one."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest import mock
+
+import ray
+from ray._private import node, ray_constants, services, state
+
+from raytok.errors import PoolError
+from raytok.pool.placement import Node
+
+_lock = threading.Lock()
+_pools_using_our_ray = 0
+
+
+@contextmanager
+def connection(address: str | None) -> Iterator[None]:
+    """A Ray that is started or joined here is left when the last pool that uses it closes."""
+    global _pools_using_our_ray
+    with _lock:
+        ours = not ray.is_initialized() or _pools_using_our_ray > 0
+        if not ray.is_initialized():
+            _connect(address)
+        _pools_using_our_ray += ours
+    try:
+        yield
+    finally:
+        with _lock:
+            _pools_using_our_ray -= ours
+            if ours and not _pools_using_our_ray:
+                ray.shutdown()
+
+
+def is_running(address: str | None = None) -> bool:
+    """In this process, at `address` or `RAY_ADDRESS`, or from `ray start` on this machine."""
+    return bool(ray.is_initialized() or address or services.canonicalize_bootstrap_address(None))
+
+
+def _connect(address: str | None) -> None:
+    try:
+        if is_running(address):
+            ray.init(address, logging_level=logging.ERROR)
+            return
+        with private_defaults():
+            ray.init(
+                "local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False
+            )
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise PoolError(f"cannot connect to Ray: {error}") from None
+
+
+@contextmanager
+def private_defaults() -> Iterator[None]:
+    """Makes a Ray that starts now listen on loopback and contact no one.
+
+    Even with the dashboard and usage statistics off, Ray starts the dashboard's process, which
+    asks cloud metadata addresses who hosts it. There is no option for that.
+    """
+    variables = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "warning"),
+    }
+    with (
+        mock.patch.dict(os.environ, variables),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        mock.patch.object(node.Node, "start_api_server", lambda *args, **options: None),
+        # Under `uv run` Ray would upload the working folder, and build each worker an environment.
+        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+    ):
+        yield
+
+
+def free_resources() -> list[Node]:
+    return [
+        Node(node_id, *(int(free.get(name, 0)) for name in ("CPU", "GPU", "memory")))
+        for node_id, free in sorted(state.available_resources_per_node().items())
+    ]

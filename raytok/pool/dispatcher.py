@@ -1,0 +1,191 @@
+"""The client's half of routing: the latest table, plus what this client has sent since."""
+
+import contextlib
+import itertools
+import secrets
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Collection
+from concurrent import futures
+from functools import partial
+from typing import Any, NamedTuple
+
+import ray
+
+from raytok.errors import Overloaded, PoolError
+from raytok.pool.fleet import Fleet
+from raytok.pool.policy import Policy, Route
+from raytok.pool.router import POLL_S, Table
+from raytok.pool.work import Payload
+from raytok.pool.worker import Ticket
+from raytok.text.request import Landmarks
+
+CALL_OVERHEAD_BYTES = 4096
+"""What a waiting call counts for besides its text, so that tiny ones are bounded too."""
+MAX_LANDMARKS = 65_536
+
+
+class Call(NamedTuple):
+    ref: Any
+    receipt: Any
+    worker: str
+    ticket: Ticket
+    cost_s: float
+    sent_at: float
+
+
+class Dispatcher:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet, self.settings = fleet, fleet.settings
+        self._client = secrets.randbits(62)
+        self._ids = itertools.count(self._client + 1)
+        context = ray.get_runtime_context()
+        self._node_id, self._job_id = context.get_node_id(), context.get_job_id()
+        self._lock = threading.RLock()
+        self._pending: dict[Any, Call] = {}
+        self._backlog_s: dict[str, float] = {}
+        self._waiting_bytes = 0
+        self._holders: OrderedDict[int, str] = OrderedDict()
+        self._silent_since: dict[str, float] = {}
+        self._workers: dict[str, Any] = {}
+        self._version = 0
+        self.policy = Policy([])
+        self.closed = False
+        self.trace: list[tuple[Call, float]] | None = None
+        """If set, each call is added as it ends, with the time."""
+        self.refresh()
+        self._follower = threading.Thread(target=self._follow, name="raytok-routes", daemon=True)
+        self._follower.start()
+
+    # ---- Sending
+
+    def send(self, request: Payload, nbytes: int, landmarks: Landmarks = ()) -> Any:
+        """The ref of a request to the worker that will finish it soonest."""
+        self.admit(nbytes)
+        return self.send_to(self.choose(nbytes, landmarks), "request", request, nbytes).ref
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise PoolError("the pool is closed")
+        if not self.policy.routes or not ray.is_initialized():
+            raise PoolError("the pool has been shut down")
+
+    def admit(self, nbytes: int, also_waiting: int = 0) -> None:
+        if nbytes > self.settings.max_request_bytes:
+            raise PoolError(
+                f"the request has {nbytes} bytes, over max_request_bytes="
+                f"{self.settings.max_request_bytes}; use encode_dataset, or raise the setting"
+            )
+        waiting = self._waiting_bytes + also_waiting
+        if waiting and waiting + nbytes > self.settings.max_waiting_bytes:
+            raise Overloaded(
+                f"{waiting} bytes are waiting, and max_waiting_bytes is "
+                f"{self.settings.max_waiting_bytes}; try again when some have been answered"
+            )
+
+    def choose(self, nbytes: int, landmarks: Landmarks = (), avoid: Collection[str] = ()) -> Route:
+        with self._lock:
+            self.check_open()
+            known = (
+                (self._holders[key], size)
+                for key, size in reversed(landmarks)
+                if key in self._holders
+            )
+            route = self.policy.choose(nbytes, self._backlog_s, next(known, None), avoid)
+            for key, _ in landmarks:
+                self._holders[key] = route.name
+                self._holders.move_to_end(key)
+            while len(self._holders) > MAX_LANDMARKS:
+                self._holders.popitem(last=False)
+            return route
+
+    def send_to(self, route: Route, method: str, payload: Any, nbytes: int) -> Call:
+        ticket, sent_at = Ticket(next(self._ids), self._client, nbytes), time.monotonic()
+        ref, receipt = getattr(self._workers[route.name], method).remote(ticket, payload)
+        call = Call(ref, receipt, route.name, ticket, route.costs.seconds(nbytes), sent_at)
+        with self._lock:
+            self._pending[ref] = call
+            self._backlog_s[route.name] = self._backlog_s.get(route.name, 0) + call.cost_s
+            self._waiting_bytes += nbytes + CALL_OVERHEAD_BYTES
+        receipt.future().add_done_callback(partial(self._settle, call))
+        return call
+
+    def _settle(self, call: Call, _: object) -> None:
+        with self._lock:
+            del self._pending[call.ref]
+            self._backlog_s[call.worker] -= call.cost_s
+            self._waiting_bytes -= call.ticket.nbytes + CALL_OVERHEAD_BYTES
+            if self.trace is not None:
+                self.trace.append((call, time.monotonic()))
+
+    def cancel(self, ref: Any) -> bool:
+        if (call := self._pending.get(ref)) is None:
+            return False
+        ray.cancel(ref)  # if it has not reached the worker's threads
+        self._workers[call.worker].cancel.remote(call.ticket.id)  # if it has, and waits there
+        return True
+
+    def wait_until_idle(self) -> None:
+        """Ends even if a worker is lost, because its calls are then cancelled."""
+        while self._pending and self._follower.is_alive():
+            time.sleep(0.01)
+
+    def close(self) -> None:
+        self.closed = True
+        self._follower.join()
+
+    # ---- Following the router
+
+    @property
+    def connected(self) -> bool:
+        """Asked before calling Ray, which would otherwise start a new cluster by itself."""
+        return ray.is_initialized() and ray.get_runtime_context().get_job_id() == self._job_id
+
+    def refresh(self) -> None:
+        self._adopt(ray.get(self._fleet.router.refresh.remote()))
+
+    def _follow(self) -> None:
+        router, poll, retrying = self._fleet.router, None, False
+        while not self.closed and self.connected:
+            try:
+                if poll is None:  # a refresh waits out a restart, and fails only if none will come
+                    call = (
+                        router.refresh.remote() if retrying else router.table.remote(self._version)
+                    )
+                    poll = call.future()
+                if futures.wait([poll], POLL_S).done:
+                    if table := poll.result():
+                        self._adopt(table)
+                    poll, retrying = None, False
+                self._give_up_on_lost_workers()
+            except Exception:
+                if retrying:
+                    break
+                poll, retrying = None, True
+        self.policy = Policy([])
+
+    def _adopt(self, table: Table) -> None:
+        version, routes = table
+        workers = {}
+        for route in routes:
+            with contextlib.suppress(ValueError):
+                workers[route.name] = self._fleet.worker(route.name)
+        routes = [route for route in routes if route.name in workers]
+        with self._lock:
+            self._version = version
+            self._workers |= workers  # never fewer: a call may be on its way to one that has left
+            self.policy = Policy(routes, self._client, self._node_id, self.settings.route)
+            self._silent_since = {
+                route.name: self._silent_since.get(route.name, time.monotonic())
+                for route in routes
+                if not route.answering
+            }
+
+    def _give_up_on_lost_workers(self) -> None:
+        """Ray would hold their calls until a node comes back, which may be never."""
+        now = time.monotonic()
+        for call in list(self._pending.values()) if self._silent_since else ():
+            since = max(self._silent_since.get(call.worker, now), call.sent_at)
+            if now - since > self.settings.lost_timeout_s:
+                ray.cancel(call.ref)

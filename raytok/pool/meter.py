@@ -1,0 +1,78 @@
+"""A worker's measurements of itself: what it holds, what its work costs, and how long it takes."""
+
+import statistics
+import threading
+import time
+from collections import defaultdict, deque
+from typing import Any
+
+import numpy as np
+
+from raytok.pool.policy import Costs
+
+SMALL_BYTES = 1024
+LARGE_BYTES = 64 * 1024
+COST_SAMPLES = 9
+COST_MEMORY_S = 30.0
+"""Costs are forgotten, or a worker that once looked slow would never get to show otherwise."""
+LATENCY_SAMPLES = 4096
+QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
+
+
+class Meter:
+    def __init__(self, nominal: Costs, measures_costs: bool) -> None:
+        self._nominal, self._measures_costs = nominal, measures_costs
+        self._lock = threading.Lock()
+        self._held: dict[int, tuple[int, int, int]] = {}
+        self._call_samples: deque[tuple[float, float]] = deque(maxlen=COST_SAMPLES)
+        self._byte_samples: deque[tuple[float, float]] = deque(maxlen=COST_SAMPLES)
+        self.reset()
+
+    def reset(self) -> None:
+        self.requests = self.batches = 0
+        self._latencies_s: deque[float] = deque(maxlen=LATENCY_SAMPLES)
+
+    def arrive(self, call_id: int, client: int, requests: int, nbytes: int) -> None:
+        self._held[call_id] = client, requests, nbytes
+
+    def leave(self, call_id: int, seconds: float) -> None:
+        with self._lock:
+            self.requests += self._held.pop(call_id, (0, 0, 0))[1]
+            self._latencies_s.append(seconds)
+
+    def ran_batch(self, nbytes: int, seconds: float, typical: bool) -> None:
+        self.batches += 1
+        if self._measures_costs and typical:
+            if nbytes <= SMALL_BYTES:
+                self._call_samples.append((time.monotonic(), seconds))
+            elif nbytes >= LARGE_BYTES:
+                self._byte_samples.append((time.monotonic(), seconds / nbytes))
+
+    @property
+    def costs(self) -> Costs:
+        def typical(samples: deque[tuple[float, float]], nominal: float) -> float:
+            recent = [cost for at, cost in samples.copy() if time.monotonic() - at < COST_MEMORY_S]
+            return statistics.median([*recent, nominal, nominal])
+
+        return Costs(*map(typical, (self._call_samples, self._byte_samples), self._nominal))
+
+    def backlog_s(self) -> dict[int, float]:
+        costs, backlog = self.costs, defaultdict[int, float](float)
+        for client, _, nbytes in list(self._held.values()):
+            backlog[client] += costs.seconds(nbytes)
+        return dict(backlog)
+
+    def report(self) -> dict[str, Any]:
+        with self._lock:
+            latencies = list(self._latencies_s)
+        return {
+            "requests": self.requests,
+            "batches": self.batches,
+            "queue_depth": sum(requests for _, requests, _ in list(self._held.values())),
+            "latencies_s": latencies,
+        }
+
+
+def quantiles(latencies_s: list[float]) -> dict[str, float]:
+    values = np.quantile(latencies_s or [0.0], list(QUANTILES.values()))
+    return dict(zip(QUANTILES, values.tolist(), strict=True))

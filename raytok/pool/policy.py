@@ -1,0 +1,110 @@
+"""Picks a worker from plain numbers: the one that will finish this request soonest."""
+
+import random
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+CHOICES = 4
+"""How many workers of a kind are compared. If every client compared them all, from one stale
+table, all would pick the same one."""
+
+CALL_S = 300e-6
+"""What Ray costs a worker for each call, on top of the engine's time."""
+HOP_S = 200e-6
+HOP_S_PER_BYTE = 1e-9
+"""What it costs to reach another node."""
+
+
+class Costs(NamedTuple):
+    call_s: float
+    byte_s: float
+
+    def seconds(self, nbytes: int, calls: int = 1) -> float:
+        return calls * (CALL_S + self.call_s) + nbytes * self.byte_s
+
+
+NOMINAL_COSTS = {
+    "cuda": Costs(150e-6, 0.5e-9),
+    "cpu": Costs(30e-6, 8e-9),
+    "reference": Costs(60e-6, 700e-9),
+}
+"""What a worker advertises until it has measured its own."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """One row of the route table."""
+
+    name: str
+    kind: str
+    node_id: str
+    costs: Costs
+    backlog_s: Mapping[int, float] = field(default_factory=dict)
+    """The work that it holds, by client."""
+    answering: bool = True
+    draining: bool = False
+
+    @classmethod
+    def unheard_of(cls, name: str) -> "Route":
+        return cls(name, kind_of(name), "", NOMINAL_COSTS["cpu"], answering=False)
+
+
+def kind_of(worker_name: str) -> str:
+    return worker_name.partition("-")[0]
+
+
+class Policy:
+    """One client's view of one route table."""
+
+    def __init__(
+        self, routes: Sequence[Route], client: int = 0, node_id: str = "", only: str = "auto"
+    ) -> None:
+        self.routes = {route.name: route for route in routes}
+        self._node_id = node_id
+        # The table is stale about this client's own requests, which it counts itself.
+        self._others_s = {
+            route.name: sum(s for sender, s in route.backlog_s.items() if sender != client)
+            for route in routes
+        }
+        self._fallback = _prefer(routes, lambda route: not route.draining)
+        usable = _prefer(self._fallback, lambda route: route.answering)
+        self.usable = _prefer(usable, lambda route: only in ("auto", route.kind))
+        self._usable_names = {route.name for route in self.usable}
+        by_kind = [[route for route in self.usable if route.kind == k] for k in ("cpu", "gpu")]
+        nearby = [
+            [r for r in group if r.node_id == node_id] for group in by_kind if len(group) > CHOICES
+        ]
+        self._groups = [group for group in by_kind + nearby if group]
+
+    def choose(
+        self,
+        nbytes: int,
+        own_backlog_s: Mapping[str, float],
+        cached: tuple[str, int] | None = None,
+        avoid: Collection[str] = (),
+    ) -> Route:
+        """`cached` names a worker that holds so many of the first bytes in its prefix cache."""
+        holder, cached_bytes = cached or ("", 0)
+        candidates = [self.routes[holder]] if holder in self._usable_names else []
+        for group in self._groups:
+            candidates += (
+                group if len(group) == 1 else random.sample(group, min(len(group), CHOICES))
+            )
+        if avoid:
+            allowed = [route for route in candidates if route.name not in avoid]
+            candidates = allowed or _prefer(
+                self._fallback, lambda r: r.answering and r.name not in avoid
+            )
+
+        def finish_s(route: Route) -> float:
+            work = route.costs.seconds(nbytes - (cached_bytes if route.name == holder else 0))
+            hop = 0 if route.node_id == self._node_id else HOP_S + nbytes * HOP_S_PER_BYTE
+            return self._others_s[route.name] + own_backlog_s.get(route.name, 0) + work + hop
+
+        return min(candidates, key=finish_s)
+
+
+def _prefer(routes: Sequence[Route], wanted: Callable[[Route], bool]) -> Sequence[Route]:
+    """Those that are wanted, or all if none is: a request can wait for a worker to come back."""
+    return [route for route in routes if wanted(route)] or routes

@@ -1,0 +1,58 @@
+"""What a worker does with one batch of requests. There is no Ray in it."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from raytok.documents import Documents
+from raytok.text.core import Core
+from raytok.text.request import Chat, Prompt, Shape
+from raytok.tokens import Ids, TokenIds, offsets_of
+
+
+class EncodeBatch(NamedTuple):
+    documents: Documents
+    shape: Shape
+
+
+class Decode(NamedTuple):
+    ids: Ids
+    skip_special_tokens: bool
+
+
+Payload = Prompt | Chat | EncodeBatch | Decode
+
+
+def answer(core: Core, payloads: Sequence[Payload]) -> list[Any]:
+    """Each one's result or exception. Those that can share an engine call do."""
+    groups: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for index, payload in enumerate(payloads):
+        kind = Decode if isinstance(payload, Decode) else None
+        groups[payload.shape if isinstance(payload, EncodeBatch) else kind].append(index)
+    results: list[Any] = [None] * len(payloads)
+    for indices in groups.values():
+        answers = _answer_or_isolate(core, [payloads[index] for index in indices])
+        for index, result in zip(indices, answers, strict=True):
+            results[index] = result
+    return results
+
+
+def _answer_or_isolate(core: Core, payloads: list[Any]) -> list[Any]:
+    try:
+        return _answer_together(core, payloads)
+    except Exception as error:
+        if len(payloads) == 1:
+            return [error]
+    return [result for payload in payloads for result in _answer_or_isolate(core, [payload])]
+
+
+def _answer_together(core: Core, payloads: list[Any]) -> list[Any]:
+    if isinstance(payloads[0], Decode):
+        return [core.reference.decode(*payload) for payload in payloads]
+    if not isinstance(payloads[0], EncodeBatch):
+        return list(map(TokenIds, core.encode_requests(payloads)))
+    batches = [payload.documents for payload in payloads]
+    rows = core.encode_documents(Documents.concatenate(batches), payloads[0].shape)
+    bounds = offsets_of(list(map(len, batches))).tolist()
+    return [rows.slice(start, stop).to_arrow() for start, stop in pairwise(bounds)]

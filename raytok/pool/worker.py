@@ -1,0 +1,157 @@
+"""The worker actor: a `Core`, a `Batcher` in front of it, and the bookkeeping for the router."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import ray
+
+from raytok.engines.engine import KINDS
+from raytok.errors import PoolError
+from raytok.pool.batcher import Batcher, Work
+from raytok.pool.crashes import MAX_CRASHES, CrashNotes
+from raytok.pool.export import Exporter
+from raytok.pool.meter import Meter
+from raytok.pool.policy import NOMINAL_COSTS, Route
+from raytok.pool.shipment import Shipment
+from raytok.pool.work import Decode, Payload, answer
+from raytok.settings import MIB
+from raytok.text.core import Core
+from raytok.text.request import Prompt
+from raytok.tokens import Rows
+
+CONCURRENT_CALLS = 32
+JOB_SLOTS = {"cpu": 1, "gpu": 4}
+"""Shards at a time. A GPU worker reads and writes some while it encodes another."""
+MAX_BATCH_BYTES = {"cpu": 64 * 1024, "gpu": 32 * MIB}
+"""A CPU gains little from a large batch, and its small requests would wait for all of it."""
+EXPORT_INTERVAL_S = 2.0
+
+_ONE_THREAD = {
+    "RAYON_NUM_THREADS": "1",
+    "FASTOKENS_BPE_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+class Ticket(NamedTuple):
+    id: int
+    client: int
+    nbytes: int
+
+
+@ray.remote(
+    max_restarts=-1,
+    max_task_retries=-1,
+    max_concurrency=CONCURRENT_CALLS,
+    concurrency_groups={"control": 2, "jobs": max(JOB_SLOTS.values())},
+)
+class Worker:
+    """Calls that carry work return their result and a receipt. The client watches the receipt,
+    which tells it that the call is over without fetching the result."""
+
+    def __init__(self, name: str, kind: str, shipment: Shipment) -> None:
+        os.environ.update(_ONE_THREAD)
+        pa.set_cpu_count(1)
+        context = ray.get_runtime_context()
+        self._name, self._kind, self._node_id = name, kind, context.get_node_id()
+        self._notes = CrashNotes(str(context.get_actor_id()))
+        spec, settings = shipment.receive(), shipment.settings
+        self._core = (
+            Core(spec, settings, KINDS) if kind == "gpu" else Core.without_cuda(spec, settings)
+        )
+        self._core.warm_up()
+        engine = self._core.engine
+        # An emulated GPU is slow. It advertises a card's costs, so that routing can be tested.
+        self._meter = Meter(NOMINAL_COSTS[engine.kind], engine.name != "cuda-emulated")
+        self._batcher = Batcher(self._run_batch, MAX_BATCH_BYTES[kind])
+        self._exporter, self._exported_at = Exporter(shipment.namespace, name), 0.0
+        self._draining = self._needs_restart = False
+
+    @ray.method(num_returns=2)
+    def request(self, ticket: Ticket, payload: Payload) -> tuple[Any, None]:
+        crashes = self._notes.crashes(ticket.id)
+        if crashes >= MAX_CRASHES:
+            raise PoolError(f"worker {self._name} died {crashes} times while it ran this request")
+        work = Work(ticket.id, ticket.nbytes, payload, alone=crashes > 0)
+        with self._serving(ticket):
+            self._batcher.complete([work])
+        if isinstance(work.result, BaseException):
+            raise work.result
+        return work.result, None
+
+    @ray.method(num_returns=2, max_task_retries=0)
+    def bundle(self, ticket: Ticket, prompts: Sequence[Prompt]) -> tuple[Any, None]:
+        """Many prompts in one call. The result is their rows, and the errors by row."""
+        items = [Work(ticket.id, prompt.nbytes, prompt) for prompt in prompts]
+        with self._serving(ticket, len(items)):
+            self._batcher.complete(items)
+        errors = {i: w.result for i, w in enumerate(items) if isinstance(w.result, BaseException)}
+        rows = Rows.from_arrays([() if i in errors else w.result for i, w in enumerate(items)])
+        return (rows.ids, rows.offsets.tolist(), errors), None
+
+    @ray.method(num_returns=2, max_task_retries=0, concurrency_group="jobs")
+    def task(self, ticket: Ticket, run: Callable[[Core], Any]) -> tuple[Any, None]:
+        with self._serving(ticket):
+            return run(self._core), None
+
+    @ray.method(max_task_retries=0, concurrency_group="control")
+    def status(self) -> tuple[Route, bool]:
+        """Its row of the route table, and whether it must be restarted."""
+        if time.monotonic() - self._exported_at > EXPORT_INTERVAL_S:
+            self._exported_at = time.monotonic()
+            self._exporter.export(self._core.metrics() | self._meter.report())
+        costs, backlog = self._meter.costs, self._meter.backlog_s()
+        route = Route(self._name, self._kind, self._node_id, costs, backlog, True, self._draining)
+        return route, self._needs_restart
+
+    @ray.method(concurrency_group="control")
+    def report(self) -> dict[str, Any]:
+        identity = {
+            "name": self._name,
+            "kind": self._kind,
+            "pid": os.getpid(),
+            "node_id": self._node_id,
+            "engine": self._core.engine.name,
+            "refusals": self._core.refusals,
+        }
+        return identity | self._core.metrics() | self._meter.report()
+
+    @ray.method(max_task_retries=0, concurrency_group="control")
+    def cancel(self, request_id: int) -> None:
+        self._batcher.cancel(request_id)
+
+    @ray.method(concurrency_group="control")
+    def reset(self) -> None:
+        self._core.reset()
+        self._meter.reset()
+
+    @ray.method(concurrency_group="control")
+    def drain(self) -> int:
+        """Ask for no more requests. Returns how many it still holds."""
+        self._draining = True
+        self._notes.remove()
+        return int(self._meter.report()["queue_depth"])
+
+    @contextlib.contextmanager
+    def _serving(self, ticket: Ticket, requests: int = 1) -> Iterator[None]:
+        started = time.perf_counter()
+        self._meter.arrive(ticket.id, ticket.client, requests, ticket.nbytes)
+        try:
+            yield
+        finally:
+            self._meter.leave(ticket.id, time.perf_counter() - started)
+            # Not before now: the call that broke the context has just finished on the CPU.
+            self._needs_restart = getattr(self._core.engine, "broken", False)
+
+    def _run_batch(self, batch: list[Work]) -> list[Any]:
+        payloads, started = [work.payload for work in batch], time.perf_counter()
+        self._notes.running([work.id for work in batch])
+        results = answer(self._core, payloads)
+        self._notes.running(())
+        typical = not isinstance(payloads[0], Decode)
+        self._meter.ran_batch(sum(w.nbytes for w in batch), time.perf_counter() - started, typical)
+        return results
