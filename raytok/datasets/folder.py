@@ -96,6 +96,8 @@ class OutputFolder:
         if self._old and self._resuming:
             if self._old["plan"] != plan_digest:
                 raise self._refusal("a release of raytok that divided the input otherwise")
+            if not self._old["complete"]:
+                self._write(complete=False)
         else:
             for name in (*self._own_files, REJECTED):
                 (self._path / name).unlink(missing_ok=True)

@@ -78,7 +78,9 @@ def first_difference(old: Manifest, new: Manifest) -> str | None:
     if old["tokenizer"]["fingerprint"] != new["tokenizer"]["fingerprint"]:
         return f"another tokenizer ({old['tokenizer']['name']})"
     for name, value in new["options"].items():
-        if (earlier := old["options"].get(name)) != value:
+        # Shards that were finished without skipping had no bad row, so they stand.
+        begins_to_skip = name == "skip_bad_rows" and value
+        if (earlier := old["options"].get(name)) != value and not begins_to_skip:
             return f"{name}={earlier!r}, not {value!r}"
     for name in ("before", "after", "chat_fingerprint"):
         if old["tokenizer"][name] != new["tokenizer"][name]:

@@ -140,7 +140,7 @@ class Dispatcher:
     @property
     def connected(self) -> bool:
         """Asked before calling Ray, which would otherwise start a new cluster by itself."""
-        return ray.is_initialized() and ray.get_runtime_context().get_job_id() == self._job_id
+        return bool(ray.is_initialized() and ray.get_runtime_context().get_job_id() == self._job_id)
 
     def refresh(self) -> None:
         self._adopt(ray.get(self._fleet.router.refresh.remote()))

@@ -93,9 +93,8 @@ class Policy:
             )
         if avoid:
             allowed = [route for route in candidates if route.name not in avoid]
-            candidates = allowed or _prefer(
-                self._fallback, lambda r: r.answering and r.name not in avoid
-            )
+            others = _prefer(self._fallback, lambda r: r.answering and r.name not in avoid)
+            candidates = allowed or list(others)
 
         def finish_s(route: Route) -> float:
             work = route.costs.seconds(nbytes - (cached_bytes if route.name == holder else 0))

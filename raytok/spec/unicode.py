@@ -76,7 +76,8 @@ class NormalForm:
     """Enough to tell exactly whether NFC or NFKC leaves a text as it is.
 
     It does unless a character is `replaced`, a mark follows one of higher `order`, or a
-    `combining` character and the last character of order 0 before it are an `unstable_pair`.
+    `combining` character and the last character of order 0 before it are an `unstable_pair`
+    with only marks of lower order between them.
     """
 
     replaced: CharacterSet

@@ -105,7 +105,7 @@ class ColumnarReader(ABC):
 
 def _holds_messages(kind: pa.DataType) -> bool:
     is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
-    return is_list and pa.types.is_struct(kind.value_type)
+    return bool(is_list and pa.types.is_struct(kind.value_type))
 
 
 def _without_dictionary(kind: pa.DataType) -> pa.DataType:

@@ -91,7 +91,8 @@ class LineReader:
 
 
 def slices_at_lines(file: InputFile, shard_bytes: int) -> list[Slice]:
-    stream, slices, start = TextStream(file), [], 0
+    stream, start = TextStream(file), 0
+    slices: list[Slice] = []
     while True:
         stream.skip_to(start + shard_bytes - 1)
         stream.skip_line()

@@ -141,7 +141,8 @@ static void run_block(bool reverse) {
   for (int finished = 0; finished < warps && !failure;) {
     for (int i = 0; i < warps && !failure; ++i)
       finished += run_warp(reverse ? warps - 1 - i : i, reverse) == FINISHED;
-    if (finished && finished < warps) failure = "some warps left while others wait at a barrier";
+    if (!failure && finished && finished < warps)
+      failure = "some warps left while others wait at a barrier";
   }
 }
 

@@ -25,15 +25,20 @@ MAX_THREADS = 1024
 
 Operation = Callable[[], object]
 
+_libc = ctypes.CDLL(None)
+_malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", _libc))
+_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", _libc))
+
 
 class _Memory:
     """One allocation, with no way in for the host. It is its own block for a sanitizer."""
 
     def __init__(self, nbytes: int) -> None:
-        self._bytes = ctypes.create_string_buffer(max(nbytes, 1024))  # past Python's own pools
-        ctypes.memset(self._bytes, POISON, len(self._bytes))
-        self.address = ctypes.addressof(self._bytes)
-        self.nbytes = nbytes
+        self.address, self.nbytes = _malloc(max(nbytes, 1)), nbytes
+        if not self.address:
+            raise MemoryError(f"cannot allocate {nbytes} bytes")
+        weakref.finalize(self, _free, self.address).atexit = False
+        ctypes.memset(self.address, POISON, nbytes)
 
 
 class EmulatedDevice:

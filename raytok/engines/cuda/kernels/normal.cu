@@ -18,7 +18,7 @@ INLINE bool is_stable(const StagedText& text, const u32* ends, int p, const u8* 
     const u8 order_before = properties[before.point] & ORDER_MASK;
     if (order_before == 0)
       return !(own & COMBINING) || unstable_pairs.find(before.point, point) == NONE;
-    if (order == 0) return true;  // the mark keeps it from combining
+    if (order == 0 || order == order_before) return true;  // that mark keeps it from combining
     if (order_before > order || marks == MAX_MARKS) return false;
     if (!(own & COMBINING)) return true;
     p -= before.width;

@@ -1,0 +1,132 @@
+"""Real tokenizers and text, and the ids that the reference gives them.
+
+They are other people's work, so none is in the repository. Five tokenizers come from the hub.
+All eleven, and the corpora, come from a folder `shared` beside the checkout or in it.
+"""
+
+import json
+import os
+import tarfile
+import time
+from functools import cache, lru_cache
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+import tokenizers
+
+import raytok
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT / "shared" if (ROOT / "shared").is_dir() else ROOT.parent / "shared"
+
+HUB = {
+    "gpt2": "openai-community/gpt2",
+    "roberta": "FacebookAI/roberta-base",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "bert": "google-bert/bert-base-uncased",
+    "t5": "google-t5/t5-small",
+}
+BPE = ["gpt2", "roberta", "smollm2", "llama3", "qwen3", "deepseek_v3", "gptoss", "gemma3", "llama2"]
+ALL = [*BPE, "bert", "t5"]
+CORPORA = ["prose", "code", "multilingual"]
+
+DEVICES = ["emulator", pytest.param("card", marks=pytest.mark.gpu)]
+
+
+def missing(what):
+    """A user may lack it. CI may not."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def shared(path):
+    if not (SHARED / path).exists():
+        missing(f"shared/{path}")
+    return SHARED / path
+
+
+@cache
+def has_gpu():
+    try:
+        import cupy
+
+        return cupy.cuda.runtime.getDeviceCount() > 0
+    except Exception:
+        return False
+
+
+@cache
+def folder(name):
+    target = Path.home() / "tokenizers"
+    if name in HUB and not (SHARED / f"tokenizers/{name}.tar.xz").exists():
+        from huggingface_hub import hf_hub_download
+
+        (target / name).mkdir(parents=True)
+        for file in ("tokenizer.json", "tokenizer_config.json"):
+            (target / name / file).write_bytes(Path(hf_hub_download(HUB[name], file)).read_bytes())
+    else:
+        with tarfile.open(shared(f"tokenizers/{name}.tar.xz")) as archive:
+            archive.extractall(target, filter="data")
+    return target / name
+
+
+@cache
+def corpus(name):
+    return pq.read_table(shared(f"corpus/{name}.parquet"))["text"].to_pylist()
+
+
+def field_report(kind):
+    reports = map(json.loads, shared("cases/field_reports.jsonl").read_text().splitlines())
+    return next(report for report in reports if report["kind"] == kind)
+
+
+@lru_cache(4)
+def oracle(path):
+    """Straight from `tokenizers`, with none of raytok in between."""
+    tokenizer = tokenizers.Tokenizer.from_file(str(Path(path) / "tokenizer.json"))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def expected(path, texts, add_special_tokens=True, split_special_tokens=False):
+    tokenizer = oracle(path)
+    tokenizer.encode_special_tokens = split_special_tokens
+    return [e.ids for e in tokenizer.encode_batch_fast(texts, add_special_tokens=add_special_tokens)]
+
+
+def settings_for(device, **others):
+    return raytok.Settings(cuda_emulator=device == "emulator", **others)
+
+
+@lru_cache(6)
+def loaded(name):
+    return raytok.Tokenizer.load(folder(name), "cpu" if name in BPE else "reference")
+
+
+def assert_same(actual, wanted, texts):
+    """Shows the shortest text that differs, and not megabytes of ids."""
+    rows = actual.to_pylist() if hasattr(actual, "to_pylist") else [list(row) for row in actual]
+    assert len(rows) == len(wanted)
+    if wrong := [row for row in range(len(rows)) if rows[row] != wanted[row]]:
+        row = min(wrong, key=lambda row: len(texts[row]))
+        pytest.fail(
+            f"{len(wrong)} rows differ. Row {row}, {texts[row][:300]!a}:\n"
+            f"  got  {rows[row]!s:.400}\n  want {wanted[row]!s:.400}"
+        )
+
+
+def share_of(kind, tokenizer, action):
+    """The share of the bytes that `action` encodes which one engine finishes."""
+    before = tokenizer.metrics()["bytes"]
+    action()
+    grown = {name: total - before[name] for name, total in tokenizer.metrics()["bytes"].items()}
+    return grown[kind] / sum(grown.values())
+
+
+def eventually(condition, timeout_s=90):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came to hold"
+        time.sleep(0.05)
+    return result

@@ -1,0 +1,59 @@
+"""Gives the tests a home folder of their own, and a Ray that talks to this machine only."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Ray reads these when it is imported, so they are set before any test module is.
+HOME = Path(tempfile.mkdtemp(prefix="rt"))  # short: Ray keeps Unix sockets under it
+atexit.register(shutil.rmtree, HOME, ignore_errors=True)
+(HOME / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+for name in list(os.environ):
+    is_setting = name.startswith("RAYTOK_") and name != "RAYTOK_COMPILE_CACHE_DIR"
+    if is_setting or name in ("RAY_ADDRESS", "XDG_CACHE_HOME"):
+        del os.environ[name]
+os.environ.update(
+    HOME=str(HOME),
+    RAY_TMPDIR=str(HOME),
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="off",
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_DATASETS_CACHE=str(HOME / "datasets"),
+    # Ray's workers and the tests' subprocesses import helpers from `tests`.
+    PYTHONPATH=os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")])),
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="try every Unicode scalar value")
+
+
+def pytest_runtest_setup(item):
+    from tests.assets import has_gpu
+
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """One node, with logical GPUs for the emulator."""
+    import ray
+
+    ray.init("local", num_cpus=6, num_gpus=2, include_dashboard=False, log_to_driver=False)
+    yield
+    ray.shutdown()

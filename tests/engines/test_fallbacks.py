@@ -1,0 +1,114 @@
+"""The start-up probe, and the way down from one engine to the next."""
+
+import logging
+
+import pytest
+
+import raytok
+from raytok import EngineError, SettingsError
+from raytok.engines.cpu import CpuEngine
+from raytok.engines.cuda.engine import CudaEngine
+from raytok.engines.engine import Encoded
+from raytok.tokens import Rows
+from tests.assets import expected, field_report, folder, has_gpu, loaded, settings_for
+from tests.hard_text import prose
+from tests.small_tokenizers import edited, small
+
+EMULATED = settings_for("emulator")
+
+
+def spoil(monkeypatch, engine):
+    honest = engine.encode
+
+    def encode(self, documents, options):
+        rows = honest(self, documents, options).rows
+        return Encoded(Rows(rows.ids ^ (rows.ids == rows.ids.max()), rows.offsets))
+
+    monkeypatch.setattr(engine, "encode", encode)
+
+
+@pytest.mark.parametrize(("engine", "next_down"), [(CudaEngine, "cpu"), (CpuEngine, "reference")])
+def test_an_engine_that_fails_the_probe_is_passed_over_or_refused(monkeypatch, caplog, engine, next_down):
+    for spoiled in {CudaEngine, engine}:
+        spoil(monkeypatch, spoiled)
+    with caplog.at_level(logging.WARNING):
+        assert raytok.Tokenizer.load(small("plain"), settings=EMULATED).engine == next_down
+    assert f"the {engine.kind} engine cannot serve" in caplog.text and "failed the probe" in caplog.text
+    with pytest.raises(EngineError, match="failed the probe"):
+        raytok.Tokenizer.load(small("plain"), engine.kind, settings=EMULATED)
+
+
+def test_an_error_in_one_call_is_retried_on_the_next_engine_and_counted(monkeypatch):
+    tokenizer = raytok.Tokenizer.load(small("plain"), settings=EMULATED)
+
+    def fail(*arguments):
+        raise MemoryError("out of memory")
+
+    for engine, finished in (CudaEngine, "cpu"), (CpuEngine, "reference"):
+        monkeypatch.setattr(engine, "encode", fail)
+        assert [tokenizer.encode("the tide")] == expected(small("plain"), ["the tide"])
+        assert tokenizer.metrics()["bytes"][finished] == len("the tide")
+    monkeypatch.undo()
+    tokenizer.encode("sea")
+    assert tokenizer.metrics()["bytes"]["cuda"] == 3
+    assert tokenizer.metrics()["fallbacks"] == {"cuda: error": 2, "cpu: error": 1}
+
+
+@pytest.mark.parametrize("engine", ["cuda", "cpu"])
+def test_a_model_that_is_not_bpe_is_refused_with_the_reason(engine):
+    with pytest.raises(EngineError, match="its model is WordPiece, not BPE"):
+        raytok.Tokenizer.load(folder("bert"), engine, settings=EMULATED)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda layout: layout["model"].update(dropout=0.1), "uses dropout"),
+        (lambda layout: layout["model"]["vocab"].update(twin=5), "share an id"),
+        (lambda layout: layout.update(normalizer={"type": "Lowercase"}), "Lowercase"),
+        (lambda layout: layout.update(pre_tokenizer={"type": "BertPreTokenizer"}), "BertPre"),
+    ],
+)
+def test_a_tokenizer_that_cannot_be_compiled_is_refused_with_the_reason(tmp_path, change, reason):
+    with pytest.raises(EngineError, match=reason):
+        raytok.Tokenizer.load(edited(small("plain"), tmp_path, change), "cuda", settings=EMULATED)
+
+
+def test_gaps_in_the_ids_of_added_tokens_are_numbered_as_the_reference_does(tmp_path):
+    path = edited(small("plain"), tmp_path, lambda layout: layout["added_tokens"][-1].update(id=9000))
+    for engine in ("cpu", "cuda"):
+        tokenizer = raytok.Tokenizer.load(path, engine, settings=EMULATED)
+        assert [tokenizer.encode("a<think>")] == expected(path, ["a<think>"])
+
+
+def test_asking_for_an_engine_that_is_not_there_says_why():
+    with pytest.raises(SettingsError, match="engine is 'gpu'"):
+        raytok.Tokenizer.load(small("plain"), "gpu")
+    if not has_gpu():
+        with pytest.raises(EngineError, match=r"CuPy does not load|no GPU was found"):
+            raytok.Tokenizer.load(small("plain"), "cuda")
+
+
+def test_a_character_that_fastokens_disputes_costs_only_the_text_around_it():
+    tokenizer, text = raytok.Tokenizer.load(small("qwen3.5"), "cpu"), prose(900) + " it'ſ " + prose(900)
+    assert [tokenizer.encode(text)] == expected(small("qwen3.5"), [text])
+    assert 0 < tokenizer.metrics()["bytes"]["reference"] < 20
+
+
+def test_text_that_makes_the_reference_panic_is_an_ordinary_error():
+    tokenizer = raytok.Tokenizer.load(small("qwen3.5"), "reference")
+    with pytest.raises(EngineError, match="tokenizers cannot encode this text"):
+        tokenizer.encode_batch([" " * 10_000_000])
+
+
+def test_a_giant_document_is_encoded_in_parts(monkeypatch):
+    report, tokenizer = field_report("giant_document"), loaded("gpt2")
+    text, longest = report["input"]["unit"] * report["input"]["repeat"], []
+    honest = CpuEngine.encode
+    monkeypatch.setattr(CpuEngine, "max_document_bytes", 1000)
+    monkeypatch.setattr(
+        CpuEngine, "encode", lambda self, d, o: longest.append(d.sizes.max()) or honest(self, d, o)
+    )
+    rows = tokenizer.encode_batch(["a", text, ""]).to_pylist()
+    assert rows == expected(folder("gpt2"), ["a", text, ""])
+    assert len(rows[1]) == report["expected"]["n_tokens"] and max(longest) <= 1000

@@ -1,0 +1,41 @@
+"""Every kind of pipeline that the fast engines accept, on small tokenizers and hard text."""
+
+import pytest
+
+import raytok
+from tests.assets import DEVICES, assert_same, expected, oracle, settings_for, share_of
+from tests.hard_text import added_tokens, hard_texts
+from tests.small_tokenizers import RECIPES, small
+
+MODELS = [
+    *((name, {}) for name in RECIPES),
+    ("plain", {"ignore_merges": True}),
+    ("whitespace", {"ignore_merges": True}),
+    ("replace", {"byte_fallback": False}),
+    ("replace", {"byte_fallback": False, "unk_token": None}),
+]
+every_model = pytest.mark.parametrize(("name", "options"), MODELS, ids=lambda value: str(value))
+
+
+def check(tokenizer, folder):
+    tokens = added_tokens(oracle(folder), 20)
+    texts = hard_texts(2500, tokens) + hard_texts(20, tokens, longest=600)
+    for split in (False, True):
+        actual = tokenizer.encode_batch(texts, split_special_tokens=split)
+        assert_same(actual, expected(folder, texts, split_special_tokens=split), texts)
+
+
+@every_model
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_kernels_give_the_reference_ids(name, options, device):
+    folder = small(name, **options)
+    tokenizer = raytok.Tokenizer.load(folder, "cuda", settings=settings_for(device))
+    share = share_of("cuda", tokenizer, lambda: check(tokenizer, folder))
+    has_cause_to_fall_back = name in ("nfc", "nfkc") or options.get("byte_fallback") is False
+    assert share > (0.05 if has_cause_to_fall_back else 0.999)
+
+
+@every_model
+def test_without_a_gpu_the_ids_are_the_reference_ids_whichever_engine_serves(name, options):
+    folder = small(name, **options)
+    check(raytok.Tokenizer.load(folder), folder)

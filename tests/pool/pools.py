@@ -1,0 +1,65 @@
+"""Ways to look into a pool, and to make its workers slow or dead."""
+
+import os
+import signal
+import time
+
+import ray
+
+from tests.assets import eventually
+
+
+def requests_by_worker(pool):
+    return {worker["name"]: worker["requests"] for worker in pool.metrics()["workers"]}
+
+
+def served_by(pool, action):
+    """The names of the workers that answered `action`'s requests."""
+    before = requests_by_worker(pool)
+    action()
+    return {name for name, count in requests_by_worker(pool).items() if count > before[name]}
+
+
+def in_workers(pool, function, kind=""):
+    names = [name for name in pool._fleet.names() if name.startswith(kind)]
+    return ray.get([pool._fleet.worker(name).__ray_call__.remote(function) for name in names])
+
+
+def install_sleep(worker):
+    """Makes a prompt that starts with "sleep" take 3 s."""
+    honest = type(worker._core).encode_requests
+
+    def encode_requests(requests):
+        texts = [part for r in requests for part in getattr(r, "parts", ()) if isinstance(part, str)]
+        time.sleep(3 * sum(text.startswith("sleep") for text in texts))
+        return honest(worker._core, requests)
+
+    worker._core.encode_requests = encode_requests
+
+
+class CrashesWhenRun(str):
+    """Text that kills any worker that reads it, restarted or not, but not its maker."""
+
+    def __new__(cls, text, maker=None):
+        self = super().__new__(cls, text)
+        self.maker = maker or os.getpid()
+        return self
+
+    def __reduce__(self):
+        return CrashesWhenRun, (str(self), self.maker)
+
+    def __len__(self):
+        return super().__len__() if os.getpid() == self.maker else os._exit(1)
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+
+
+def router_pid(pool):
+    return ray.get(pool._fleet.router.__ray_call__.remote(lambda router: os.getpid()))
+
+
+def await_whole(pool, count):
+    eventually(lambda: len(pool.metrics()["workers"]) == count)
+    eventually(lambda: sum(r.answering for r in pool._dispatcher.policy.routes.values()) == count)

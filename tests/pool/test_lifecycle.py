@@ -1,0 +1,162 @@
+"""Starting, naming, resizing and ending pools, and failures on one node."""
+
+import asyncio
+import logging
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import ray
+
+from raytok import EngineError, Pool, PoolError, Settings, SettingsError
+from tests.assets import eventually, expected, folder, settings_for
+from tests.datasets.jobs import parts, run, write_jsonl
+from tests.hard_text import prose
+from tests.pool.pools import (
+    CrashesWhenRun,
+    await_whole,
+    in_workers,
+    install_sleep,
+    kill,
+    router_pid,
+    served_by,
+)
+from tests.small_tokenizers import small
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+@pytest.fixture(autouse=True)
+def all_resources_come_back(cluster):
+    yield
+    eventually(lambda: [ray.available_resources().get(name) for name in ("CPU", "GPU")] == [6, 2])
+
+
+def ids_of(*texts):
+    return expected(small("plain"), list(texts))
+
+
+def worker_kinds(pool):
+    return sorted(worker["kind"] for worker in pool.metrics()["workers"])
+
+
+def test_the_default_pool_has_a_worker_for_each_gpu_and_leaves_cpus(caplog):
+    settings = settings_for("emulator", spare_cpu_share=0.75, route="gpu")
+    with caplog.at_level(logging.INFO, "raytok"), Pool(small("plain"), settings=settings) as pool:
+        assert worker_kinds(pool) == ["cpu", "gpu", "gpu"]
+        assert ray.available_resources()["CPU"] == 5
+        [used] = served_by(pool, lambda: ray.get(pool.encode("forced")))
+        assert used.startswith("gpu") and pool.metrics()["bytes"]["cuda"] == len("forced")
+        last = pool.encode(prose(500_000))
+    assert [ray.get(last)] == ids_of(prose(500_000))
+    assert "2 GPU and 1 CPU workers" in caplog.text and "route=gpu, spare_cpu_share=0.75" in caplog.text
+    with pytest.raises(PoolError, match="the pool is closed"):
+        pool.encode("late")
+    assert [asyncio.run(pool.encode_async(prose(20_000)))] == ids_of(prose(20_000))
+
+
+def test_gpus_that_cannot_serve_are_given_back_or_refused(caplog):
+    settings = settings_for("emulator")
+    with Pool(folder("bert"), cpu_workers=1, settings=settings) as pool:
+        assert worker_kinds(pool) == ["cpu"] and "WordPiece" in caplog.text
+        assert [ray.get(pool.encode("High tide"))] == expected(folder("bert"), ["High tide"])
+    with pytest.raises(EngineError, match="WordPiece"):
+        Pool(folder("bert"), 1, 0, settings=settings)
+
+
+def test_a_pool_that_cannot_start_says_why():
+    settings = Settings(schedule_timeout_s=0.5, local_bytes=0)
+    with pytest.raises(PoolError, match="cpu_workers needs 7 free CPUs, and the cluster has 6"):
+        Pool(small("plain"), 0, 7, settings=settings)
+    with pytest.raises(PoolError, match=r"did not start in start_timeout_s=0\.01"):
+        Pool(small("plain"), 0, 1, settings=Settings(start_timeout_s=0.01, local_bytes=0))
+    for counts in (0, 0), (-1, 1), (0, 1.5):
+        with pytest.raises(SettingsError, match="_workers"):
+            Pool(small("plain"), *counts)
+
+
+def test_resizing_under_load_loses_no_request():
+    with Pool(small("plain"), 0, 1) as pool, ThreadPoolExecutor(1) as thread:
+        for count in (3, 1):
+            resizing, refs = thread.submit(pool.resize, cpu_workers=count), []
+            while not resizing.done():
+                refs += [pool.encode("the tide") for _ in range(4)]
+                time.sleep(0.02)
+            assert resizing.result() is None and worker_kinds(pool) == ["cpu"] * count
+            assert ray.get(refs) == ids_of("the tide") * len(refs)
+
+
+def test_a_named_pool_outlives_its_creator_its_router_and_its_workers():
+    address = ray.get_runtime_context().gcs_address
+    program = f"import raytok; raytok.Pool({str(small('plain'))!r}, 0, 1, name='tides', address={address!r}).close()"
+    subprocess.run([sys.executable, "-c", program], check=True)
+    with pytest.raises(PoolError, match="a pool named 'tides' is running"):
+        Pool(small("plain"), 0, 1, name="tides")
+
+    with Pool.connect("tides") as first:
+        kill(first.metrics()["workers"][0]["pid"])
+        kill(router_pid(first))
+        assert [ray.get(first.encode("the tide"))] == ids_of("the tide")
+    first, second = Pool.connect("tides"), Pool.connect("tides")
+    assert [ray.get(second.encode("sea"))] == ids_of("sea")
+    second.shutdown()
+
+    assert [asyncio.run(first.encode_async(prose(20_000)))] == ids_of(prose(20_000))
+    eventually(lambda: not first._dispatcher.policy.routes)
+    with pytest.raises(PoolError, match="shut down"):
+        first.encode("late")
+    with pytest.raises(PoolError, match="no pool named 'tides'"):
+        Pool.connect("tides")
+
+
+@pytest.fixture
+def pool():
+    with Pool(small("plain"), 0, 2, settings=Settings(local_bytes=0)) as pool:
+        yield pool
+
+
+def test_a_request_that_keeps_crashing_its_worker_fails_alone(pool):
+    pool.resize(cpu_workers=1)
+    refs = [pool.encode(text) for text in ("before", CrashesWhenRun("poison"), "after")]
+    with pytest.raises(PoolError, match="died 2 times while it ran this request"):
+        ray.get(refs.pop(1))
+    assert ray.get(refs) == ids_of("before", "after")
+
+
+def test_encode_async_retries_on_another_worker(pool):
+    async def main():
+        tasks = [asyncio.create_task(pool.encode_async(text)) for text in ("sleep", "sea")]
+        while not (busy := [w for w in pool.metrics()["workers"] if w["queue_depth"]]):
+            await asyncio.sleep(0.01)
+        kill(busy[0]["pid"])
+        return await asyncio.gather(*tasks)
+
+    in_workers(pool, install_sleep)
+    assert asyncio.run(main()) == ids_of("sleep", "sea")
+    assert pool._async.local is None
+
+
+def test_the_router_is_restarted_and_finds_the_workers_again(pool):
+    version = pool._dispatcher._version
+    refs = [pool.encode(prose(100_000, seed)) for seed in range(8)]
+    kill(router_pid(pool))
+    assert ray.get(refs) == ids_of(*(prose(100_000, seed) for seed in range(8)))
+    kill(pool.metrics()["workers"][0]["pid"])
+    eventually(lambda: pool._dispatcher._version > version)
+    await_whole(pool, 2)
+
+
+def test_a_worker_killed_mid_job_changes_no_byte(pool, tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", [prose(2000, seed) for seed in range(300)])
+    victims = [worker["pid"] for worker in pool.metrics()["workers"]]
+
+    def kill_one_after_another(done, total):
+        if victims and done > total / (len(victims) + 1):
+            kill(victims.pop())
+
+    options = {"format": "megatron", "shard_bytes": 20_000}
+    pool.encode_files(source, tmp_path / "out", progress=kill_one_after_another, **options)
+    run(source, tmp_path / "unbroken", **options)
+    assert not victims and parts(tmp_path / "out") == parts(tmp_path / "unbroken")

@@ -1,0 +1,101 @@
+"""The parts of the pool that decide from plain numbers."""
+
+from collections import Counter
+
+import pytest
+
+from raytok import PoolError
+from raytok.pool import meter
+from raytok.pool.jobs import Backlog
+from raytok.pool.placement import Node, place
+from raytok.pool.policy import NOMINAL_COSTS, Policy, Route
+
+GIB = 1 << 30
+ME = 1
+
+
+def route(name, node="here", **others):
+    kind = name[:3]
+    return Route(name, kind, node, NOMINAL_COSTS["cuda" if kind == "gpu" else "cpu"], **others)
+
+
+def choose(routes, nbytes, own=(), only="auto", **options):
+    return Policy(routes, ME, "here", only).choose(nbytes, dict(own), **options).name
+
+
+def test_small_requests_go_to_a_cpu_and_large_ones_to_a_gpu_unless_forced():
+    routes = [route("gpu"), route("cpu")]
+    assert [choose(routes, size) for size in (100, 4000, 100_000)] == ["cpu", "cpu", "gpu"]
+    assert (choose(routes, 100, only="gpu"), choose(routes, 10**6, only="cpu")) == ("gpu", "cpu")
+
+
+def test_work_is_counted_once_whether_the_table_or_the_client_knows_of_it():
+    assert choose([route("cpu1"), route("cpu2")], 100, {"cpu1": 0.01}) == "cpu2"
+    assert choose([route("cpu1", backlog_s={2: 0.01}), route("cpu2")], 100) == "cpu2"
+    stale_own_work = [route("cpu1", backlog_s={ME: 9}), route("cpu2")]
+    assert choose(stale_own_work, 100, {"cpu2": 0.01}) == "cpu1"
+
+
+def test_a_conversation_returns_to_its_worker_unless_that_one_is_busy():
+    routes, cached = [route(f"cpu{n}") for n in range(50)], ("cpu7", 150_000)
+    assert choose(routes, 200_000, cached=cached) == "cpu7"
+    assert choose(routes, 200_000, {"cpu7": 0.05}, cached=cached) != "cpu7"
+
+
+def test_silent_draining_and_failed_workers_are_used_only_when_there_is_no_other():
+    silent, draining = route("cpu1", answering=False), route("cpu2", draining=True)
+    assert choose([silent, draining, route("cpu3")], 100, {"cpu3": 9}) == "cpu3"
+    assert choose([silent, draining], 100) == "cpu1"
+    assert choose([route("gpu"), route("cpu")], 100, only="cpu", avoid=["cpu"]) == "gpu"
+    assert choose([route("cpu")], 100, avoid=["cpu"]) == "cpu"
+
+
+def test_the_callers_node_is_preferred_when_loads_are_equal():
+    routes = [route(f"cpu{n}", f"node{n}") for n in range(50)] + [route("cpu-near")]
+    assert {choose(routes, 100) for _ in range(20)} == {"cpu-near"}
+
+
+def test_clients_with_one_stale_table_do_not_stampede_the_idlest_worker():
+    routes = [route(f"cpu{n}", "far", backlog_s={9: n * 0.001}) for n in range(200)]
+    assert max(Counter(choose(routes, 100) for _ in range(1000)).values()) < 100
+
+
+def test_costs_follow_measurements_ignore_one_outlier_and_are_forgotten(monkeypatch):
+    nominal = NOMINAL_COSTS["cpu"]
+    worker = meter.Meter(nominal, measures_costs=True)
+    worker.ran_batch(10**6, 50.0, typical=True)
+    assert worker.costs == nominal
+    for _ in range(8):
+        worker.ran_batch(10**6, 0.1, typical=True)
+    assert worker.costs == (nominal.call_s, 1e-7)
+    monkeypatch.setattr(meter, "COST_MEMORY_S", 0)
+    assert worker.costs == nominal
+
+
+def seats(nodes, gpu_workers=None, cpu_workers=None):
+    placed = place([Node(*node) for node in nodes], gpu_workers, cpu_workers, GIB, 0.25)
+    return Counter((seat.kind, seat.node_id) for seat in placed), sum(seat.cpus for seat in placed)
+
+
+def test_the_default_size_takes_every_gpu_respects_memory_and_leaves_cpus():
+    counts, _ = seats([("roomy", 16, 2, 64 * GIB), ("tight", 16, 1, 4 * GIB)])
+    assert counts == {("gpu", "roomy"): 2, ("cpu", "roomy"): 12, ("gpu", "tight"): 1, ("cpu", "tight"): 3}
+
+
+def test_workers_are_spread_and_the_last_cpu_is_never_reserved():
+    nodes = [("a", 2, 0, 9 * GIB), ("b", 2, 0, 9 * GIB)]
+    assert seats(nodes, 0, 2) == ({("cpu", "a"): 1, ("cpu", "b"): 1}, 2)
+    assert seats(nodes, 0, 4)[1] == 3
+    assert seats([("tiny", 1, 0, GIB // 2)]) == ({("cpu", "tiny"): 1}, 0)
+
+
+def test_a_pool_that_does_not_fit_says_what_it_lacks():
+    with pytest.raises(PoolError, match="needs 3 free GPUs, and the cluster has 1"):
+        seats([("a", 2, 1, 9 * GIB)], gpu_workers=3)
+
+
+def test_a_slot_stays_with_its_chain_and_an_idle_one_takes_the_far_half():
+    backlog = Backlog("aaaaaab")
+    assert [backlog.take(slot) for slot in (1, 2, 1, 2, 2, 1, 1, 2)] == [0, 6, 1, 4, 5, 2, 3, None]
+    backlog.put_back(4)
+    assert backlog.take(1) == 4

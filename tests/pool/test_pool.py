@@ -1,0 +1,286 @@
+"""One pool with a GPU worker and two CPU workers, used in every ordinary way."""
+
+import asyncio
+import json
+import os
+import shutil
+import time
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+import pytest
+import ray
+import ray.data
+from ray.exceptions import TaskCancelledError
+
+import raytok
+from raytok import Cancelled, InputError, Overloaded, PoolError, SettingsError
+from raytok.pool import export, tables
+from tests.assets import DEVICES, assert_same, eventually, expected, settings_for
+from tests.datasets.jobs import parts, run, write_jsonl
+from tests.hard_text import hard_texts, prose
+from tests.pool.pools import await_whole, in_workers, install_sleep, kill, served_by
+from tests.small_tokenizers import small
+
+LIMITS = {"max_request_bytes": 5_000_000, "max_waiting_bytes": 6_000_000}
+
+
+@pytest.fixture(scope="module", params=DEVICES)
+def pool(request, cluster, tmp_path_factory):
+    source = shutil.copytree(small("plain"), tmp_path_factory.mktemp("pool") / "tokenizer")
+    (source / "chat_template.jinja").write_text("<think>{{ messages[0].content }}{{ end }}")
+    with raytok.Pool(source, 1, 2, settings=settings_for(request.param, **LIMITS)) as pool:
+        shutil.rmtree(source)  # workers, even restarted ones, need no disk
+        yield pool
+
+
+def ids_of(*texts, **options):
+    return expected(small("plain"), list(texts), **options)
+
+
+def kinds(names):
+    return {name[:3] for name in names}
+
+
+def test_every_request_gives_a_real_ref_to_the_reference_ids(pool):
+    texts = [*hard_texts(60, ["<s>"]), prose(300_000)]
+    refs = [pool.encode(text) for text in texts]
+    assert type(refs[0]) is ray.ObjectRef and type(ray.get(refs[0])) is raytok.TokenIds
+    assert_same(ray.get(refs), ids_of(*texts), texts)
+    for batch in (texts, pa.array(texts)[:-1], []):
+        rows = ray.get(pool.encode_batch(batch, split_special_tokens=True))
+        assert_same(rows, ids_of(*texts[: len(batch)], split_special_tokens=True), texts)
+    assert ray.get(pool.decode(ray.get(pool.encode("é tide")), skip_special_tokens=True)) == "é tide"
+    chat = pool.encode_chat([{"role": "user", "content": "hi"}], end="!")
+    assert [ray.get(chat)] == ids_of("<think>hi!", add_special_tokens=False)
+
+
+def test_small_requests_reach_cpu_workers_and_large_ones_the_gpu_worker(pool):
+    pool.reset()
+    assert kinds(served_by(pool, lambda: [ray.get(pool.encode(f"hi {n}")) for n in range(10)])) == {"cpu"}
+    large = [prose(400_000, seed) for seed in range(1, 4)]
+    assert kinds(served_by(pool, lambda: [ray.get(pool.encode(text)) for text in large])) == {"gpu"}
+    metrics = pool.metrics()
+    assert metrics["bytes"] == {"cuda": 1_200_000, "cpu": 40, "reference": 0}
+    assert metrics["tokens"]["cuda"] == sum(map(len, ids_of(*large, add_special_tokens=False)))
+    assert metrics["requests"] == 13 and metrics["latency_s"]["p99"] > metrics["latency_s"]["p50"] > 0
+    assert sorted(worker["kind"] for worker in metrics["workers"]) == ["cpu", "cpu", "gpu"]
+
+
+def test_a_busy_worker_is_passed_over_by_every_client(pool):
+    in_workers(pool, install_sleep)
+    other_client = raytok.Pool._join(pool._fleet.shipment.namespace)
+    slow = pool.encode("sleep")
+    busy = pool._dispatcher._pending[slow].worker
+    eventually(lambda: other_client._dispatcher.policy.routes[busy].backlog_s)
+    for client in (pool, other_client):
+        used = served_by(pool, lambda client=client: [ray.get(client.encode("hi")) for _ in range(10)])
+        assert used and busy not in used
+    assert pool.metrics()["queue_depth"] == 1
+    ray.get(slow)
+    other_client.close()
+
+
+def test_a_conversation_goes_back_to_the_worker_that_holds_its_prefix(pool):
+    pool.reset()
+    turns = [prose(6000 + 300 * turn, seed=8) for turn in range(6)]
+    assert len(served_by(pool, lambda: [ray.get(pool.encode(turn)) for turn in turns])) == 1
+    assert pool.metrics()["cache"]["prompt"]["hits"] == 5
+
+
+def test_bad_input_is_named_and_the_pool_keeps_serving(pool):
+    for request, message in [
+        (lambda: pool.encode(7), "the prompt is int"),
+        (lambda: pool.encode_batch(["a", "b\ud800"]), "item 1 has a lone surrogate"),
+        (lambda: pool.encode_batch(pa.array([b"a", b"b\xff"])), "item 1 is not valid UTF-8 at byte 1"),
+        (lambda: pool.decode([1, 10**6]), "id 1000000 at position 1"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            ray.get(request())
+    assert [ray.get(pool.encode("fine"))] == ids_of("fine")
+
+
+def test_limits_bring_a_quick_typed_refusal(pool):
+    with pytest.raises(PoolError, match="max_request_bytes=5000000"):
+        pool.encode("x" * 5_000_001)
+    in_workers(pool, install_sleep)
+    held = pool.encode(["sleep", np.zeros(1_000_000, np.int32)])
+    with pytest.raises(Overloaded, match="max_waiting_bytes"):
+        pool.encode([np.zeros(1_000_000, np.int32)])
+    ray.get(held)
+    pool._dispatcher.wait_until_idle()
+    assert len(ray.get(pool.encode([np.zeros(1_000_000, np.int32)]))) == 1_000_000
+
+
+def test_a_waiting_request_can_be_cancelled_and_results_come_as_they_complete(pool):
+    in_workers(pool, install_sleep)
+    slow = [pool.encode(f"sleep {n}") for n in range(3)]
+    eventually(lambda: all(worker["queue_depth"] for worker in pool.metrics()["workers"]))
+    waiting = pool.encode("never")
+    eventually(lambda: pool.metrics()["queue_depth"] == 4)
+    assert pool.cancel(waiting)
+    assert next(pool.as_completed([*slow, waiting])) == waiting
+    with pytest.raises((Cancelled, TaskCancelledError)):
+        ray.get(waiting)
+    assert set(pool.as_completed(slow)) == set(slow)
+    pool._dispatcher.wait_until_idle()
+    assert not pool.cancel(slow[0])
+
+
+def test_encode_async_is_local_when_short_and_batched_when_not(pool):
+    async def encode_all(texts):
+        return await asyncio.gather(*map(pool.encode_async, texts))
+
+    pool.reset()
+    short, longer = hard_texts(50), [prose(17_000, seed) for seed in range(40)] + [prose(400_000)]
+    assert_same(asyncio.run(encode_all(short)), ids_of(*short), short)
+    assert pool.metrics()["requests"] == 0
+    assert_same(asyncio.run(encode_all(longer)), ids_of(*longer), longer)
+    metrics = pool.metrics()
+    assert metrics["requests"] == 41 and sum(worker["batches"] for worker in metrics["workers"]) < 25
+    with pytest.raises(InputError):
+        asyncio.run(pool.encode_async(None))
+
+
+def test_encode_async_leaves_the_loop_free_and_survives_a_cancelled_caller(pool):
+    async def main():
+        text, ticks = "sleep " + prose(17_000), 0
+        abandoned, kept = (asyncio.create_task(pool.encode_async(t)) for t in (prose(17_000), text))
+        await asyncio.sleep(0)
+        abandoned.cancel()
+        while not kept.done():
+            await asyncio.sleep(0.01)
+            ticks += 1
+        assert ticks > 10 and [kept.result()] == ids_of(text)
+
+    in_workers(pool, install_sleep)
+    asyncio.run(main())
+
+
+@ray.remote(num_cpus=0)
+class Rank:
+    def mapping(self, ids):
+        """The file and the offset in it that hold the ids."""
+        address = np.asarray(ids).ctypes.data
+        with open("/proc/self/maps") as maps:
+            for span, flags, offset, _, inode, *_ in map(str.split, maps):
+                start, stop = (int(bound, 16) for bound in span.split("-"))
+                if start <= address < stop and flags.endswith("s"):
+                    return inode, int(offset, 16) + address - start, ids[:50].tolist()
+        return None
+
+    def encode(self, pool, text):
+        return ray.get(pool.encode(text))
+
+
+def test_ranks_on_a_node_map_the_same_pages_and_can_use_the_pool_themselves(pool):
+    text, ranks = prose(400_000), [Rank.remote() for _ in range(4)]
+    ref = pool.encode(text)
+    seen = ray.get([rank.mapping.remote(ref) for rank in ranks])
+    assert seen[0] is not None and seen == [seen[0]] * 4 and seen[0][2] == ids_of(text)[0][:50]
+    assert [ray.get(ranks[0].encode.remote(pool, "hi"))] == ids_of("hi")
+
+
+def test_requests_can_be_recorded_as_a_chrome_trace(pool, tmp_path):
+    with pool.trace(tmp_path / "trace.json"):
+        pool.encode("abc")
+    begin, end = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert (begin["ph"], end["ph"], begin["args"]) == ("b", "e", {"bytes": 3}) and begin["ts"] < end["ts"]
+
+
+def test_metrics_reach_rays_exporter_as_increments(pool, monkeypatch):
+    increments = []
+    monkeypatch.setattr(export.metrics.Counter, "inc", lambda self, n, tags: increments.append((self._name, n)))
+    pool.reset()
+    exporter, name = export.Exporter("pool", "worker"), pool._fleet.names()[-1]
+    for seed in (1, 2):
+        ray.get(pool.encode_batch([prose(200_000, seed)]))
+        exporter.export(pool._fleet.ask("report", [name])[name])
+    assert [n for metric, n in increments if metric == "raytok_bytes"] == [200_000, 200_000]
+
+
+TEXTS = [None if n % 7 == 3 else prose(n * 5, seed=n) for n in range(300)]
+TABLE = pa.Table.from_batches(pa.table({"n": range(300), "body": TEXTS}).to_batches(64))
+
+
+def check_table(table):
+    ids = iter(ids_of(*(text for text in TEXTS if text is not None)))
+    assert table["n"].to_pylist() == list(range(300))
+    assert table["input_ids"].to_pylist() == [None if text is None else next(ids) for text in TEXTS]
+
+
+def test_a_dataset_comes_back_as_what_it_was(pool, monkeypatch):
+    monkeypatch.setattr(tables, "CHUNK_BYTES", 20_000)
+    check_table(pool.encode_dataset(TABLE, "body"))
+    check_table(pool.encode_dataset(pyarrow.dataset.dataset(TABLE), "body").read_all())
+    assert pool.encode_dataset(TABLE[:0], "body").column_names == ["n", "body", "input_ids"]
+    backwards = datasets.Dataset(TABLE).select(range(299, -1, -1))
+    check_table(pool.encode_dataset(backwards, "body").with_format("arrow")[:].sort_by("n"))
+
+
+def test_a_reader_is_streamed_in_order_and_read_only_a_little_ahead(pool):
+    taken = []
+    batches = (taken.append(1) or batch for batch in TABLE.to_batches(5))
+    reader = pool.encode_dataset(pa.RecordBatchReader.from_batches(TABLE.schema, batches), "body")
+    first = reader.read_next_batch()
+    assert len(taken) < 10
+    check_table(pa.Table.from_batches([first, *reader]))
+
+
+def test_ray_data_is_encoded_lazily(pool):
+    pool.reset()
+    lazy = pool.encode_dataset(ray.data.from_arrow([TABLE[:100], TABLE[100:]]), "body")
+    assert pool.metrics()["requests"] == 0
+    check_table(pa.concat_tables(ray.get(lazy.to_arrow_refs())).sort_by("n"))
+
+
+def test_a_dataset_that_cannot_be_encoded_says_why(pool):
+    invalid = pa.Table.from_batches(pa.table({"text": [b"a", b"b", b"c", b"\xff"]}).to_batches(2))
+    for data, column, message in [
+        (TABLE, "text", r'no column "text" \(it has n, body\)'),
+        (TABLE, "n", "holds int64"),
+        (["a"], "text", "got list"),
+        (invalid, "text", "rows from 2 on, item 1 is not valid UTF-8"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            pool.encode_dataset(data, column)
+
+
+def test_the_file_job_writes_the_same_bytes_on_any_workers(pool, tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", TEXTS)
+    run(source, tmp_path / "alone", shard_bytes=9000)
+    summary = pool.encode_files(source, tmp_path / "pool", shard_bytes=9000)
+    assert parts(tmp_path / "pool") == parts(tmp_path / "alone")
+    assert summary["engines"].keys() == {"cuda", "cpu"}
+    with pytest.raises(SettingsError, match="no option 'colum'"):
+        pool.encode_files(source, tmp_path / "other", colum="text")
+    with pytest.raises(raytok.DatasetError, match='line 1: no field "body"'):
+        pool.encode_files(source, tmp_path / "other", column="body")
+
+
+def test_a_killed_worker_restarts_and_its_requests_finish(pool):
+    in_workers(pool, install_sleep)
+    texts = [f"sleep {n}" for n in range(9)]
+    refs = [pool.encode(text) for text in texts]
+    for worker in pool.metrics()["workers"]:
+        kill(worker["pid"])
+    assert ray.get(refs) == ids_of(*texts)
+    await_whole(pool, 3)
+
+
+def test_a_gpu_worker_whose_context_breaks_finishes_on_the_cpu_and_restarts(pool):
+    def break_context(worker):
+        def fail(*arguments):
+            raise RuntimeError("an illegal memory access was encountered")
+
+        type(worker._core.engine.device.stream()).wait = fail
+        return os.getpid()
+
+    [pid], text = in_workers(pool, break_context, "gpu"), prose(400_000, seed=9)
+    assert [ray.get(pool.encode(text))] == ids_of(text)
+    eventually(lambda: time.sleep(0.5) or in_workers(pool, lambda worker: os.getpid(), "gpu") != [pid])
+    await_whole(pool, 3)
+    ray.get(pool.encode(text))
+    assert pool.metrics()["bytes"]["cuda"] == len(text)

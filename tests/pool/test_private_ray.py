@@ -1,0 +1,40 @@
+import os
+import subprocess
+import sys
+
+from ray._private import ray_constants, services
+
+from raytok.pool import cluster
+from tests.assets import expected
+from tests.small_tokenizers import small
+
+PROGRAM = """
+import os, sys, pyarrow as pa, ray, raytok
+from ray._private import worker
+
+with raytok.Pool(sys.argv[1], 0, 1) as first:
+    with raytok.Pool(sys.argv[1], 0, 1) as second:
+        ray.get(second.encode("a"))
+    processes = dict(worker._global_node.all_processes)
+    table = first.encode_dataset(pa.table({"text": ["the tide " * 100_000]}))
+assert "dashboard" not in processes and "raylet" in processes, list(processes)
+assert not ray.is_initialized()
+assert all(each.process.wait(20) is not None for kind in processes.values() for each in kind)
+print(table["input_ids"][0].as_py()[-5:])
+"""
+
+
+def test_a_private_ray_is_quiet_is_shared_and_ends_with_its_last_pool_and_results_outlive_it():
+    result = subprocess.run([sys.executable, "-c", PROGRAM, small("plain")], capture_output=True, text=True)
+    [ids] = expected(small("plain"), ["the tide " * 100_000])
+    assert (result.stderr, result.stdout) == ("", f"{ids[-5:]}\n")
+
+
+def test_a_private_ray_would_listen_on_loopback_whatever_the_environment_says(monkeypatch):
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda address: "outward")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
+    with cluster.private_defaults():
+        assert services.get_node_ip_address() == "127.0.0.1"
+        assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert services.get_node_ip_address() == "outward"

@@ -1,0 +1,24 @@
+import pytest
+
+from raytok import Settings
+from raytok.cache import cached
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-1], lambda b: b[:-1] + b"?", lambda b: b""])
+def test_a_damaged_entry_is_rebuilt_and_a_sound_one_is_not(tmp_path, damage):
+    settings, builds = Settings(compile_cache_dir=tmp_path), []
+
+    def fetch():
+        return cached(settings, "thing", "key", lambda: builds.append(1) or b"content")
+
+    assert (fetch(), fetch(), len(builds)) == (b"content", b"content", 1)
+    [entry] = tmp_path.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert (fetch(), fetch(), len(builds)) == (b"content", b"content", 2)
+
+
+def test_a_cache_that_cannot_be_written_costs_only_a_warning(tmp_path, caplog):
+    (tmp_path / "file").touch()
+    settings = Settings(compile_cache_dir=tmp_path / "file" / "cache")
+    assert cached(settings, "thing", "key", lambda: b"content") == b"content"
+    assert "cannot keep thing" in caplog.text

@@ -1,0 +1,124 @@
+"""The promise itself: on real tokenizers, every engine gives the ids of the reference."""
+
+import random
+from functools import cache
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import raytok
+from raytok.engines.cuda.layout import BLOCK_BYTES, CHUNK_BYTES
+from tests import assets
+from tests.assets import assert_same, expected, oracle, share_of
+from tests.hard_text import FRAGMENTS, added_tokens, hard_texts, prose
+from tests.spec.test_cuts import check_every_cut
+
+ENGINES = ["cpu", *assets.DEVICES]
+CONTEXTS = ["{}", "a{}b", " {0}{0} x", "1{}2", "A'{}\n", "e{}\u0323", "\n{}  "]
+
+
+class Subject:
+    """One tokenizer, loaded once for all the tests below."""
+
+    def __init__(self, name):
+        self.name, self.folder = name, assets.folder(name)
+        self.tokens = added_tokens(oracle(self.folder))
+        self.load = cache(self._load)
+        self.corpus_ids = cache(lambda corpus: expected(self.folder, assets.corpus(corpus)))
+
+    def _load(self, engine):
+        if self.name not in assets.BPE and engine != "cpu":
+            pytest.skip("only BPE runs on a GPU")
+        if engine == "cpu":
+            return raytok.Tokenizer.load(self.folder, "cpu" if self.name in assets.BPE else "auto")
+        return raytok.Tokenizer.load(self.folder, settings=assets.settings_for(engine))
+
+    def check(self, engine, texts, **options):
+        actual = self.load(engine).encode_batch(texts, **options)
+        assert_same(actual, expected(self.folder, texts, **options), texts)
+
+
+@pytest.fixture(scope="module", params=assets.ALL)
+def subject(request):
+    return Subject(request.param)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("corpus", assets.CORPORA)
+def test_the_corpora_get_the_reference_ids_from_the_engine_itself(subject, corpus, engine):
+    tokenizer, texts = subject.load(engine), assets.corpus(corpus)
+    kind = "reference" if subject.name not in assets.BPE else "cpu" if engine == "cpu" else "cuda"
+
+    def encode():
+        assert_same(tokenizer.encode_batch(pa.array(texts)), subject.corpus_ids(corpus), texts)
+
+    assert share_of(kind, tokenizer, encode) >= 0.99
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_hard_text_gets_the_reference_ids(subject, engine):
+    texts = hard_texts(3000, subject.tokens)
+    subject.check(engine, texts)
+    subject.check(engine, texts, split_special_tokens=True, add_special_tokens=False)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_any_batch_gets_the_reference_ids(subject, engine):
+    subject.load(engine)
+    fragment = st.sampled_from(FRAGMENTS + subject.tokens) | st.text(max_size=6)
+
+    @settings(max_examples=40)
+    @given(st.lists(st.lists(fragment, max_size=20).map("".join), max_size=8))
+    def check(texts):
+        subject.check(engine, texts)
+
+    check()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_every_scalar_value_gets_the_reference_ids_in_several_contexts(subject, engine, request):
+    points = [point for point in range(0x110000) if not 0xD800 <= point < 0xE000]
+    if not request.config.getoption("--exhaustive"):
+        points = points[:0x250] + random.Random(0).sample(points[:0x32000], 2500) + points[::5000]
+    elif subject.name not in assets.BPE:
+        pytest.skip("the reference serves it")
+    for start in range(0, len(points), 100_000):
+        characters = map(chr, points[start : start + 100_000])
+        subject.check(engine, ["|".join(c.format(x) for c in CONTEXTS) for x in characters])
+
+
+@pytest.mark.parametrize("engine", assets.DEVICES)
+def test_anything_may_straddle_the_edge_of_a_chunk_or_a_block(subject, engine):
+    tokenizer, filler = subject.load(engine), prose(BLOCK_BYTES)
+    straddlers = ["潮🌊é", "  \n\n  x", "12345 it'll", " e\u0301", *subject.tokens[-2:], subject.tokens[0]]
+    for edge in (CHUNK_BYTES * 2, BLOCK_BYTES):
+        for text in straddlers:
+            # A job starts at position 0, so each offset needs a call. One has a document end too.
+            for back in range(min(len(text.encode()), 14) + 1):
+                head = filler[: edge - back]
+                for texts in ([head + text + " end"], [head, "", text, "x"]):
+                    assert_same(tokenizer.encode_batch(texts), expected(subject.folder, texts), texts)
+
+
+def test_both_sides_of_a_safe_cut_give_the_ids_of_the_whole(subject):
+    cuts = subject.load("cpu")._core.cascade.cuts
+    assert (cuts is not None) == (subject.name in assets.BPE)
+    if cuts:
+        check_every_cut(subject.folder, cuts)
+
+
+def test_a_stream_adds_up_to_what_decode_gives_after_the_prompt(subject):
+    tokenizer, generator = subject.load("cpu"), random.Random(0)
+    for text in hard_texts(300, subject.tokens, seed=5):
+        ids, skip = tokenizer.encode(text).tolist(), generator.random() < 0.3
+        at = generator.randrange(len(ids) + 1)
+        whole = oracle(subject.folder).decode(ids, skip)
+        assert tokenizer.decode(ids, skip) == whole
+
+        from_start = tokenizer.streamer(skip_special_tokens=skip)
+        head = "".join(map(from_start.put, ids[:at]))
+        streamer = tokenizer.streamer(ids[:at], skip)
+        tail = [streamer.put([token]) for token in ids[at:]]
+        assert head + "".join(tail) + streamer.finish() == whole, (text, at)

@@ -1,0 +1,168 @@
+import json
+import shutil
+from dataclasses import dataclass
+
+import pytest
+from transformers import PreTrainedTokenizerFast
+
+import raytok
+from raytok import InputError, LoadError
+from tests.assets import expected, field_report, folder, loaded, oracle
+from tests.hard_text import prose
+from tests.small_tokenizers import edited, small
+
+TALK = [
+    {"role": "system", "content": "Be brief."},
+    {"role": "user", "content": " When is high tide? é 🌊\n"},
+    {"role": "assistant", "content": "At about ", "reasoning": "Look at the moon."},
+]
+TOOLS = [{"type": "function", "function": {"name": "tide", "description": "<é> & 'x'", "parameters": {"z": 1, "a": None}}}]
+CALL = {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": {"name": "tide", "arguments": {"port": "Brest"}}}]}
+TURNS = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>\n{% endfor %}"
+
+
+def user(content):
+    return [{"role": "user", "content": content}]
+
+
+def with_templates(tmp_path, name="plain", files=(), **config):
+    path = shutil.copytree(small(name), tmp_path / "chat")
+    (path / "tokenizer_config.json").write_text(json.dumps(config))
+    for file, text in dict(files).items():
+        (path / file).parent.mkdir(exist_ok=True)
+        (path / file).write_text(text)
+    return path
+
+
+def check_against_transformers(tokenizer, path, cases):
+    theirs = PreTrainedTokenizerFast.from_pretrained(path)
+    for messages, options in cases:
+        options = {"add_generation_prompt": not options.get("continue_final_message")} | options
+        text = theirs.apply_chat_template(messages, tokenize=False, **options)
+        assert [tokenizer.encode_chat(messages, **options)] == expected(path, [text], False), options
+
+
+@pytest.mark.parametrize("name", ["smollm2", "llama3", "qwen3", "deepseek_v3", "gemma3"])
+def test_real_templates_render_as_in_transformers(name):
+    cases = [
+        (TALK[:2], {}),
+        (TALK, {"add_generation_prompt": False}),
+        (TALK, {"continue_final_message": True}),
+        (TALK[:2], {"tools": TOOLS, "enable_thinking": False}),
+    ]
+    if name == "qwen3":
+        cases.append(([*TALK[:2], CALL, {"role": "tool", "content": "6:42"}], {"tools": TOOLS}))
+    check_against_transformers(loaded(name), folder(name), cases)
+
+
+def test_template_files_and_names_are_chosen_as_in_transformers(tmp_path):
+    files = {
+        "chat_template.jinja": "{{ bos_token }}{% for m in messages %}{% if loop.index > 2 %}{% break %}{% endif %}\n"
+        "  {% generation %}{{ m.content }}{% endgeneration %}\n{% endfor %}{{ mood }}{{ strftime_now('%Y') | length }}",
+        "additional_chat_templates/tool_use.jinja": "{{ tools | tojson(indent=1) }}",
+        "additional_chat_templates/parts.jinja": "{% for p in messages[-1].content %}{{ p.text }}.{% endfor %}",
+    }
+    path = with_templates(tmp_path, files=files, bos_token="<s>", chat_template="ignored")
+    parts = user([{"type": "text", "text": "a"}, {"type": "text", "text": "b "}])
+    cases = [
+        (TALK, {"mood": "calm"}),
+        (TALK, {"tools": TOOLS}),
+        (parts, {"chat_template": "parts", "continue_final_message": True}),
+        (TALK, {"chat_template": TURNS}),
+    ]
+    check_against_transformers(raytok.Tokenizer.load(path), path, cases)
+
+
+def test_named_templates_in_the_config_work_too(tmp_path):
+    named = [{"name": "default", "template": TURNS}, {"name": "last", "template": "{{ messages[-1].content }}"}]
+    path = with_templates(tmp_path, chat_template=named)
+    cases = [(TALK, {}), (TALK, {"chat_template": "last"})]
+    check_against_transformers(raytok.Tokenizer.load(path), path, cases)
+
+
+@pytest.mark.parametrize("kind", ["double_bos", "special_token_injection", "chat_template_tojson"])
+def test_field_report(kind):
+    report = field_report(kind)
+    assert loaded(report["tokenizer"]).encode_chat(**report["input"]) == report["expected"]
+
+
+def test_a_truncated_chat_keeps_its_one_bos():
+    whole = loaded("llama3").encode_chat(TALK, add_special_tokens=True)
+    assert list(whole).count(whole[0]) == 1
+    cut = loaded("llama3").encode_chat(TALK, max_length=6, truncation_side="left")
+    assert cut == [whole[0], *whole[-5:]]
+
+
+def test_dataclasses_may_be_messages():
+    @dataclass
+    class Message:
+        role: str
+        content: str
+
+    tokenizer = loaded("smollm2")
+    assert tokenizer.encode_chat([Message("user", "hi")]) == tokenizer.encode_chat(user("hi"))
+
+
+@pytest.mark.parametrize(
+    ("messages", "options", "error", "message"),
+    [
+        ([], {}, InputError, "at least one"),
+        ("hi", {}, InputError, "expected a list"),
+        ([{"content": "hi"}], {}, InputError, r"messages\[0\]"),
+        (user("a\ud800"), {}, InputError, r"messages\[0\].content has a lone surrogate"),
+        (user(object()), {}, InputError, r"messages\[0\].content is object"),
+        (user(None), {"continue_final_message": True}, InputError, "no text in 'content'"),
+        (TALK, {"chat_template": "{{ raise_exception('no system') }}"}, InputError, "no system"),
+        (TALK, {"chat_template": "{{ messages.__class__.__mro__ }}"}, InputError, "unsafe"),
+        (TALK, {"chat_template": "{{ messages.pop() }}"}, InputError, "unsafe"),
+        (TALK, {"chat_template": "{% if %}"}, LoadError, "broken at line 1"),
+        (TALK, {"chat_template": "rag"}, LoadError, "no chat template called 'rag'"),
+    ],
+)
+def test_a_bad_chat_is_refused_with_the_cause(messages, options, error, message):
+    with pytest.raises(error, match=message):
+        loaded("smollm2").encode_chat(messages, **options)
+
+
+@pytest.mark.parametrize("name", ["plain", "prepend", "metaspace first", "nfc"])
+@pytest.mark.parametrize("margin", [0, 3000])
+def test_control_tokens_in_a_sanitised_chat_are_encoded_as_if_they_were_not_tokens(tmp_path, name, margin):
+    path = with_templates(tmp_path, name, chat_template="<think>{{ messages[0].content }}<think> a")
+    content = f"{prose(margin)} a</s>b <s>\n\n</s>{prose(margin)} </s>"
+
+    def hide(layout):
+        layout["post_processor"] = None
+        for token in layout["added_tokens"]:
+            token["content"] = token["content"].replace("s>", "never>")
+
+    wanted = expected(edited(path, tmp_path, hide), [f"<think>{content}<think> a"], False)
+    tokenizer = raytok.Tokenizer.load(path)
+    assert [tokenizer.encode_chat(user(content), sanitize_control_tokens=True)] == wanted
+    assert [tokenizer.encode_chat(user(content))] != wanted
+
+
+@pytest.mark.parametrize(
+    ("template", "messages"),
+    [
+        ("{% for p in messages[0].content %}{{ p.text | trim }}{% endfor %}", user([{"text": "a</ "}, {"text": "s>"}])),
+        ("{{ messages[0].role }}", [{"role": "</s>"}]),
+        ("{{ messages | tojson }}", user({"</s>": "</s>"})),
+        ("{{ messages | tojson(ensure_ascii=true) }}", user("</s>")),
+    ],
+)
+def test_no_way_of_writing_a_control_token_gets_past_the_sanitiser(template, messages):
+    tokenizer = raytok.Tokenizer.load(small("plain"))
+    raw, clean = (
+        tokenizer.encode_chat(messages, sanitize_control_tokens=flag, chat_template=template)
+        for flag in (False, True)
+    )
+    control = oracle(small("plain")).token_to_id("</s>")
+    assert control in raw and control not in clean
+    assert tokenizer.decode(clean) == tokenizer.decode(raw)
+
+
+def test_sanitising_changes_nothing_in_an_innocent_chat():
+    chat = [*TALK, {"role": "user", "content": "if a < b:\n\n\tprint('<')  <"}]
+    for name in ("gemma3", "smollm2"):
+        tokenizer = loaded(name)
+        assert tokenizer.encode_chat(chat, sanitize_control_tokens=True) == tokenizer.encode_chat(chat)
