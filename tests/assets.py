@@ -92,7 +92,9 @@ def oracle(path):
 def expected(path, texts, add_special_tokens=True, split_special_tokens=False):
     tokenizer = oracle(path)
     tokenizer.encode_special_tokens = split_special_tokens
-    return [e.ids for e in tokenizer.encode_batch_fast(texts, add_special_tokens=add_special_tokens)]
+    return [
+        e.ids for e in tokenizer.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
+    ]
 
 
 def settings_for(device, **others):
@@ -124,7 +126,7 @@ def share_of(kind, tokenizer, action):
     return grown[kind] / sum(grown.values())
 
 
-def eventually(condition, timeout_s=90):
+def eventually(condition, timeout_s=60):
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came to hold"

@@ -29,11 +29,17 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_DATASETS_CACHE=str(HOME / "datasets"),
     # Ray's workers and the tests' subprocesses import helpers from `tests`.
-    PYTHONPATH=os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")])),
+    PYTHONPATH=os.pathsep.join(
+        filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")])
+    ),
 )
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

@@ -57,7 +57,11 @@ OVERLAPPING = [
     token("<s><think>", special=True),
     token("潮海", normalized=True, special=True),
 ]
-NORMALIZED = [token("<s>", special=True, normalized=True), token("a b", normalized=True), token("<t>")]
+NORMALIZED = [
+    token("<s>", special=True, normalized=True),
+    token("a b", normalized=True),
+    token("<t>"),
+]
 
 _SPACE_MARK = norm.Replace(" ", "▁")
 _LEGACY = norm.Sequence([norm.Prepend("▁"), _SPACE_MARK])

@@ -92,14 +92,23 @@ def test_every_scalar_value_gets_the_reference_ids_in_several_contexts(subject, 
 @pytest.mark.parametrize("engine", assets.DEVICES)
 def test_anything_may_straddle_the_edge_of_a_chunk_or_a_block(subject, engine):
     tokenizer, filler = subject.load(engine), prose(BLOCK_BYTES)
-    straddlers = ["潮🌊é", "  \n\n  x", "12345 it'll", " e\u0301", *subject.tokens[-2:], subject.tokens[0]]
+    straddlers = [
+        "潮🌊é",
+        "  \n\n  x",
+        "12345 it'll",
+        " e\u0301",
+        *subject.tokens[-2:],
+        subject.tokens[0],
+    ]
     for edge in (CHUNK_BYTES * 2, BLOCK_BYTES):
         for text in straddlers:
             # A job starts at position 0, so each offset needs a call. One has a document end too.
             for back in range(min(len(text.encode()), 14) + 1):
                 head = filler[: edge - back]
                 for texts in ([head + text + " end"], [head, "", text, "x"]):
-                    assert_same(tokenizer.encode_batch(texts), expected(subject.folder, texts), texts)
+                    assert_same(
+                        tokenizer.encode_batch(texts), expected(subject.folder, texts), texts
+                    )
 
 
 def test_both_sides_of_a_safe_cut_give_the_ids_of_the_whole(subject):

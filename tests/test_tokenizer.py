@@ -29,7 +29,10 @@ def ids_of(text, add_special_tokens=False):
     "convert",
     [
         *(list, tuple, iter, np.array, pa.array),
-        *(lambda t, k=k: pa.array(t, k) for k in (pa.large_string(), pa.string_view(), pa.binary())),
+        *(
+            lambda t, k=k: pa.array(t, k)
+            for k in (pa.large_string(), pa.string_view(), pa.binary())
+        ),
         lambda texts: pa.array(texts).dictionary_encode(),
         lambda texts: pa.chunked_array([texts[:1], [], texts[1:]], pa.string()),
         lambda texts: pa.array([None, "skipped", *texts, None], pa.large_string())[2:-1],
@@ -42,7 +45,9 @@ def test_every_form_of_batch_gives_the_same_ids(tokenizer, convert):
     assert ids.to_pylist() == expected(small("plain"), TEXTS)
 
 
-@pytest.mark.parametrize("texts", [[], pa.array([], pa.string()), pa.chunked_array([], pa.string())])
+@pytest.mark.parametrize(
+    "texts", [[], pa.array([], pa.string()), pa.chunked_array([], pa.string())]
+)
 def test_an_empty_batch_is_an_empty_array(tokenizer, texts):
     assert tokenizer.encode_batch(texts) == pa.array([], pa.large_list(pa.int32()))
 
@@ -135,7 +140,9 @@ def test_truncation_is_that_of_the_reference(tokenizer, side, max_length):
     assert [tokenizer.encode(text, **options) for text in texts] == wanted
 
 
-@pytest.mark.parametrize("options", [{"max_length": 2}, {"max_length": 5.0}, {"truncation_side": "up"}])
+@pytest.mark.parametrize(
+    "options", [{"max_length": 2}, {"max_length": 5.0}, {"truncation_side": "up"}]
+)
 def test_an_unusable_option_is_refused_by_name(tokenizer, options):
     with pytest.raises(SettingsError, match=next(iter(options))):
         tokenizer.encode("a", **options)
@@ -146,7 +153,9 @@ def test_many_threads_get_what_one_would(tokenizer):
     wanted = {s: expected(small("plain"), texts, split_special_tokens=s) for s in (False, True)}
     with ThreadPoolExecutor(8) as threads:
         runs = {
-            split: threads.map(lambda t, s=split: tokenizer.encode(t, split_special_tokens=s), texts)
+            split: threads.map(
+                lambda t, s=split: tokenizer.encode(t, split_special_tokens=s), texts
+            )
             for split in wanted
         }
         for split, rows in runs.items():

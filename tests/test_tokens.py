@@ -14,7 +14,12 @@ tokens = st.lists(st.integers(0, 3), max_size=12)
 def test_token_ids_are_shared_and_never_copied():
     source = np.arange(100, dtype=np.int32)
     ids = TokenIds(source)
-    for shared in (np.asarray(ids), np.from_dlpack(ids), np.asarray(ids[5:]), pa.array(ids).to_numpy()):
+    for shared in (
+        np.asarray(ids),
+        np.from_dlpack(ids),
+        np.asarray(ids[5:]),
+        pa.array(ids).to_numpy(),
+    ):
         assert np.shares_memory(shared, source)
         assert not shared.flags.writeable
     assert "dltensor" in repr(ids.__dlpack__())  # for consumers older than DLPack 1.0

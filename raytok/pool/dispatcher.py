@@ -15,7 +15,7 @@ import ray
 
 from raytok.errors import Overloaded, PoolError
 from raytok.pool.fleet import Fleet
-from raytok.pool.policy import Policy, Route
+from raytok.pool.policy import CALL_S, Policy, Route
 from raytok.pool.router import POLL_S, Table
 from raytok.pool.work import Payload
 from raytok.pool.worker import Ticket
@@ -114,7 +114,8 @@ class Dispatcher:
     def _settle(self, call: Call, _: object) -> None:
         with self._lock:
             del self._pending[call.ref]
-            self._backlog_s[call.worker] -= call.cost_s
+            left_s = self._backlog_s[call.worker] - call.cost_s
+            self._backlog_s[call.worker] = left_s if left_s > CALL_S / 2 else 0  # no rounding dust
             self._waiting_bytes -= call.ticket.nbytes + CALL_OVERHEAD_BYTES
             if self.trace is not None:
                 self.trace.append((call, time.monotonic()))

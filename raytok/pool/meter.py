@@ -4,7 +4,7 @@ import statistics
 import threading
 import time
 from collections import defaultdict, deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,15 +15,23 @@ LARGE_BYTES = 64 * 1024
 COST_SAMPLES = 9
 COST_MEMORY_S = 30.0
 """Costs are forgotten, or a worker that once looked slow would never get to show otherwise."""
+LATE_S = 0.1
 LATENCY_SAMPLES = 4096
 QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
+
+
+class _Held(NamedTuple):
+    client: int
+    requests: int
+    nbytes: int
+    since: float
 
 
 class Meter:
     def __init__(self, nominal: Costs, measures_costs: bool) -> None:
         self._nominal, self._measures_costs = nominal, measures_costs
         self._lock = threading.Lock()
-        self._held: dict[int, tuple[int, int, int]] = {}
+        self._held: dict[int, _Held] = {}
         self._call_samples: deque[tuple[float, float]] = deque(maxlen=COST_SAMPLES)
         self._byte_samples: deque[tuple[float, float]] = deque(maxlen=COST_SAMPLES)
         self.reset()
@@ -33,33 +41,41 @@ class Meter:
         self._latencies_s: deque[float] = deque(maxlen=LATENCY_SAMPLES)
 
     def arrive(self, call_id: int, client: int, requests: int, nbytes: int) -> None:
-        self._held[call_id] = client, requests, nbytes
+        self._held[call_id] = _Held(client, requests, nbytes, time.monotonic())
 
-    def leave(self, call_id: int, seconds: float) -> None:
+    def leave(self, call_id: int) -> None:
         with self._lock:
-            self.requests += self._held.pop(call_id, (0, 0, 0))[1]
-            self._latencies_s.append(seconds)
+            if held := self._held.pop(call_id, None):
+                self.requests += held.requests
+                self._latencies_s.append(time.monotonic() - held.since)
 
-    def ran_batch(self, nbytes: int, seconds: float, typical: bool) -> None:
+    def ran_batch(self, nbytes: int, wall_s: float, cpu_s: float) -> None:
         self.batches += 1
-        if self._measures_costs and typical:
-            if nbytes <= SMALL_BYTES:
-                self._call_samples.append((time.monotonic(), seconds))
-            elif nbytes >= LARGE_BYTES:
-                self._byte_samples.append((time.monotonic(), seconds / nbytes))
+        if self._measures_costs and nbytes <= SMALL_BYTES:
+            # Most of a small call's wall time can be spent waiting for the GIL.
+            self._call_samples.append((time.monotonic(), cpu_s))
+        elif self._measures_costs and nbytes >= LARGE_BYTES:
+            self._byte_samples.append((time.monotonic(), wall_s / nbytes))
 
     @property
     def costs(self) -> Costs:
         def typical(samples: deque[tuple[float, float]], nominal: float) -> float:
+            """The nominal cost stands in for samples that are missing or too old."""
             recent = [cost for at, cost in samples.copy() if time.monotonic() - at < COST_MEMORY_S]
-            return statistics.median([*recent, nominal, nominal])
+            return statistics.median(recent + [nominal] * (COST_SAMPLES - len(recent)))
 
         return Costs(*map(typical, (self._call_samples, self._byte_samples), self._nominal))
 
     def backlog_s(self) -> dict[int, float]:
         costs, backlog = self.costs, defaultdict[int, float](float)
-        for client, _, nbytes in list(self._held.values()):
-            backlog[client] += costs.seconds(nbytes)
+        calls = list(self._held.values())
+        for held in calls:
+            backlog[held.client] += costs.seconds(held.nbytes)
+        if calls and self._measures_costs:
+            # A call that has already taken long will probably take as long again.
+            oldest = calls[0]
+            if (age_s := time.monotonic() - oldest.since) > LATE_S:
+                backlog[oldest.client] = max(backlog[oldest.client], age_s)
         return dict(backlog)
 
     def report(self) -> dict[str, Any]:
@@ -68,7 +84,7 @@ class Meter:
         return {
             "requests": self.requests,
             "batches": self.batches,
-            "queue_depth": sum(requests for _, requests, _ in list(self._held.values())),
+            "queue_depth": sum(held.requests for held in list(self._held.values())),
             "latencies_s": latencies,
         }
 

@@ -15,6 +15,13 @@ HOP_S = 200e-6
 HOP_S_PER_BYTE = 1e-9
 """What it costs to reach another node."""
 
+SMALL_BYTES = 16 * 1024
+CARD_RESERVE_S = 5e-3
+"""A small request goes to a GPU only to save this much. It gains nothing from the card, which is
+usually shared with a model."""
+LOYALTY_S = 1e-3
+"""A conversation leaves the worker that has its prefix only to save this much."""
+
 
 class Costs(NamedTuple):
     call_s: float
@@ -25,8 +32,8 @@ class Costs(NamedTuple):
 
 
 NOMINAL_COSTS = {
-    "cuda": Costs(150e-6, 0.5e-9),
-    "cpu": Costs(30e-6, 8e-9),
+    "cuda": Costs(250e-6, 0.5e-9),
+    "cpu": Costs(60e-6, 8e-9),
     "reference": Costs(60e-6, 700e-9),
 }
 """What a worker advertises until it has measured its own."""
@@ -61,7 +68,7 @@ class Policy:
         self, routes: Sequence[Route], client: int = 0, node_id: str = "", only: str = "auto"
     ) -> None:
         self.routes = {route.name: route for route in routes}
-        self._node_id = node_id
+        self._client, self._node_id = client, node_id
         # The table is stale about this client's own requests, which it counts itself.
         self._others_s = {
             route.name: sum(s for sender, s in route.backlog_s.items() if sender != client)
@@ -97,9 +104,17 @@ class Policy:
             candidates = allowed or list(others)
 
         def finish_s(route: Route) -> float:
-            work = route.costs.seconds(nbytes - (cached_bytes if route.name == holder else 0))
-            hop = 0 if route.node_id == self._node_id else HOP_S + nbytes * HOP_S_PER_BYTE
-            return self._others_s[route.name] + own_backlog_s.get(route.name, 0) + work + hop
+            seconds = self._others_s[route.name] + route.costs.seconds(nbytes)
+            if own_s := own_backlog_s.get(route.name):  # the worker knows if that is running late
+                seconds += max(own_s, route.backlog_s.get(self._client, 0))
+            if route.name == holder:
+                # A whole call, too: the last turn's receipt may still be on its way.
+                seconds -= route.costs.seconds(cached_bytes) + LOYALTY_S
+            if route.kind == "gpu" and nbytes < SMALL_BYTES:
+                seconds += CARD_RESERVE_S
+            if route.node_id != self._node_id:
+                seconds += HOP_S + nbytes * HOP_S_PER_BYTE
+            return seconds
 
         return min(candidates, key=finish_s)
 

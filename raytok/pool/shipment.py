@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import ray
 from ray import cloudpickle
-from ray._private import internal_api
 from ray.experimental import internal_kv
 
 from raytok.errors import PoolError
@@ -21,9 +20,9 @@ class Shipment:
     """The Ray namespace that holds this pool's actors, and nothing else."""
     settings: Settings
     pickled_ref: bytes | None
-    """Of the spec, in the object store. Pickled, it stays there until `discard`, for workers that
-    restart. An object dies with its maker, though, so a pool that must outlive its creator has
-    None here, and keeps the spec in the cluster's key-value store."""
+    """Of the spec, in the object store. Pickled, it stays there for workers that restart, as long
+    as the pool's creator lives. A pool that must outlive its creator has None here, and keeps the
+    spec in the cluster's key-value store."""
 
     @classmethod
     def send(cls, spec: Spec, namespace: str, settings: Settings, lasting: bool) -> "Shipment":
@@ -46,7 +45,5 @@ class Shipment:
         return pickle.loads(content)  # type: ignore[no-any-return]
 
     def discard(self) -> None:
-        if self.pickled_ref:
-            internal_api.free([pickle.loads(self.pickled_ref)])
-        else:
+        if self.lasting:
             internal_kv._internal_kv_del(_KEY, namespace=self.namespace)

@@ -17,7 +17,7 @@ from raytok.pool.export import Exporter
 from raytok.pool.meter import Meter
 from raytok.pool.policy import NOMINAL_COSTS, Route
 from raytok.pool.shipment import Shipment
-from raytok.pool.work import Decode, Payload, answer
+from raytok.pool.work import Payload, answer
 from raytok.settings import MIB
 from raytok.text.core import Core
 from raytok.text.request import Prompt
@@ -138,20 +138,19 @@ class Worker:
 
     @contextlib.contextmanager
     def _serving(self, ticket: Ticket, requests: int = 1) -> Iterator[None]:
-        started = time.perf_counter()
         self._meter.arrive(ticket.id, ticket.client, requests, ticket.nbytes)
         try:
             yield
         finally:
-            self._meter.leave(ticket.id, time.perf_counter() - started)
+            self._meter.leave(ticket.id)
             # Not before now: the call that broke the context has just finished on the CPU.
             self._needs_restart = getattr(self._core.engine, "broken", False)
 
     def _run_batch(self, batch: list[Work]) -> list[Any]:
-        payloads, started = [work.payload for work in batch], time.perf_counter()
+        wall_s, cpu_s = time.perf_counter(), time.thread_time()
         self._notes.running([work.id for work in batch])
-        results = answer(self._core, payloads)
+        results = answer(self._core, [work.payload for work in batch])
         self._notes.running(())
-        typical = not isinstance(payloads[0], Decode)
-        self._meter.ran_batch(sum(w.nbytes for w in batch), time.perf_counter() - started, typical)
+        wall_s, cpu_s = time.perf_counter() - wall_s, time.thread_time() - cpu_s
+        self._meter.ran_batch(sum(work.nbytes for work in batch), wall_s, cpu_s)
         return results

@@ -10,6 +10,7 @@ from raytok.documents import Documents
 from raytok.engines.cascade import Cascade
 from raytok.engines.cuda.engine import CudaEngine, DeviceRows
 from raytok.engines.engine import KINDS, Options
+from raytok.engines.probe import TEXTS
 from raytok.engines.selection import start_engines
 from raytok.errors import EngineError
 from raytok.settings import Settings
@@ -60,8 +61,10 @@ class Core:
         return Sanitizer(self.reference)
 
     def warm_up(self) -> None:
-        """Do now what the first long prompt would otherwise wait for."""
+        """Do now what some request would otherwise wait for: compiling, and lazy imports."""
         _ = self.cascade.cuts
+        self.cascade.encode(Documents.of(TEXTS), Options(before=(0,)))
+        self.cascade.reset()
 
     def metrics(self) -> dict[str, Any]:
         caches = {name: cache.metrics() for name, cache in self._caches.items()}

@@ -29,15 +29,24 @@ def invoke(*arguments):
 
 
 def imported_by(*arguments):
-    result = subprocess.run([sys.executable, "-X", "importtime", *RAYTOK[1:], *arguments], capture_output=True, text=True, check=True)
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", *RAYTOK[1:], *arguments],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     return result.stdout, set(re.findall(r"\| +(\w+)$", result.stderr, re.MULTILINE))
 
 
 def test_a_small_job_needs_no_ray_and_closes_with_its_counts(source, tmp_path):
-    line, modules = imported_by("encode", source, "--tokenizer", small("plain"), "--output", tmp_path / "out")
+    line, modules = imported_by(
+        "encode", source, "--tokenizer", small("plain"), "--output", tmp_path / "out"
+    )
     wanted = expected(small("plain"), TEXTS)
     assert read_ids(tmp_path / "out") == wanted
-    assert re.match(rf"3 documents, {sum(map(len, wanted))} tokens, [\d.]+ MB/s, engines: cpu 28 B", line)
+    assert re.match(
+        rf"3 documents, {sum(map(len, wanted))} tokens, [\d.]+ MB/s, engines: cpu 28 B", line
+    )
     assert "tokenizers" in modules and "ray" not in modules
 
 
@@ -47,7 +56,17 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_mistake_is_one_line_with_no_traceback(source, tmp_path):
-    command = [*RAYTOK, "encode", source, "-t", small("plain"), "-o", tmp_path / "out", "--column", "body"]
+    command = [
+        *RAYTOK,
+        "encode",
+        source,
+        "-t",
+        small("plain"),
+        "-o",
+        tmp_path / "out",
+        "--column",
+        "body",
+    ]
     result = subprocess.run(command, capture_output=True, text=True)
     message = f'raytok: {source} line 1: no field "body" (it has "text"); pass --column\n'
     assert (result.returncode, result.stderr) == (2, message)
@@ -65,7 +84,9 @@ def test_the_same_command_carries_on_after_ctrl_c_and_after_kill_9(tmp_path):
     out, finished = tmp_path / "out", 0
     command = [*RAYTOK, "encode", source, "-t", small("plain"), "-o", out, "--shard-bytes", "10000"]
     for blow, workers in (signal.SIGINT, "1"), (signal.SIGKILL, "2"):
-        with subprocess.Popen([*command, "--cpu-workers", workers], stderr=subprocess.PIPE, text=True) as driver:
+        with subprocess.Popen(
+            [*command, "--cpu-workers", workers], stderr=subprocess.PIPE, text=True
+        ) as driver:
             eventually(lambda least=finished + 5: len(list(out.glob("part-*"))) > least)
             driver.send_signal(blow)
             assert driver.wait() != 0
@@ -98,10 +119,17 @@ def test_verify_shows_the_first_difference_in_context_and_exits_with_1(source, m
 def test_capabilities_say_which_engine_serves_and_why(monkeypatch):
     monkeypatch.setenv("RAYTOK_CUDA_EMULATOR", "1")
     report = json.loads(invoke("capabilities", "--json", "-t", folder("t5")).stdout)
-    assert report["versions"]["tokenizers"].startswith("0.23") and report["settings"]["cuda_emulator"]
-    assert report["devices"] == {"cuda": "emulator"} and report["tokenizer"]["engine"] == "reference"
+    assert (
+        report["versions"]["tokenizers"].startswith("0.23") and report["settings"]["cuda_emulator"]
+    )
+    assert (
+        report["devices"] == {"cuda": "emulator"} and report["tokenizer"]["engine"] == "reference"
+    )
     assert "Unigram" in report["tokenizer"]["refusals"]["cuda"]
 
 
 def test_capabilities_notice_a_config_that_disagrees_about_bos():
-    assert "config_disagrees_about_bos: True" in invoke("capabilities", "-t", folder("deepseek_v3")).stdout
+    assert (
+        "config_disagrees_about_bos: True"
+        in invoke("capabilities", "-t", folder("deepseek_v3")).stdout
+    )

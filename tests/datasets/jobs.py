@@ -53,7 +53,9 @@ def read_megatron(prefix):
     starts = np.frombuffer(index, "<i8", count, 34 + 4 * count)
     assert np.frombuffer(index, "<i8", boundaries, 34 + 12 * count).tolist() == [*range(count + 1)]
     kind = {8: "<u2", 4: "<i4"}[code]
-    return code, [np.frombuffer(data, kind, n, at).tolist() for n, at in zip(lengths, starts, strict=True)]
+    return code, [
+        np.frombuffer(data, kind, n, at).tolist() for n, at in zip(lengths, starts, strict=True)
+    ]
 
 
 def parts(folder):

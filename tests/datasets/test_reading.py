@@ -18,7 +18,16 @@ from tests.datasets.jobs import read_ids, read_rejected, read_table, run, write_
 from tests.hard_text import prose
 from tests.small_tokenizers import small
 
-TEXTS = ["007", "NA", " padded ", 'a, "b";\tc|d', "two\r\nlines\n", "é 潮 🌊\u2028", "", prose(300)] * 5
+TEXTS = [
+    "007",
+    "NA",
+    " padded ",
+    'a, "b";\tc|d',
+    "two\r\nlines\n",
+    "é 潮 🌊\u2028",
+    "",
+    prose(300),
+] * 5
 ROWS = [{"id": index, "text": text} for index, text in enumerate(TEXTS)]
 TABLE = pa.Table.from_pylist(ROWS)
 
@@ -39,7 +48,9 @@ def parquet(table, **options):
 
 
 def ipc(new, **options):
-    with new(sink := io.BytesIO(), TABLE.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+    with new(
+        sink := io.BytesIO(), TABLE.schema, options=pa.ipc.IpcWriteOptions(**options)
+    ) as writer:
         writer.write_table(TABLE, max_chunksize=11)
     return sink.getvalue()
 
@@ -52,7 +63,8 @@ FORMS = {
     "clean.jsonl": jsonl(),
     "raw.ndjson": jsonl(ensure_ascii=False),
     "bom.jsonl": jsonl().encode("utf-8-sig"),
-    "joined with boms.jsonl": jsonl(ROWS[:9]).encode("utf-8-sig") + jsonl(ROWS[9:]).encode("utf-8-sig"),
+    "joined with boms.jsonl": jsonl(ROWS[:9]).encode("utf-8-sig")
+    + jsonl(ROWS[9:]).encode("utf-8-sig"),
     "utf16.jsonl": jsonl(ensure_ascii=False).encode("utf-16"),
     "utf16 unmarked.jsonl": jsonl().encode("utf-16-be"),
     "crlf.jsonl": jsonl(end="\r\n"),
@@ -62,8 +74,11 @@ FORMS = {
     "UPPER.JSONL": jsonl({"TEXT": text} for text in TEXTS),
     "array.json": json.dumps(ROWS),
     "indented array.jsonl": json.dumps(ROWS, indent=2),
-    "varying.jsonl": jsonl(r | {"id": [1, "a", None, {}, float("nan"), 2**70][r["id"] % 6]} for r in ROWS),
-    "packed.jsonl.gz": gzip.compress(jsonl(ROWS[:9]).encode()) + gzip.compress(jsonl(ROWS[9:]).encode()),
+    "varying.jsonl": jsonl(
+        r | {"id": [1, "a", None, {}, float("nan"), 2**70][r["id"] % 6]} for r in ROWS
+    ),
+    "packed.jsonl.gz": gzip.compress(jsonl(ROWS[:9]).encode())
+    + gzip.compress(jsonl(ROWS[9:]).encode()),
     "packed.jsonl.zst": pa.compress(jsonl().encode(), "zstd", asbytes=True),
     "packed.jsonl.bz2": bz2.compress(jsonl().encode()),
     "not really packed.jsonl.gz": jsonl(),
@@ -113,7 +128,9 @@ def test_a_text_file_is_one_untouched_document_or_one_for_each_line(tmp_path):
     run(tmp_path / "in", tmp_path / "files")
     run(tmp_path / "in", tmp_path / "lines", text_unit="line", shard_bytes=4)
     assert read_ids(tmp_path / "files") == expected(small("plain"), [text] * 3)
-    assert read_ids(tmp_path / "lines") == expected(small("plain"), [" one ", "two\t", " ", "é"] * 3)
+    assert read_ids(tmp_path / "lines") == expected(
+        small("plain"), [" one ", "two\t", " ", "é"] * 3
+    )
 
 
 def test_a_folder_that_hugging_face_datasets_saved_is_read(tmp_path):
@@ -126,16 +143,25 @@ def test_inputs_keep_their_order_and_a_folder_or_a_glob_goes_by_name(tmp_path):
     for name in ("b/2", "b/1", "b/deep/3", "b/.hidden", "b/_meta/x", "a[1]", "c1", "c0"):
         write_jsonl(save(tmp_path / f"{name}.jsonl", ""), [name])
     save(tmp_path / "b" / "README.md", "not data")
-    inputs, output = [tmp_path / "c?.jsonl", tmp_path / "b", tmp_path / "a[1].jsonl"], tmp_path / "b/out"
+    inputs, output = (
+        [tmp_path / "c?.jsonl", tmp_path / "b", tmp_path / "a[1].jsonl"],
+        tmp_path / "b/out",
+    )
     for _ in range(2):  # the second time, the output lies among the inputs
         run(inputs, output)
-        assert read_ids(output) == expected(small("plain"), ["c0", "c1", "b/1", "b/2", "b/deep/3", "a[1]"])
+        assert read_ids(output) == expected(
+            small("plain"), ["c0", "c1", "b/1", "b/2", "b/deep/3", "a[1]"]
+        )
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.jsonl", '{"content": "x", "url": 1}', r'a.jsonl line 1: no field "text" \(it has "content", "url"\); pass --column'),
+        (
+            "a.jsonl",
+            '{"content": "x", "url": 1}',
+            r'a.jsonl line 1: no field "text" \(it has "content", "url"\); pass --column',
+        ),
         ("a.jsonl", '{"text": "a"}\n\n{"text": "b\n', "a.jsonl line 3: not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n{"text": 7}', 'line 2: "text" is 7, not text'),
         ("a.jsonl", '{"text": "a"}\n"b"', "line 2: holds str, not a JSON object"),
@@ -158,7 +184,9 @@ def test_inputs_keep_their_order_and_a_folder_or_a_glob_goes_by_name(tmp_path):
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )
 @pytest.mark.parametrize("shard_bytes", [1, 10**6])
-def test_a_bad_file_is_refused_with_the_place_and_the_cause(tmp_path, name, content, message, shard_bytes):
+def test_a_bad_file_is_refused_with_the_place_and_the_cause(
+    tmp_path, name, content, message, shard_bytes
+):
     with pytest.raises(DatasetError, match=message):
         run(save(tmp_path / name, content), tmp_path / "out", shard_bytes=shard_bytes)
 
@@ -166,7 +194,11 @@ def test_a_bad_file_is_refused_with_the_place_and_the_cause(tmp_path, name, cont
 def test_missing_inputs_and_mixed_folders_are_refused(tmp_path):
     write_jsonl(save(tmp_path / "in" / "a.jsonl", ""), ["a"])
     save(tmp_path / "in" / "LICENSE.txt", "terms")
-    for name, message in ("in", "several formats"), ("no.jsonl", "no such file"), ("*.csv", "no input"):
+    for name, message in (
+        ("in", "several formats"),
+        ("no.jsonl", "no such file"),
+        ("*.csv", "no input"),
+    ):
         with pytest.raises(DatasetError, match=message):
             run(tmp_path / name, tmp_path / "out")
     assert not (tmp_path / "out").exists()
@@ -193,7 +225,10 @@ def test_a_skipped_row_takes_its_kept_columns_with_it(tmp_path):
     path = save(tmp_path / "a.parquet", parquet(table))
     summary = run(path, tmp_path / "out", skip_bad_rows=True, keep=["id"])
     first, last = expected(small("plain"), ["a", "\ufffd"])
-    assert read_table(tmp_path / "out").to_pydict() == {"id": [1, 3, 4], "input_ids": [first, None, last]}
+    assert read_table(tmp_path / "out").to_pydict() == {
+        "id": [1, 3, 4],
+        "input_ids": [first, None, last],
+    }
     assert summary["surrogates"] == 1 and read_rejected(tmp_path / "out")[0]["row"] == 2
 
 
@@ -245,7 +280,12 @@ def test_files_folders_and_globs_are_read_from_s3(tmp_path):
 
         bucket, _ = fs.FileSystem.from_uri(url(""))
         bucket.create_dir("bucket")
-        names = ["data/groups.parquet", "other/clean.jsonl", "other/packed.jsonl.gz", "other/file.arrow"]
+        names = [
+            "data/groups.parquet",
+            "other/clean.jsonl",
+            "other/packed.jsonl.gz",
+            "other/file.arrow",
+        ]
         for name in names:
             with bucket.open_output_stream(f"bucket/{name}", compression=None) as file:
                 file.write(save(tmp_path / name, FORMS[name.split("/")[1]]).read_bytes())

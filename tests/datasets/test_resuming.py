@@ -43,7 +43,9 @@ def interrupt(source, out, after=3, **options):
 
 @pytest.mark.parametrize("format", ["parquet", "arrow", "megatron"])
 @pytest.mark.parametrize("kind", ["jsonl", "gz", "parquet"])
-def test_a_job_carries_on_within_a_file_and_writes_the_same_bytes(source, out, tmp_path, kind, format):
+def test_a_job_carries_on_within_a_file_and_writes_the_same_bytes(
+    source, out, tmp_path, kind, format
+):
     if kind == "gz":
         content, source = source.read_bytes(), tmp_path / "in.jsonl.gz"
         source.write_bytes(gzip.compress(content))
@@ -55,7 +57,9 @@ def test_a_job_carries_on_within_a_file_and_writes_the_same_bytes(source, out, t
     assert run(source, out, format=format, **SHARDS)["resumed_shards"] == 3
     assert kept.items() < {part: part.stat().st_ino for part in out.glob("part-*")}.items()
     assert parts(out) == parts(tmp_path / "unbroken")
-    assert (out / "_manifest.json").read_text() == (tmp_path / "unbroken/_manifest.json").read_text()
+    assert (out / "_manifest.json").read_text() == (
+        tmp_path / "unbroken/_manifest.json"
+    ).read_text()
 
 
 def test_a_compressed_file_is_not_read_from_its_start_for_each_shard(source, out, monkeypatch):

@@ -47,7 +47,9 @@ def test_kept_columns_have_one_type_in_every_part(tmp_path, out, format):
 
 
 def test_kept_columns_of_parquet_and_csv_are_unchanged(tmp_path, out):
-    table = pa.table({"text": ["a"], "at": pa.array([5], pa.timestamp("ms")), "id": pa.array([7], pa.uint8())})
+    table = pa.table(
+        {"text": ["a"], "at": pa.array([5], pa.timestamp("ms")), "id": pa.array([7], pa.uint8())}
+    )
     pq.write_table(table, tmp_path / "in.parquet")
     run(tmp_path / "in.parquet", out, keep=table.column_names)
     assert read_table(out).select(["at", "id"]) == table.select(["at", "id"])
@@ -63,7 +65,10 @@ def test_the_manifest_describes_every_part(source, out):
     manifest = json.loads((out / "_manifest.json").read_text())
     assert (manifest["format_version"], manifest["complete"]) == (1, True)
     files = [file for shard in manifest["shards"] for file in shard["files"]]
-    assert sorted(path.name for path in out.iterdir()) == ["_manifest.json", *(f["name"] for f in files)]
+    assert sorted(path.name for path in out.iterdir()) == [
+        "_manifest.json",
+        *(f["name"] for f in files),
+    ]
     for file in files:
         assert xxhash.xxh3_128_hexdigest((out / file["name"]).read_bytes()) == file["xxh3_128"]
     tokens = sum(map(len, expected(small("plain"), TEXTS)))
@@ -114,7 +119,9 @@ def merged(tmp_path, out):
     assert run(source, out, format="megatron", shard_bytes=900, append_eod="</s>")["nulls"] == 1
     wanted = expected(small("plain"), [*TEXTS, "last"])
     assert merge(out, tmp_path / "all.v1")[0] == len(wanted)
-    return tmp_path / "all.v1", [[*ids, oracle(small("plain")).token_to_id("</s>")] for ids in wanted]
+    return tmp_path / "all.v1", [
+        [*ids, oracle(small("plain")).token_to_id("</s>")] for ids in wanted
+    ]
 
 
 def test_megatron_parts_and_their_merge_hold_every_document_but_the_nulls(merged, out):

@@ -28,12 +28,17 @@ def spoil(monkeypatch, engine):
 
 
 @pytest.mark.parametrize(("engine", "next_down"), [(CudaEngine, "cpu"), (CpuEngine, "reference")])
-def test_an_engine_that_fails_the_probe_is_passed_over_or_refused(monkeypatch, caplog, engine, next_down):
+def test_an_engine_that_fails_the_probe_is_passed_over_or_refused(
+    monkeypatch, caplog, engine, next_down
+):
     for spoiled in {CudaEngine, engine}:
         spoil(monkeypatch, spoiled)
     with caplog.at_level(logging.WARNING):
         assert raytok.Tokenizer.load(small("plain"), settings=EMULATED).engine == next_down
-    assert f"the {engine.kind} engine cannot serve" in caplog.text and "failed the probe" in caplog.text
+    assert (
+        f"the {engine.kind} engine cannot serve" in caplog.text
+        and "failed the probe" in caplog.text
+    )
     with pytest.raises(EngineError, match="failed the probe"):
         raytok.Tokenizer.load(small("plain"), engine.kind, settings=EMULATED)
 
@@ -75,7 +80,9 @@ def test_a_tokenizer_that_cannot_be_compiled_is_refused_with_the_reason(tmp_path
 
 
 def test_gaps_in_the_ids_of_added_tokens_are_numbered_as_the_reference_does(tmp_path):
-    path = edited(small("plain"), tmp_path, lambda layout: layout["added_tokens"][-1].update(id=9000))
+    path = edited(
+        small("plain"), tmp_path, lambda layout: layout["added_tokens"][-1].update(id=9000)
+    )
     for engine in ("cpu", "cuda"):
         tokenizer = raytok.Tokenizer.load(path, engine, settings=EMULATED)
         assert [tokenizer.encode("a<think>")] == expected(path, ["a<think>"])
@@ -90,7 +97,10 @@ def test_asking_for_an_engine_that_is_not_there_says_why():
 
 
 def test_a_character_that_fastokens_disputes_costs_only_the_text_around_it():
-    tokenizer, text = raytok.Tokenizer.load(small("qwen3.5"), "cpu"), prose(900) + " it'ſ " + prose(900)
+    tokenizer, text = (
+        raytok.Tokenizer.load(small("qwen3.5"), "cpu"),
+        prose(900) + " it'ſ " + prose(900),
+    )
     assert [tokenizer.encode(text)] == expected(small("qwen3.5"), [text])
     assert 0 < tokenizer.metrics()["bytes"]["reference"] < 20
 

@@ -30,7 +30,9 @@ def install_sleep(worker):
     honest = type(worker._core).encode_requests
 
     def encode_requests(requests):
-        texts = [part for r in requests for part in getattr(r, "parts", ()) if isinstance(part, str)]
+        texts = [
+            part for r in requests for part in getattr(r, "parts", ()) if isinstance(part, str)
+        ]
         time.sleep(3 * sum(text.startswith("sleep") for text in texts))
         return honest(worker._core, requests)
 

@@ -51,7 +51,10 @@ def test_the_default_pool_has_a_worker_for_each_gpu_and_leaves_cpus(caplog):
         assert used.startswith("gpu") and pool.metrics()["bytes"]["cuda"] == len("forced")
         last = pool.encode(prose(500_000))
     assert [ray.get(last)] == ids_of(prose(500_000))
-    assert "2 GPU and 1 CPU workers" in caplog.text and "route=gpu, spare_cpu_share=0.75" in caplog.text
+    assert (
+        "2 GPU and 1 CPU workers" in caplog.text
+        and "route=gpu, spare_cpu_share=0.75" in caplog.text
+    )
     with pytest.raises(PoolError, match="the pool is closed"):
         pool.encode("late")
     assert [asyncio.run(pool.encode_async(prose(20_000)))] == ids_of(prose(20_000))

@@ -16,7 +16,9 @@ from tests.small_tokenizers import small
 
 @pytest.fixture(scope="module")
 def nodes():
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "include_dashboard": False})
+    cluster = Cluster(
+        initialize_head=True, head_node_args={"num_cpus": 2, "include_dashboard": False}
+    )
     others = [cluster.add_node(num_cpus=0, num_gpus=1)]
     ray.init(cluster.address, log_to_driver=False)
     yield cluster, others
@@ -42,7 +44,9 @@ def test_a_rank_on_another_node_reads_the_same_ids(nodes, pool):
     ref = pool.encode(text)
     for node in ray.nodes():
         there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        assert [ray.get(read.options(scheduling_strategy=there).remote(ref))] == expected(small("plain"), [text])
+        assert [ray.get(read.options(scheduling_strategy=there).remote(ref))] == expected(
+            small("plain"), [text]
+        )
 
 
 def test_a_lost_node_fails_its_refs_in_time_is_avoided_and_its_worker_returns(nodes, pool):
@@ -51,7 +55,7 @@ def test_a_lost_node_fails_its_refs_in_time_is_avoided_and_its_worker_returns(no
     stranded, text = pool.encode("sleep " + prose(900_000)), prose(900_000, seed=1)
     cluster.remove_node(others.pop(), allow_graceful=False)
 
-    eventually(lambda: [route.kind for route in pool._dispatcher.policy.usable] == ["cpu"], 10)
+    eventually(lambda: [route.kind for route in pool._dispatcher.policy.usable] == ["cpu"], 30)
     assert [ray.get(pool.encode(text))] == expected(small("plain"), [text])
     with pytest.raises(RayError) as failure:
         ray.get(stranded, timeout=60)

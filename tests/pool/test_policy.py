@@ -32,8 +32,10 @@ def test_small_requests_go_to_a_cpu_and_large_ones_to_a_gpu_unless_forced():
 def test_work_is_counted_once_whether_the_table_or_the_client_knows_of_it():
     assert choose([route("cpu1"), route("cpu2")], 100, {"cpu1": 0.01}) == "cpu2"
     assert choose([route("cpu1", backlog_s={2: 0.01}), route("cpu2")], 100) == "cpu2"
-    stale_own_work = [route("cpu1", backlog_s={ME: 9}), route("cpu2")]
-    assert choose(stale_own_work, 100, {"cpu2": 0.01}) == "cpu1"
+    late = [route("cpu1", backlog_s={ME: 9}), route("cpu2")]
+    assert choose(late, 100, {"cpu2": 0.01}) == "cpu1"  # answered since the table was made
+    assert choose(late, 100, {"cpu1": 0.001, "cpu2": 0.01}) == "cpu2"
+    assert choose([route("cpu"), route("gpu")], 100, {"cpu": 0.01}) == "gpu"
 
 
 def test_a_conversation_returns_to_its_worker_unless_that_one_is_busy():
@@ -63,11 +65,11 @@ def test_clients_with_one_stale_table_do_not_stampede_the_idlest_worker():
 def test_costs_follow_measurements_ignore_one_outlier_and_are_forgotten(monkeypatch):
     nominal = NOMINAL_COSTS["cpu"]
     worker = meter.Meter(nominal, measures_costs=True)
-    worker.ran_batch(10**6, 50.0, typical=True)
+    worker.ran_batch(10**6, 50.0, 50.0)
     assert worker.costs == nominal
     for _ in range(8):
-        worker.ran_batch(10**6, 0.1, typical=True)
-    assert worker.costs == (nominal.call_s, 1e-7)
+        worker.ran_batch(10**6, 0.1, 0.1)
+    assert worker.costs == pytest.approx((nominal.call_s, 1e-7))
     monkeypatch.setattr(meter, "COST_MEMORY_S", 0)
     assert worker.costs == nominal
 
@@ -79,7 +81,12 @@ def seats(nodes, gpu_workers=None, cpu_workers=None):
 
 def test_the_default_size_takes_every_gpu_respects_memory_and_leaves_cpus():
     counts, _ = seats([("roomy", 16, 2, 64 * GIB), ("tight", 16, 1, 4 * GIB)])
-    assert counts == {("gpu", "roomy"): 2, ("cpu", "roomy"): 12, ("gpu", "tight"): 1, ("cpu", "tight"): 3}
+    assert counts == {
+        ("gpu", "roomy"): 2,
+        ("cpu", "roomy"): 12,
+        ("gpu", "tight"): 1,
+        ("cpu", "tight"): 3,
+    }
 
 
 def test_workers_are_spread_and_the_last_cpu_is_never_reserved():

@@ -6,18 +6,17 @@ import os
 import shutil
 import time
 
-import datasets
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 import pytest
 import ray
-import ray.data
 from ray.exceptions import TaskCancelledError
 
 import raytok
 from raytok import Cancelled, InputError, Overloaded, PoolError, SettingsError
 from raytok.pool import export, tables
+from raytok.text.request import Prompt, Shape
 from tests.assets import DEVICES, assert_same, eventually, expected, settings_for
 from tests.datasets.jobs import parts, run, write_jsonl
 from tests.hard_text import hard_texts, prose
@@ -36,6 +35,12 @@ def pool(request, cluster, tmp_path_factory):
         yield pool
 
 
+@pytest.fixture(autouse=True)
+def at_rest(pool):
+    """No test sees the load of the one before it."""
+    eventually(lambda: not any(route.backlog_s for route in pool._dispatcher.policy.usable))
+
+
 def ids_of(*texts, **options):
     return expected(small("plain"), list(texts), **options)
 
@@ -52,20 +57,26 @@ def test_every_request_gives_a_real_ref_to_the_reference_ids(pool):
     for batch in (texts, pa.array(texts)[:-1], []):
         rows = ray.get(pool.encode_batch(batch, split_special_tokens=True))
         assert_same(rows, ids_of(*texts[: len(batch)], split_special_tokens=True), texts)
-    assert ray.get(pool.decode(ray.get(pool.encode("é tide")), skip_special_tokens=True)) == "é tide"
+    assert (
+        ray.get(pool.decode(ray.get(pool.encode("é tide")), skip_special_tokens=True)) == "é tide"
+    )
     chat = pool.encode_chat([{"role": "user", "content": "hi"}], end="!")
     assert [ray.get(chat)] == ids_of("<think>hi!", add_special_tokens=False)
 
 
 def test_small_requests_reach_cpu_workers_and_large_ones_the_gpu_worker(pool):
     pool.reset()
-    assert kinds(served_by(pool, lambda: [ray.get(pool.encode(f"hi {n}")) for n in range(10)])) == {"cpu"}
+    assert kinds(served_by(pool, lambda: [ray.get(pool.encode(f"hi {n}")) for n in range(10)])) == {
+        "cpu"
+    }
     large = [prose(400_000, seed) for seed in range(1, 4)]
     assert kinds(served_by(pool, lambda: [ray.get(pool.encode(text)) for text in large])) == {"gpu"}
     metrics = pool.metrics()
     assert metrics["bytes"] == {"cuda": 1_200_000, "cpu": 40, "reference": 0}
     assert metrics["tokens"]["cuda"] == sum(map(len, ids_of(*large, add_special_tokens=False)))
-    assert metrics["requests"] == 13 and metrics["latency_s"]["p99"] > metrics["latency_s"]["p50"] > 0
+    assert (
+        metrics["requests"] == 13 and metrics["latency_s"]["p99"] > metrics["latency_s"]["p50"] > 0
+    )
     assert sorted(worker["kind"] for worker in metrics["workers"]) == ["cpu", "cpu", "gpu"]
 
 
@@ -74,9 +85,11 @@ def test_a_busy_worker_is_passed_over_by_every_client(pool):
     other_client = raytok.Pool._join(pool._fleet.shipment.namespace)
     slow = pool.encode("sleep")
     busy = pool._dispatcher._pending[slow].worker
-    eventually(lambda: other_client._dispatcher.policy.routes[busy].backlog_s)
     for client in (pool, other_client):
-        used = served_by(pool, lambda client=client: [ray.get(client.encode("hi")) for _ in range(10)])
+        eventually(lambda c=client: sum(c._dispatcher.policy.routes[busy].backlog_s.values()) > 0.1)
+        used = served_by(
+            pool, lambda client=client: [ray.get(client.encode("hi")) for _ in range(10)]
+        )
         assert used and busy not in used
     assert pool.metrics()["queue_depth"] == 1
     ray.get(slow)
@@ -85,7 +98,7 @@ def test_a_busy_worker_is_passed_over_by_every_client(pool):
 
 def test_a_conversation_goes_back_to_the_worker_that_holds_its_prefix(pool):
     pool.reset()
-    turns = [prose(6000 + 300 * turn, seed=8) for turn in range(6)]
+    turns = [prose(9000, seed=8)[: 6000 + 400 * turn] for turn in range(6)]
     assert len(served_by(pool, lambda: [ray.get(pool.encode(turn)) for turn in turns])) == 1
     assert pool.metrics()["cache"]["prompt"]["hits"] == 5
 
@@ -94,7 +107,10 @@ def test_bad_input_is_named_and_the_pool_keeps_serving(pool):
     for request, message in [
         (lambda: pool.encode(7), "the prompt is int"),
         (lambda: pool.encode_batch(["a", "b\ud800"]), "item 1 has a lone surrogate"),
-        (lambda: pool.encode_batch(pa.array([b"a", b"b\xff"])), "item 1 is not valid UTF-8 at byte 1"),
+        (
+            lambda: pool.encode_batch(pa.array([b"a", b"b\xff"])),
+            "item 1 is not valid UTF-8 at byte 1",
+        ),
         (lambda: pool.decode([1, 10**6]), "id 1000000 at position 1"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -116,7 +132,10 @@ def test_limits_bring_a_quick_typed_refusal(pool):
 
 def test_a_waiting_request_can_be_cancelled_and_results_come_as_they_complete(pool):
     in_workers(pool, install_sleep)
-    slow = [pool.encode(f"sleep {n}") for n in range(3)]
+    sleep, dispatcher = Prompt.of("sleep", Shape.of(pool._spec)), pool._dispatcher
+    slow = [
+        dispatcher.send_to(route, "request", sleep, 5).ref for route in dispatcher.policy.usable
+    ]
     eventually(lambda: all(worker["queue_depth"] for worker in pool.metrics()["workers"]))
     waiting = pool.encode("never")
     eventually(lambda: pool.metrics()["queue_depth"] == 4)
@@ -139,7 +158,9 @@ def test_encode_async_is_local_when_short_and_batched_when_not(pool):
     assert pool.metrics()["requests"] == 0
     assert_same(asyncio.run(encode_all(longer)), ids_of(*longer), longer)
     metrics = pool.metrics()
-    assert metrics["requests"] == 41 and sum(worker["batches"] for worker in metrics["workers"]) < 25
+    assert (
+        metrics["requests"] == 41 and sum(worker["batches"] for worker in metrics["workers"]) < 25
+    )
     with pytest.raises(InputError):
         asyncio.run(pool.encode_async(None))
 
@@ -187,12 +208,16 @@ def test_requests_can_be_recorded_as_a_chrome_trace(pool, tmp_path):
     with pool.trace(tmp_path / "trace.json"):
         pool.encode("abc")
     begin, end = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert (begin["ph"], end["ph"], begin["args"]) == ("b", "e", {"bytes": 3}) and begin["ts"] < end["ts"]
+    assert (begin["ph"], end["ph"], begin["args"]) == ("b", "e", {"bytes": 3}) and begin[
+        "ts"
+    ] < end["ts"]
 
 
 def test_metrics_reach_rays_exporter_as_increments(pool, monkeypatch):
     increments = []
-    monkeypatch.setattr(export.metrics.Counter, "inc", lambda self, n, tags: increments.append((self._name, n)))
+    monkeypatch.setattr(
+        export.metrics.Counter, "inc", lambda self, n, tags: increments.append((self._name, n))
+    )
     pool.reset()
     exporter, name = export.Exporter("pool", "worker"), pool._fleet.names()[-1]
     for seed in (1, 2):
@@ -216,6 +241,8 @@ def test_a_dataset_comes_back_as_what_it_was(pool, monkeypatch):
     check_table(pool.encode_dataset(TABLE, "body"))
     check_table(pool.encode_dataset(pyarrow.dataset.dataset(TABLE), "body").read_all())
     assert pool.encode_dataset(TABLE[:0], "body").column_names == ["n", "body", "input_ids"]
+    import datasets
+
     backwards = datasets.Dataset(TABLE).select(range(299, -1, -1))
     check_table(pool.encode_dataset(backwards, "body").with_format("arrow")[:].sort_by("n"))
 
@@ -230,6 +257,8 @@ def test_a_reader_is_streamed_in_order_and_read_only_a_little_ahead(pool):
 
 
 def test_ray_data_is_encoded_lazily(pool):
+    import ray.data
+
     pool.reset()
     lazy = pool.encode_dataset(ray.data.from_arrow([TABLE[:100], TABLE[100:]]), "body")
     assert pool.metrics()["requests"] == 0
@@ -280,7 +309,9 @@ def test_a_gpu_worker_whose_context_breaks_finishes_on_the_cpu_and_restarts(pool
 
     [pid], text = in_workers(pool, break_context, "gpu"), prose(400_000, seed=9)
     assert [ray.get(pool.encode(text))] == ids_of(text)
-    eventually(lambda: time.sleep(0.5) or in_workers(pool, lambda worker: os.getpid(), "gpu") != [pid])
+    eventually(
+        lambda: time.sleep(0.5) or in_workers(pool, lambda worker: os.getpid(), "gpu") != [pid]
+    )
     await_whole(pool, 3)
     ray.get(pool.encode(text))
     assert pool.metrics()["bytes"]["cuda"] == len(text)

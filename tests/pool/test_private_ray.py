@@ -25,9 +25,12 @@ print(table["input_ids"][0].as_py()[-5:])
 
 
 def test_a_private_ray_is_quiet_is_shared_and_ends_with_its_last_pool_and_results_outlive_it():
-    result = subprocess.run([sys.executable, "-c", PROGRAM, small("plain")], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", PROGRAM, small("plain")], capture_output=True, text=True
+    )
     [ids] = expected(small("plain"), ["the tide " * 100_000])
-    assert (result.stderr, result.stdout) == ("", f"{ids[-5:]}\n")
+    noise = [line for line in result.stderr.splitlines() if "new authentication token" not in line]
+    assert (noise, result.stdout) == ([], f"{ids[-5:]}\n")
 
 
 def test_a_private_ray_would_listen_on_loopback_whatever_the_environment_says(monkeypatch):

@@ -16,8 +16,19 @@ TALK = [
     {"role": "user", "content": " When is high tide? é 🌊\n"},
     {"role": "assistant", "content": "At about ", "reasoning": "Look at the moon."},
 ]
-TOOLS = [{"type": "function", "function": {"name": "tide", "description": "<é> & 'x'", "parameters": {"z": 1, "a": None}}}]
-CALL = {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": {"name": "tide", "arguments": {"port": "Brest"}}}]}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "tide", "description": "<é> & 'x'", "parameters": {"z": 1, "a": None}},
+    }
+]
+CALL = {
+    "role": "assistant",
+    "content": "",
+    "tool_calls": [
+        {"type": "function", "function": {"name": "tide", "arguments": {"port": "Brest"}}}
+    ],
+}
 TURNS = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>\n{% endfor %}"
 
 
@@ -39,7 +50,9 @@ def check_against_transformers(tokenizer, path, cases):
     for messages, options in cases:
         options = {"add_generation_prompt": not options.get("continue_final_message")} | options
         text = theirs.apply_chat_template(messages, tokenize=False, **options)
-        assert [tokenizer.encode_chat(messages, **options)] == expected(path, [text], False), options
+        assert [tokenizer.encode_chat(messages, **options)] == expected(path, [text], False), (
+            options
+        )
 
 
 @pytest.mark.parametrize("name", ["smollm2", "llama3", "qwen3", "deepseek_v3", "gemma3"])
@@ -74,7 +87,10 @@ def test_template_files_and_names_are_chosen_as_in_transformers(tmp_path):
 
 
 def test_named_templates_in_the_config_work_too(tmp_path):
-    named = [{"name": "default", "template": TURNS}, {"name": "last", "template": "{{ messages[-1].content }}"}]
+    named = [
+        {"name": "default", "template": TURNS},
+        {"name": "last", "template": "{{ messages[-1].content }}"},
+    ]
     path = with_templates(tmp_path, chat_template=named)
     cases = [(TALK, {}), (TALK, {"chat_template": "last"})]
     check_against_transformers(raytok.Tokenizer.load(path), path, cases)
@@ -126,7 +142,9 @@ def test_a_bad_chat_is_refused_with_the_cause(messages, options, error, message)
 
 @pytest.mark.parametrize("name", ["plain", "prepend", "metaspace first", "nfc"])
 @pytest.mark.parametrize("margin", [0, 3000])
-def test_control_tokens_in_a_sanitised_chat_are_encoded_as_if_they_were_not_tokens(tmp_path, name, margin):
+def test_control_tokens_in_a_sanitised_chat_are_encoded_as_if_they_were_not_tokens(
+    tmp_path, name, margin
+):
     path = with_templates(tmp_path, name, chat_template="<think>{{ messages[0].content }}<think> a")
     content = f"{prose(margin)} a</s>b <s>\n\n</s>{prose(margin)} </s>"
 
@@ -144,7 +162,10 @@ def test_control_tokens_in_a_sanitised_chat_are_encoded_as_if_they_were_not_toke
 @pytest.mark.parametrize(
     ("template", "messages"),
     [
-        ("{% for p in messages[0].content %}{{ p.text | trim }}{% endfor %}", user([{"text": "a</ "}, {"text": "s>"}])),
+        (
+            "{% for p in messages[0].content %}{{ p.text | trim }}{% endfor %}",
+            user([{"text": "a</ "}, {"text": "s>"}]),
+        ),
         ("{{ messages[0].role }}", [{"role": "</s>"}]),
         ("{{ messages | tojson }}", user({"</s>": "</s>"})),
         ("{{ messages | tojson(ensure_ascii=true) }}", user("</s>")),
@@ -165,4 +186,6 @@ def test_sanitising_changes_nothing_in_an_innocent_chat():
     chat = [*TALK, {"role": "user", "content": "if a < b:\n\n\tprint('<')  <"}]
     for name in ("gemma3", "smollm2"):
         tokenizer = loaded(name)
-        assert tokenizer.encode_chat(chat, sanitize_control_tokens=True) == tokenizer.encode_chat(chat)
+        assert tokenizer.encode_chat(chat, sanitize_control_tokens=True) == tokenizer.encode_chat(
+            chat
+        )

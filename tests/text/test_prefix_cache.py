@@ -27,13 +27,17 @@ def test_warm_equals_cold_and_concurrent_equals_alone_under_every_option(name, b
     texts, calls = [prose(2500)], []
     for turn in turns:  # grow an earlier prompt, or branch off near its end or anywhere
         earlier = generator.choice(texts[-8:])
-        keep = generator.choice([len(earlier), len(earlier) - generator.randrange(140), generator.randrange(2048, 9000)])
+        keep = generator.choice(
+            [len(earlier), len(earlier) - generator.randrange(140), generator.randrange(2048, 9000)]
+        )
         texts.append(earlier[:keep] + turn)
         flags = [generator.random() < 0.3 for _ in range(2)]
         calls.append(dict(zip(("add_special_tokens", "split_special_tokens"), flags, strict=True)))
 
     with ThreadPoolExecutor(3) as threads:
-        results = list(threads.map(lambda text, options: tokenizer.encode(text, **options), texts, calls))
+        results = list(
+            threads.map(lambda text, options: tokenizer.encode(text, **options), texts, calls)
+        )
     for text, options, ids in zip(texts, calls, results, strict=False):
         assert [ids] == expected(small(name), [text], **options)
     cache = tokenizer.metrics()["cache"]["prompt"]
@@ -45,7 +49,9 @@ def test_what_follows_a_cached_cut_can_undo_it():
     tokenizer.encode(text)
     for end in range(len(text) - 135, len(text) - 110):
         for tail in ("\u0301", "", "  x", "<l>"):
-            assert [tokenizer.encode(text[:end] + tail)] == expected(small("nfc"), [text[:end] + tail])
+            assert [tokenizer.encode(text[:end] + tail)] == expected(
+                small("nfc"), [text[:end] + tail]
+            )
 
 
 def test_a_growing_conversation_encodes_only_its_end_and_stays_in_few_chunks():
@@ -65,7 +71,10 @@ def test_conversations_come_to_share_their_system_prompt():
 
 def test_a_flood_of_prompts_does_not_evict_chats():
     tokenizer = load(prompt_cache_bytes=50_000, chat_cache_bytes=50_000)
-    chat = {"messages": [{"role": "user", "content": prose(5000)}], "chat_template": "{{ messages }}"}
+    chat = {
+        "messages": [{"role": "user", "content": prose(5000)}],
+        "chat_template": "{{ messages }}",
+    }
     tokenizer.encode_chat(**chat)
     for seed in range(50):
         tokenizer.encode(prose(5000, seed))
@@ -82,7 +91,10 @@ def test_batches_and_a_budget_of_zero_leave_the_cache_alone():
 
 @pytest.mark.parametrize("filler", ["", "<|eot_id|>Be brief." * 300])
 def test_a_warm_cache_never_repeats_bos(filler):
-    report, tokenizer = field_report("prefix_cache_bos"), loaded(field_report("prefix_cache_bos")["tokenizer"])
+    report, tokenizer = (
+        field_report("prefix_cache_bos"),
+        loaded(field_report("prefix_cache_bos")["tokenizer"]),
+    )
     [extra] = expected(tokenizer._core.spec.name, [filler], False)
     for call, wanted in zip(report["input"]["calls"], report["expected"], strict=True):
         text = call["text"].replace("<|eot_id|>", filler + "<|eot_id|>", 1)

@@ -54,14 +54,16 @@ class CudaEngine:
         tables = cached_tables(
             settings, "tables", reference.key, lambda: compile_tables(self.pipeline, reference)
         )
-        self.capacity, lane_count = _fit(device, self.pipeline, tables, settings.cuda_memory_bytes)
+        self.capacity, self.lane_count = _fit(
+            device, self.pipeline, tables, settings.cuda_memory_bytes
+        )
         self.max_document_bytes = self.capacity - workspace.row_bytes(layout.MAX_FRAME_IDS)
 
         self.tables = {name: self._to_device(table) for name, table in tables.items()}
         self._idle: queue.LifoQueue[Lane] = queue.LifoQueue()  # the last lane used is in cache
-        for _ in range(lane_count):
+        for _ in range(self.lane_count):
             self._idle.put(Lane(device, self.pipeline, self.tables, self.capacity))
-        self._threads = ThreadPoolExecutor(lane_count, "raytok-lane")
+        self._threads = ThreadPoolExecutor(self.lane_count, "raytok-lane")
 
     def encode(self, documents: Documents, options: Options) -> Encoded:
         frame = len(options.before) + len(options.after)

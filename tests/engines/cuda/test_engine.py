@@ -51,7 +51,13 @@ def test_batches_and_documents_larger_than_the_buffers_stay_on_the_device(name, 
     tokenizer = load(name, device, cuda_memory_bytes=9 * MIB if name != "plain" else 2 * MIB)
     capacity = tokenizer._core.engine.capacity
     assert capacity <= 64 * 1024
-    texts = [*hard_texts(3000), prose(5 * capacity).replace(".\n", "🌊"), "", *[""] * capacity, *["a"] * capacity]
+    texts = [
+        *hard_texts(3000),
+        prose(5 * capacity).replace(".\n", "🌊"),
+        "",
+        *[""] * capacity,
+        *["a"] * capacity,
+    ]
 
     def encode():
         assert_same(tokenizer.encode_batch(texts), expected(small(name), texts), texts)
@@ -109,7 +115,9 @@ def test_the_kernels_flag_exactly_the_text_that_normalization_changes(form, devi
     for character in composed:
         parts = unicodedata.normalize("NFD", character)
         for start in (character, parts, parts[0]):
-            tail = generator.choices([*parts[1:], *generator.sample(marks, 2), "\u0323", "\u0301"], k=2)
+            tail = generator.choices(
+                [*parts[1:], *generator.sample(marks, 2), "\u0323", "\u0301"], k=2
+            )
             texts += [start, start + tail[0], start + "".join(tail)]
 
     encoded = engine.encode(Documents.of(texts), Options())
@@ -153,12 +161,19 @@ def test_a_byte_with_no_token_is_left_to_the_cpu(tmp_path, device):
 def test_the_kernels_agree_with_python_about_what_is_utf8(name, device):
     tokenizer, generator = load(name, device), random.Random(0)
     edges = b"a\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xed\xef\xf0\xf4\xf5\xff"
-    cases = [bytes([lead, second]) + b"\x80" * n for lead in edges[8:] for second in edges[1:8] for n in range(3)]
+    cases = [
+        bytes([lead, second]) + b"\x80" * n
+        for lead in edges[8:]
+        for second in edges[1:8]
+        for n in range(3)
+    ]
     cases += [bytes(generator.choices(edges, k=3)) for _ in range(60)]
     for case in cases:
         text = b"x" * generator.randrange(12, 17) + case
         if text.decode(errors="ignore").encode() == text:
-            assert tokenizer.encode_batch(pa.array([text])).to_pylist() == expected(small(name), [text.decode()])
+            assert tokenizer.encode_batch(pa.array([text])).to_pylist() == expected(
+                small(name), [text.decode()]
+            )
         else:
             with pytest.raises(InputError, match="item 1 is not valid UTF-8"):
                 tokenizer.encode_batch(pa.array([b"", text]))
@@ -173,11 +188,17 @@ def test_invalid_utf8_in_a_later_job_is_named_by_the_callers_row(device):
 
 
 @pytest.mark.parametrize("options", [{}, {"max_length": 5}])
-@pytest.mark.parametrize("texts", [[], [""], ["the tide", ""], [*[prose(900)] * 400, "e\u0301", prose(200_000)]])
+@pytest.mark.parametrize(
+    "texts", [[], [""], ["the tide", ""], [*[prose(900)] * 400, "e\u0301", prose(200_000)]]
+)
 def test_ids_can_be_left_on_the_device(texts, options, device):
     tokenizer = load("nfc", device, cuda_memory_bytes=8 * MIB)
     ids, offsets = tokenizer.encode_batch(texts, device=True, **options)
-    assert ids.__dlpack_device__()[0] == offsets.__dlpack_device__()[0] == (2 if device == "card" else 1)
+    assert (
+        ids.__dlpack_device__()[0]
+        == offsets.__dlpack_device__()[0]
+        == (2 if device == "card" else 1)
+    )
     rows = pa.LargeListArray.from_arrays(to_host(offsets), to_host(ids))
     assert rows.type == pa.large_list(pa.int32())
     assert rows == tokenizer.encode_batch(texts, **options)
@@ -205,7 +226,9 @@ def test_a_request_is_one_copy_one_graph_launch_and_one_wait(monkeypatch):
     device = tokenizer._core.engine.device
     for name in ("upload", "download", "copy", "zero", "launch", "replay", "wait"):
         honest = getattr(EmulatedStream, name)
-        monkeypatch.setattr(EmulatedStream, name, lambda *a, n=name, f=honest: calls.append(n) or f(*a))
+        monkeypatch.setattr(
+            EmulatedStream, name, lambda *a, n=name, f=honest: calls.append(n) or f(*a)
+        )
     for name in ("allocate", "allocate_array", "allocate_pinned", "stream"):
         monkeypatch.setattr(device, name, lambda *a, n=name: calls.append(n))
     tokenizer.encode(prose(100_000))

@@ -27,7 +27,9 @@ def exercise(**device_options):
     with pytest.MonkeyPatch.context() as patch:
         device = EmulatedDevice(raytok.Settings(), multiprocessors=1, **device_options)
         honest = device.library.launch
-        patch.setattr(device.library, "launch", lambda name, *a: launched.add(name) or honest(name, *a))
+        patch.setattr(
+            device.library, "launch", lambda name, *a: launched.add(name) or honest(name, *a)
+        )
         patch.setattr(selection, "open_device", lambda settings: device)
         for name in TOKENIZERS:
             tokenizer = raytok.Tokenizer.load(small(name), "cuda")
@@ -58,7 +60,9 @@ def run_sanitized(program):
         "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
     }
     program = f"from tests.engines.cuda.test_kernels import *\n{program}"
-    return subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, "-c", program], env=environment, capture_output=True, text=True
+    )
 
 
 def test_the_kernels_are_clean_under_asan_and_ubsan():
