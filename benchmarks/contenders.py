@@ -4,6 +4,7 @@ This file runs in the environment of `tokenizers` 1.0 too, so it needs only the 
 """
 
 import array
+import gc
 import hashlib
 import itertools
 import json
@@ -22,6 +23,7 @@ def _raytok(folder, threads, engine):
     import raytok
 
     tokenizer = raytok.Tokenizer.load(folder, engine)
+    tokenizer._core.warm_up()
     # It is timed adding BOS and EOS, as users run it. The peers are spared that.
     spec = tokenizer._core.spec
     content = slice(len(spec.before), -len(spec.after) or None)
@@ -104,6 +106,8 @@ def _serve(name, folder, threads):
         for row in as_rows(result) if checked else ():
             digest.update(array.array("i", [len(row), *row]))
         pickle.dump((elapsed, digest.hexdigest()), replies)
+        del result, texts  # now, and not on the next one's clock
+        gc.collect()
 
 
 class Contender:

@@ -1,5 +1,6 @@
 """raytok's engines against other tokenizers: one core, first-seen text, 64 documents a batch."""
 
+import random
 from collections import Counter
 
 from benchmarks import contenders, harness
@@ -17,10 +18,12 @@ def measure(arguments, corpus, names):
         names, arguments.tokenizer, sample, 1, arguments.tokenizers_1
     )
     seconds, nbytes, wrong = Counter(), 0, set()
+    shuffler = random.Random(0)
     for batch in batches:
         if nbytes > arguments.megabytes * 1e6:
             break
-        results = {name: contender.encode(batch) for name, contender in running.items()}
+        order = shuffler.sample(list(running), len(running))  # each leaves the caches differently
+        results = {name: running[name].encode(batch) for name in order}
         seconds.update({name: elapsed for name, (elapsed, _) in results.items()})
         wrong |= {name for name in results if results[name][1] != results[contenders.REFERENCE][1]}
         nbytes += harness.size_of(batch)

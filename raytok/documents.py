@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raytok.errors import InputError
-from raytok.tokens import Offsets, offsets_of
+from raytok.tokens import Offsets, offsets_of, share
 
 Utf8 = NDArray[np.uint8]
 
@@ -128,7 +128,7 @@ class Documents:
     def take(self, rows: Sequence[int]) -> Documents:
         if isinstance(self._text, list):
             return Documents([self._text[row] for row in rows], offsets_of(self.sizes[list(rows)]))
-        return self._from_arrow(self._to_arrow().take(pa.array(rows, pa.int64())))
+        return self._from_arrow(self._to_arrow().take(share(np.array(rows, np.int64))))
 
     def runs(self, max_bytes: int, bytes_per_row: int = 0) -> Iterator[tuple[int, int]]:
         """Divide the rows into runs `(start, stop)` of at most `max_bytes`, or of one row."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 from raytok.documents import Documents
 from raytok.engines.cuda.engine import DeviceRows
 from raytok.engines.selection import candidates
+from raytok.errors import InputError
 from raytok.settings import Settings
 from raytok.spec import files
 from raytok.spec.spec import Override, load
@@ -80,7 +81,13 @@ class Tokenizer:
         shape = Shape.of(
             self._core.spec, add_special_tokens, split_special_tokens, max_length, truncation_side
         )
-        return TokenIds(*self._core.encode_requests([Prompt.of(prompt, shape)]))
+        if not isinstance(prompt, str):
+            return TokenIds(*self._core.encode_requests([Prompt.of(prompt, shape)]))
+        try:  # checking it first would read all the text that the prefix cache is about to skip
+            return TokenIds(*self._core.encode_requests([Prompt((prompt,), shape, len(prompt))]))
+        except InputError:
+            Prompt.of(prompt, shape)  # raises again, with the position in the whole prompt
+            raise
 
     def encode_batch(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -20,6 +20,7 @@ Side = Literal["left", "right"]
 
 MAX_ID = np.iinfo(np.int32).max
 _FIRST_SEARCH_WINDOW = 1024
+_LONG_ROW_IDS = 512  # for longer rows, a Python loop over NumPy is quicker than Arrow
 
 
 class TokenIds(Sequence[int]):
@@ -36,7 +37,7 @@ class TokenIds(Sequence[int]):
 
     def __init__(self, ids: Any = ()) -> None:
         self._ids = as_ids(ids).view()
-        self._ids.flags.writeable = False
+        self._ids.setflags(write=False)
 
     def tolist(self) -> list[int]:
         """The ids as Python integers."""
@@ -104,8 +105,8 @@ class TokenIds(Sequence[int]):
         return self._ids.__dlpack_device__()
 
 
-def _share(array: Ids | Offsets) -> pa.Array:
-    """Unlike `pa.array`, this never stops to import pandas."""
+def share(array: Ids | Offsets) -> pa.Array:
+    """As an Arrow array. Unlike `pa.array`, this never stops to import pandas."""
     kind = pa.from_numpy_dtype(array.dtype)
     return pa.Array.from_buffers(kind, len(array), [None, pa.py_buffer(array)])
 
@@ -140,7 +141,8 @@ def as_ids(ids: Any) -> Ids:
 def offsets_of(lengths: Any) -> Offsets:
     """Where each of some consecutive runs starts, and where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    offsets[1:] = lengths
+    offsets.cumsum(out=offsets)
     return offsets
 
 
@@ -179,6 +181,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def __iter__(self) -> Iterator[Ids]:
+        return (self.ids[start:stop] for start, stop in pairwise(self.offsets.tolist()))
+
     def row(self, index: int) -> Ids:
         return self.ids[self.offsets[index] : self.offsets[index + 1]]
 
@@ -187,7 +192,7 @@ class Rows:
         return Rows(self.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, rows: Any) -> Rows:
-        return self._from_binary(self._to_binary().take(pa.array(rows, pa.int64())))
+        return self._from_binary(self._to_binary().take(share(np.array(rows, np.int64))))
 
     def replace(self, rows: Any, replacements: Rows) -> Rows:
         """This batch with the given rows exchanged for `replacements`, one for one."""
@@ -199,13 +204,14 @@ class Rows:
         """Join the first `counts[0]` rows into one, the next `counts[1]` into one, and so on."""
         return Rows(self.ids, self.offsets[offsets_of(counts)])
 
-    def frame(self, before: Sequence[int], after: Sequence[int]) -> Rows:
+    def frame(self, before: tuple[int, ...], after: tuple[int, ...]) -> Rows:
         """Put ids before and after every row."""
         if not before and not after:
             return self
-        if len(self) == 1:  # a prompt: spare it Arrow's cost per call
-            ids = np.concatenate([np.array(before, np.int32), self.ids, np.array(after, np.int32)])
-            return Rows.one(ids)
+        if len(self) <= 1 + len(self.ids) // _LONG_ROW_IDS:
+            first, last = np.array(before, np.int32), np.array(after, np.int32)
+            ids = np.concatenate([self.ids[:0], *(p for row in self for p in (first, row, last))])
+            return Rows(ids, self.offsets + len(before + after) * np.arange(len(self) + 1))
         head, tail, nothing = (
             pa.scalar(np.array(ids, np.int32).tobytes(), pa.large_binary())
             for ids in (before, after, ())
@@ -225,7 +231,7 @@ class Rows:
 
     def to_arrow(self, nulls: NDArray[np.bool_] | None = None) -> pa.LargeListArray:
         mask = pa.array(nulls) if nulls is not None and nulls.any() else None
-        return pa.LargeListArray.from_arrays(_share(self.offsets), _share(self.ids), mask=mask)
+        return pa.LargeListArray.from_arrays(share(self.offsets), share(self.ids), mask=mask)
 
     # Seen as binary strings, rows are moved by Arrow with one memcpy each.
 

@@ -1,6 +1,7 @@
 """The CPU engine: fastokens, kept away from the cases where it differs from the reference."""
 
 import re
+from typing import Any
 
 import fastokens
 import numpy as np
@@ -24,14 +25,14 @@ class CpuEngine:
 
     def __init__(self, reference: Reference) -> None:
         reference.check_plain_bpe()
-        # The reference's own serialisation: given gaps in the added tokens' ids, the two
+        self._frame = reference.frame()
+        # It gets the reference's own serialisation: given gaps in the added tokens' ids, the two
         # libraries would number them differently.
-        changes = {
-            "post_processor": None,
-            "decoder": None,
-            # With no normalizer, fastokens would look for raw and normalized tokens in one pass.
-            "normalizer": reference.layout["normalizer"] or {"type": "Sequence", "normalizers": []},
-        }
+        changes = {"post_processor": _template(*self._frame), "decoder": None}
+        if len({token["normalized"] for token in reference.layout["added_tokens"]}) > 1:
+            # With no normalizer, fastokens would look for both kinds of token in one pass.
+            nothing = {"type": "Sequence", "normalizers": []}
+            changes["normalizer"] = reference.layout["normalizer"] or nothing
         with rust_errors_as(EngineError, "fastokens cannot load it"):
             self._tokenizer = fastokens.Tokenizer.from_json_str(reference.with_layout(changes))
 
@@ -40,17 +41,34 @@ class CpuEngine:
 
     def _encode_run(self, documents: Documents, options: Options) -> Encoded:
         texts = documents.strings
+        is_usual_frame = (options.before, options.after) == self._frame
         with rust_errors_as(EngineError, "fastokens failed"):
             ids, offsets = self._tokenizer.encode_batch_flat(
-                texts, split_special_tokens=options.split_special_tokens
+                texts, is_usual_frame, options.split_special_tokens
             )
         rows = Rows(np.frombuffer(ids, np.int32), np.frombuffer(offsets, np.int64))
+        if not is_usual_frame:
+            rows = rows.frame(options.before, options.after)
         disputed = _find_disputed(texts)
-        return Encoded(
-            rows.frame(options.before, options.after),
-            disputed,
-            ["disputed character"] if disputed else [],
-        )
+        return Encoded(rows, disputed, ["disputed character"] if disputed else [])
+
+
+def _template(before: tuple[int, ...], after: tuple[int, ...]) -> dict[str, Any] | None:
+    """Any post-processor, in the one form that fastokens always takes. It saves us a copy."""
+    if not before and not after:
+        return None
+    head, tail = (
+        [{"SpecialToken": {"id": str(token), "type_id": 0}} for token in ids]
+        for ids in (before, after)
+    )
+    single = [*head, {"Sequence": {"id": "A", "type_id": 0}}, *tail]
+    tokens = {str(t): {"id": str(t), "ids": [t], "tokens": [str(t)]} for t in before + after}
+    return {
+        "type": "TemplateProcessing",
+        "single": single,
+        "pair": single,
+        "special_tokens": tokens,
+    }
 
 
 def _find_disputed(texts: list[str]) -> dict[int, list[int]]:

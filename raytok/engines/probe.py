@@ -34,11 +34,12 @@ def probe(engine: Engine, reference: Reference) -> None:
     """Raise an `EngineError` that shows the first text on which the two differ."""
     texts = TEXTS + _added_token_texts(reference.layout["added_tokens"])
     for split, expected_rows in reference.encode_both_ways(texts).items():
-        encoded = engine.encode(Documents.of(texts), Options(split_special_tokens=split))
+        before, after = ((), ()) if split else reference.frame()
+        encoded = engine.encode(Documents.of(texts), Options(before, after, split))
         if len(encoded.unfinished) > len(texts) / 2:
             raise EngineError(f"it left most of the probe undone: {', '.join(encoded.reasons)}")
-        for row, expected in enumerate(expected_rows):
-            ids = encoded.rows.row(row).tolist()
+        for row, content in enumerate(expected_rows):
+            ids, expected = encoded.rows.row(row).tolist(), [*before, *content, *after]
             if row not in encoded.unfinished and ids != expected:
                 raise EngineError(
                     f"it failed the probe: {texts[row]!a} gives {ids}, the reference {expected}"

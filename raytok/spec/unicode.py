@@ -35,7 +35,7 @@ _LOWEST_MARK, _HIGHEST_MARK = "\u0334", "\u0345"  # combining classes 1 and 240
 
 
 def points_of(text: str) -> Points:
-    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
 
 
 def text_of(points: NDArray[np.integer]) -> str:

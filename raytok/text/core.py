@@ -1,7 +1,7 @@
 """Answers checked requests. `Tokenizer` and the pool's workers are both shells around this."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +24,8 @@ from raytok.text.streamer import Spellings
 from raytok.tokens import Ids, Rows
 
 Request = Prompt | Chat
+
+_UNFRAMED = {split: Options(split_special_tokens=split) for split in (False, True)}
 
 
 class Core:
@@ -92,28 +94,30 @@ class Core:
         self.cascade.count(self.engine, (), **finished)
         return rows
 
-    def encode_requests(self, requests: Sequence[Request], use_cache: bool = True) -> list[Ids]:
-        """All their text goes to the engine in one call (two, if they differ about splitting)."""
-        plans = [self._plan(request, use_cache) for request in requests]
-        results: dict[int, Ids] = {}
-        for split in {request.shape.options.split_special_tokens for request in requests}:
-            chosen = [
-                i for i, r in enumerate(requests) if r.shape.options.split_special_tokens == split
-            ]
-            texts = [part for i in chosen for part in plans[i][0] if isinstance(part, str)]
-            rows = self.cascade.encode(Documents.of(texts), Options(split_special_tokens=split))
-            encoded = map(rows.row, range(len(rows)))
-            for i in chosen:
-                parts, lookup = plans[i]
-                pieces = [next(encoded) if isinstance(part, str) else part for part in parts]
-                results[i] = self._assemble(requests[i], pieces, lookup)
-        return [results[i] for i in range(len(requests))]
+    def encode_requests(self, requests: Sequence[Request]) -> list[Ids]:
+        """All their text goes to the engine in one call, or two if they differ about splitting."""
+        plans = list(map(self._plan, requests))
+        texts: dict[bool, list[str]] = {False: [], True: []}
+        for request, (parts, _) in zip(requests, plans, strict=True):
+            own_texts = [part for part in parts if isinstance(part, str)]
+            texts[request.shape.options.split_special_tokens] += own_texts
+        encoded = {
+            split: iter(self.cascade.encode(Documents.of(batch), _UNFRAMED[split]))
+            for split, batch in texts.items()
+            if batch
+        }
+        results = []
+        for request, (parts, lookup) in zip(requests, plans, strict=True):
+            split = request.shape.options.split_special_tokens
+            pieces = [next(encoded[split]) if isinstance(part, str) else part for part in parts]
+            results.append(self._assemble(request, pieces, lookup))
+        return results
 
-    def _plan(self, request: Request, use_cache: bool) -> tuple[list[str | Ids], Lookup | None]:
+    def _plan(self, request: Request) -> tuple[list[str | Ids], Lookup | None]:
         """The request's parts, with what is cached of the first one already turned into ids."""
         parts = list(request.parts) if isinstance(request, Prompt) else self._render(request)
         cache, first = self._cache_for(request), parts[0] if parts else None
-        if not (use_cache and isinstance(first, str) and cache.wants(first) and self.cascade.cuts):
+        if not (isinstance(first, str) and cache.wants(first) and self.cascade.cuts):
             return parts, None
         lookup = cache.look_up(first, request.shape.options.split_special_tokens, self.cascade.cuts)
         return [*lookup.known, *lookup.missing, *parts[1:]], lookup
@@ -144,5 +148,6 @@ class Core:
         return self._caches["chat" if isinstance(request, Chat) else "prompt"]
 
 
+@lru_cache(64)
 def _array(ids: tuple[int, ...]) -> Ids:
     return np.array(ids, np.int32)

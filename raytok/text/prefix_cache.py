@@ -1,8 +1,8 @@
 """Remembers the ids of prompts' beginnings, so a conversation's next turn encodes only its end.
 
 The cache is a tree of chunks of text that end at safe cuts. A hit compares the text itself, so
-it is exact. A new prompt is stored in chunks that double in size, so that prompts which share
-only a system prompt share most of it. A conversation's small chunks are joined as it grows, so
+it is exact. A new prompt is stored in ever larger chunks, so that prompts which share only
+a system prompt come to share most of it. A conversation's small chunks are joined as it grows, so
 it never has more than a few.
 """
 
@@ -21,6 +21,7 @@ from raytok.tokens import Ids
 KEY_CHARACTERS = 256
 """The shortest chunk. A chunk is found by this much of its text."""
 FIRST_CHUNK_CHARACTERS = 1024
+CHUNK_GROWTH = 4
 MIN_PROMPT_CHARACTERS = 2048
 """A shorter prompt is encoded in about the time that it would take to store."""
 MAX_CHUNKS_PER_KEY = 4
@@ -95,7 +96,7 @@ class PrefixCache:
         target = start
         while last - start >= KEY_CHARACTERS and target < last:
             target = last if target + 2 * size > last else target + size
-            size *= 2
+            size *= CHUNK_GROWTH
             if (cut := cuts.near(text, target)) is not None:
                 missing.append(text[start:cut])
                 following.append(text[cut : cut + LOOKAHEAD])
@@ -126,7 +127,7 @@ class PrefixCache:
             if (
                 (best is None or len(chunk.text) > len(best.text))
                 and text.startswith(chunk.following, start + len(chunk.text))
-                and text.startswith(chunk.text, start)
+                and _holds(text, start, chunk.text)
             ):
                 best = chunk
         return best
@@ -153,6 +154,13 @@ class PrefixCache:
         del self._by_age[chunk]
         self._counts["bytes"] -= chunk.nbytes
         chunk.parent.children -= 1
+
+
+def _holds(text: str, start: int, part: str) -> bool:
+    """`startswith` is a memcmp only if both strings have one width, and is slow otherwise."""
+    if part.isascii() and not text.isascii():
+        return text[start : start + len(part)] == part
+    return text.startswith(part, start)
 
 
 def _absorbs(characters: int, last: _Chunk) -> bool:
