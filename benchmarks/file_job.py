@@ -100,15 +100,16 @@ def pool_run(arguments, source, scratch, **options):
     return summary["seconds"], max(int(s.split("VmHWM:")[1].split()[0]) for s in statuses) * 1024
 
 
-def against_datatrove(arguments, scratch):
+def against_datatrove(arguments, scratch, copies):
     """It runs as one task, and `tokenizers` then spreads each batch over the same cores."""
     source = Path(tempfile.mkdtemp(dir=scratch))
-    shutil.copy(arguments.corpus / "code.parquet", source)
+    for copy in range(copies):
+        shutil.copy(arguments.corpus / "code.parquet", source / f"{copy}.parquet")
     command = [arguments.datatrove, "-c", DATATROVE, source, tempfile.mkdtemp(dir=scratch)]
     command += [arguments.tokenizer / "tokenizer.json", arguments.eod]
     environment = os.environ | {"RAYON_NUM_THREADS": str(arguments.workers)}
     theirs = float(subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL))
-    ours, _ = pool_run(arguments, source, scratch, shard_bytes=8 << 20)
+    ours, _ = pool_run(arguments, source, scratch, shard_bytes=copies * 4 << 20)
     return {
         "seconds": {"raytok": ours, "datatrove": theirs},
         "ratio": harness.target(theirs / ours, at_least=40),
@@ -149,8 +150,9 @@ def main():
             ),
             "peak GB in a worker": harness.target(max(memory, jsonl_memory) / 1e9, at_most=1),
         }
-        if arguments.datatrove:
-            results["against datatrove, code seen once"] = against_datatrove(arguments, scratch)
+        for copies in (1, 4) if arguments.datatrove else ():
+            name = f"against datatrove, {copies} x the code corpus"
+            results[name] = against_datatrove(arguments, scratch, copies)
     harness.report(results, arguments.json)
 
 

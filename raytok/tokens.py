@@ -159,11 +159,6 @@ class Rows:
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets)
 
     @classmethod
-    def from_arrays(cls, rows: Sequence[Any]) -> Rows:
-        arrays = [np.asarray(row, np.int32) for row in rows]
-        return cls(np.concatenate(arrays), offsets_of(list(map(len, arrays))))
-
-    @classmethod
     def concatenate(cls, batches: Sequence[Rows]) -> Rows:
         if len(batches) < 2:
             return batches[0] if batches else cls.empty(0)
@@ -194,11 +189,15 @@ class Rows:
     def take(self, rows: Any) -> Rows:
         return self._from_binary(self._to_binary().take(share(np.array(rows, np.int64))))
 
-    def replace(self, rows: Any, replacements: Rows) -> Rows:
-        """This batch with the given rows exchanged for `replacements`, one for one."""
-        order = np.arange(len(self))
-        order[rows] = len(self) + np.arange(len(replacements))
-        return Rows.concatenate([self, replacements]).take(order)
+    def replace(self, rows: Sequence[int], replacements: Rows) -> Rows:
+        """This batch with some ascending rows exchanged for `replacements`, one for one."""
+        pieces, done = [], 0
+        for row, ids in zip(rows, replacements, strict=True):
+            pieces += [self.ids[done : self.offsets[row]], ids]
+            done = self.offsets[row + 1]
+        lengths = np.diff(self.offsets)
+        lengths[list(rows)] = np.diff(replacements.offsets)
+        return Rows(np.concatenate([*pieces, self.ids[done:]]), offsets_of(lengths))
 
     def join(self, counts: Any) -> Rows:
         """Join the first `counts[0]` rows into one, the next `counts[1]` into one, and so on."""

@@ -86,7 +86,8 @@ def test_every_scalar_value_gets_the_reference_ids_in_several_contexts(subject, 
         pytest.skip("the reference serves it")
     for start in range(0, len(points), 100_000):
         characters = map(chr, points[start : start + 100_000])
-        subject.check(engine, ["|".join(c.format(x) for c in CONTEXTS) for x in characters])
+        texts = ["|".join(context.format(x) for context in CONTEXTS) for x in characters]
+        subject.check(engine, texts)
 
 
 @pytest.mark.parametrize("engine", assets.DEVICES)

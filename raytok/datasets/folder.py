@@ -23,6 +23,7 @@ from raytok.datasets.manifest import (
     first_difference,
     read_manifest,
     replacing,
+    sync,
     write_manifest,
 )
 from raytok.datasets.plan import Plan
@@ -116,6 +117,8 @@ class OutputFolder:
     def commit(self, outcome: dict[str, Any]) -> None:
         """Take in what `encode_shard` returned."""
         drafts, record = Path(outcome.pop("drafts")), outcome["record"]
+        for draft in drafts.iterdir():
+            sync(draft)  # here, so that the worker need not wait for the disk
         if record["rejected"]:
             os.replace(drafts / "rejected.json", self._work / f"{record['name']}.rejected")
         with self._journal.open("a") as journal:

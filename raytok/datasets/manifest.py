@@ -32,20 +32,22 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.draft")
     try:
         yield draft
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
+        sync(draft)
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def describe_file(path: Path, sync: bool = False) -> dict[str, Any]:
+def sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def describe_file(path: Path) -> dict[str, Any]:
     digest = xxhash.xxh3_128()
     with path.open("rb", buffering=0) as file:
         while block := file.read(MIB):
             digest.update(block)
-        if sync:
-            os.fsync(file.fileno())
         return {"name": path.name, "size": file.tell(), "xxh3_128": digest.hexdigest()}
 
 

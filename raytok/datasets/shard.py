@@ -61,7 +61,7 @@ def encode_shard(core: Core, order: Order, shard: Shard) -> dict[str, Any]:
         if reader.rejected:
             reader.rejected.sort(key=lambda row: (row["slice"], row["place"]))
             (folder / "rejected.json").write_text(json.dumps(reader.rejected))
-        files = [describe_file(path, sync=True) for path in writer.paths]
+        files = list(map(describe_file, writer.paths))
     counts.update(rejected=len(reader.rejected), surrogates=reader.surrogates)
     record = {"name": shard.name, "files": files, **counts}
     return {"record": record, "drafts": str(folder), "extents": reader.extents}

@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Coroutine
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from ray.exceptions import RayError, RayTaskError
@@ -14,6 +15,7 @@ from raytok.errors import PoolError
 from raytok.pool.batcher import MAX_BATCH_ITEMS
 from raytok.pool.dispatcher import CALL_OVERHEAD_BYTES, Dispatcher
 from raytok.pool.policy import NOMINAL_COSTS
+from raytok.pool.work import Bundle
 from raytok.settings import Settings
 from raytok.spec.reference import Reference
 from raytok.spec.spec import Spec
@@ -152,18 +154,16 @@ class _Bundler:
         largest, nbytes = max(prompts, key=_size), sum(map(_size, prompts))
         try:
             route = self._dispatcher.choose(nbytes, largest.landmarks())
-            worker, send = (
-                route.name,
-                partial(self._dispatcher.send_to, route, "bundle", prompts, nbytes),
-            )
+            worker = route.name
+            send = partial(self._dispatcher.send_to, route, "request_once", Bundle(prompts), nbytes)
             call = await asyncio.to_thread(send) if nbytes > MAX_ON_LOOP_ITEMS else send()
-            ids, offsets, errors = await asyncio.wrap_future(call.ref.future())
-        except Exception:
+            ids, offsets = await asyncio.wrap_future(call.ref.future())
+        except Exception:  # the worker failed, or one of the prompts did
             for waiter in waiters:
                 self._spawn(self._retry(waiter, worker))
             return
-        for row, (_, future) in enumerate(waiters):
-            _resolve(future, errors.get(row) or TokenIds(ids[offsets[row] : offsets[row + 1]]))
+        for (_, future), (start, stop) in zip(waiters, pairwise(offsets), strict=True):
+            _resolve(future, TokenIds(ids[start:stop]))
 
     async def _retry(self, waiter: Waiter, failed: str) -> None:
         try:

@@ -1,12 +1,13 @@
 """Self-clocked batching: whatever queued while the last batch ran is the next batch.
 
-There is no timer and no engine thread. A caller that finds the engine idle runs the batch itself,
-for everyone in it, so a lone request pays for no hand-over.
+There is no timer. Callers come on many threads, but one thread runs every batch: fastokens keeps
+a cache for each thread that calls it, which takes up to 110 MB and starts cold.
 """
 
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,23 +27,20 @@ class Work:
 
 
 class Batcher:
-    def __init__(self, run: Callable[[list[Work]], Sequence[Any]], max_batch_bytes: int) -> None:
-        """`run` gives each item's result, which is never None."""
-        self._run, self._max_batch_bytes = run, max_batch_bytes
+    def __init__(
+        self, run: Callable[[list[Work]], Sequence[Any]], max_batch_bytes: int, thread: Executor
+    ) -> None:
+        """`run` gives each item's result, which is never None. `thread` has a single thread."""
+        self._run, self._max_batch_bytes, self._thread = run, max_batch_bytes, thread
         self._queue: deque[Work] = deque()
         self._changed = threading.Condition(threading.Lock())
-        self._busy = False
 
-    def complete(self, items: Sequence[Work]) -> None:
-        """Returns when each has its result."""
+    def complete(self, item: Work) -> Any:
         with self._changed:
-            self._queue += items
-            for item in items:
-                while item.result is None:
-                    if self._busy:
-                        self._changed.wait()
-                    else:
-                        self._lead()
+            self._queue.append(item)
+            self._thread.submit(self._drain)
+            self._changed.wait_for(lambda: item.result is not None)
+        return item.result
 
     def cancel(self, work_id: int) -> None:
         with self._changed:
@@ -51,22 +49,25 @@ class Batcher:
                 item.result = Cancelled("the request was cancelled")
             self._changed.notify_all()
 
-    def _lead(self) -> None:
-        batch = [self._queue.popleft()]
-        room = 0 if batch[0].alone else self._max_batch_bytes - batch[0].nbytes
-        while self._queue and len(batch) < MAX_BATCH_ITEMS:
-            if self._queue[0].alone or self._queue[0].nbytes >= room:
-                break
-            batch.append(self._queue.popleft())
-            room -= batch[-1].nbytes
-        self._busy = True
-        self._changed.release()
-        try:
-            results = self._run(batch)
-        except BaseException as error:  # those who wait must hear of it too
-            results = [error] * len(batch)
-        self._changed.acquire()
-        for item, result in zip(batch, results, strict=True):
-            item.result = result
-        self._busy = False
-        self._changed.notify_all()
+    def _drain(self) -> None:
+        while batch := self._next_batch():
+            try:
+                results = self._run(batch)
+            except BaseException as error:  # those who wait must hear of it
+                results = [error] * len(batch)
+            with self._changed:
+                for item, result in zip(batch, results, strict=True):
+                    item.result = result
+                self._changed.notify_all()
+
+    def _next_batch(self) -> list[Work]:
+        batch: list[Work] = []
+        room = self._max_batch_bytes
+        with self._changed:
+            while self._queue and len(batch) < MAX_BATCH_ITEMS:
+                item = self._queue[0]
+                if batch and (item.alone or batch[0].alone or item.nbytes > room):
+                    break
+                batch.append(self._queue.popleft())
+                room -= item.nbytes
+        return batch

@@ -30,6 +30,7 @@ class Backlog:
         for index, chain in enumerate(chains):
             by_chain.setdefault(chain, deque()).append(index)
         self._unclaimed = deque(by_chain.values())
+        self.size = sum(map(len, self._unclaimed))
         self._claimed: dict[Hashable, deque[int]] = {}
 
     def take(self, slot: Hashable) -> int | None:
@@ -41,9 +42,11 @@ class Backlog:
                 self._claimed[slot] = deque(reversed(far_half))
             else:
                 return None
+        self.size -= 1
         return self._claimed[slot].popleft()
 
     def put_back(self, index: int) -> None:
+        self.size += 1
         self._unclaimed.appendleft(deque([index]))
 
 
@@ -102,10 +105,12 @@ class PoolRunner:
             for route in self._dispatcher.policy.usable
             if route.answering and resting.get(route.name, 0) < time.monotonic()
         ]
+        # Until the end is near, one more waits at each worker, so that none idles on the driver.
+        spare = backlog.size > 2 * len(routes)
         free = [
             (n, route)
             for route in routes
-            for n in range(JOB_SLOTS[route.kind])
+            for n in range(JOB_SLOTS[route.kind] + spare)
             if (route.name, n) not in busy
         ]
         # Every worker gets one task before any gets a second, and the fastest gets its first.

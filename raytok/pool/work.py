@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from itertools import pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from raytok.documents import Documents
 from raytok.text.core import Core
@@ -21,14 +23,20 @@ class Decode(NamedTuple):
     skip_special_tokens: bool
 
 
-Payload = Prompt | Chat | EncodeBatch | Decode
+class Bundle(NamedTuple):
+    """Many prompts in one call. The result is all their ids, and where each one's begin."""
+
+    prompts: list[Prompt]
+
+
+Payload = Prompt | Chat | EncodeBatch | Decode | Bundle
 
 
 def answer(core: Core, payloads: Sequence[Payload]) -> list[Any]:
     """Each one's result or exception. Those that can share an engine call do."""
     groups: defaultdict[Hashable, list[int]] = defaultdict(list)
     for index, payload in enumerate(payloads):
-        kind = Decode if isinstance(payload, Decode) else None
+        kind = type(payload) if isinstance(payload, Decode | Bundle) else None
         groups[payload.shape if isinstance(payload, EncodeBatch) else kind].append(index)
     results: list[Any] = [None] * len(payloads)
     for indices in groups.values():
@@ -50,6 +58,10 @@ def _answer_or_isolate(core: Core, payloads: list[Any]) -> list[Any]:
 def _answer_together(core: Core, payloads: list[Any]) -> list[Any]:
     if isinstance(payloads[0], Decode):
         return [core.reference.decode(*payload) for payload in payloads]
+    if isinstance(payloads[0], Bundle):
+        ids = iter(core.encode_requests([prompt for each in payloads for prompt in each.prompts]))
+        bundles = [list(islice(ids, len(bundle.prompts))) for bundle in payloads]
+        return [(np.concatenate(rows), [0, *accumulate(map(len, rows))]) for rows in bundles]
     if not isinstance(payloads[0], EncodeBatch):
         return list(map(TokenIds, core.encode_requests(payloads)))
     batches = [payload.documents for payload in payloads]

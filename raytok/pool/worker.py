@@ -1,9 +1,11 @@
 """The worker actor: a `Core`, a `Batcher` in front of it, and the bookkeeping for the router."""
 
 import contextlib
+import ctypes
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -17,11 +19,9 @@ from raytok.pool.export import Exporter
 from raytok.pool.meter import Meter
 from raytok.pool.policy import NOMINAL_COSTS, Route
 from raytok.pool.shipment import Shipment
-from raytok.pool.work import Payload, answer
+from raytok.pool.work import Bundle, Payload, answer
 from raytok.settings import MIB
 from raytok.text.core import Core
-from raytok.text.request import Prompt
-from raytok.tokens import Rows
 
 CONCURRENT_CALLS = 32
 JOB_SLOTS = {"cpu": 1, "gpu": 4}
@@ -47,7 +47,7 @@ class Ticket(NamedTuple):
     max_restarts=-1,
     max_task_retries=-1,
     max_concurrency=CONCURRENT_CALLS,
-    concurrency_groups={"control": 2, "jobs": max(JOB_SLOTS.values())},
+    concurrency_groups={"control": 2, "jobs": max(JOB_SLOTS.values()) + 1},
 )
 class Worker:
     """Calls that carry work return their result and a receipt. The client watches the receipt,
@@ -63,12 +63,16 @@ class Worker:
         self._core = (
             Core(spec, settings, KINDS) if kind == "gpu" else Core.without_cuda(spec, settings)
         )
-        self._core.warm_up()
+        engine_thread = ThreadPoolExecutor(1, "raytok-engine")
+        engine_thread.submit(self._core.warm_up).result()
+        with contextlib.suppress(AttributeError):  # glibc keeps what parsing the JSON has freed
+            ctypes.CDLL(None).malloc_trim(0)
         engine = self._core.engine
         # An emulated GPU is slow. It advertises a card's costs, so that routing can be tested.
         self._meter = Meter(NOMINAL_COSTS[engine.kind], engine.name != "cuda-emulated")
-        self._batcher = Batcher(self._run_batch, MAX_BATCH_BYTES[kind])
+        self._batcher = Batcher(self._run_batch, MAX_BATCH_BYTES[kind], engine_thread)
         self._exporter, self._exported_at = Exporter(shipment.namespace, name), 0.0
+        self._job_threads = ThreadPoolExecutor(JOB_SLOTS[kind], "raytok-job")
         self._draining = self._needs_restart = False
 
     @ray.method(num_returns=2)
@@ -76,27 +80,17 @@ class Worker:
         crashes = self._notes.crashes(ticket.id)
         if crashes >= MAX_CRASHES:
             raise PoolError(f"worker {self._name} died {crashes} times while it ran this request")
-        work = Work(ticket.id, ticket.nbytes, payload, alone=crashes > 0)
-        with self._serving(ticket):
-            self._batcher.complete([work])
-        if isinstance(work.result, BaseException):
-            raise work.result
-        return work.result, None
+        return self._answer(Work(ticket.id, ticket.nbytes, payload, alone=crashes > 0), ticket)
 
     @ray.method(num_returns=2, max_task_retries=0)
-    def bundle(self, ticket: Ticket, prompts: Sequence[Prompt]) -> tuple[Any, None]:
-        """Many prompts in one call. The result is their rows, and the errors by row."""
-        items = [Work(ticket.id, prompt.nbytes, prompt) for prompt in prompts]
-        with self._serving(ticket, len(items)):
-            self._batcher.complete(items)
-        errors = {i: w.result for i, w in enumerate(items) if isinstance(w.result, BaseException)}
-        rows = Rows.from_arrays([() if i in errors else w.result for i, w in enumerate(items)])
-        return (rows.ids, rows.offsets.tolist(), errors), None
+    def request_once(self, ticket: Ticket, bundle: Bundle) -> tuple[Any, None]:
+        """For a caller that would rather try another worker than wait for this one to restart."""
+        return self._answer(Work(ticket.id, ticket.nbytes, bundle), ticket, len(bundle.prompts))
 
     @ray.method(num_returns=2, max_task_retries=0, concurrency_group="jobs")
     def task(self, ticket: Ticket, run: Callable[[Core], Any]) -> tuple[Any, None]:
         with self._serving(ticket):
-            return run(self._core), None
+            return self._job_threads.submit(run, self._core).result(), None
 
     @ray.method(max_task_retries=0, concurrency_group="control")
     def status(self) -> tuple[Route, bool]:
@@ -135,6 +129,13 @@ class Worker:
         self._draining = True
         self._notes.remove()
         return int(self._meter.report()["queue_depth"])
+
+    def _answer(self, work: Work, ticket: Ticket, requests: int = 1) -> tuple[Any, None]:
+        with self._serving(ticket, requests):
+            result = self._batcher.complete(work)
+        if isinstance(result, BaseException):
+            raise result
+        return result, None
 
     @contextlib.contextmanager
     def _serving(self, ticket: Ticket, requests: int = 1) -> Iterator[None]:

@@ -17,23 +17,24 @@ from tests.small_tokenizers import small
 
 
 def test_what_queues_during_a_batch_is_the_next_batch():
-    gate, batches = threading.Event(), []
+    gate, batches, runners = threading.Event(), [], set()
 
     def run(batch):
         batches.append([work.id for work in batch])
+        runners.add(threading.get_ident())
         gate.wait()
         return [work.payload for work in batch]
 
-    batcher = Batcher(run, max_batch_bytes=100)
+    batcher = Batcher(run, max_batch_bytes=100, thread=ThreadPoolExecutor(1))
     sizes = [1, 1, 1, 1, 1, 1, 500, 1]
     items = [Work(n, size, f"result {n}", alone=n == 4) for n, size in enumerate(sizes)]
     with ThreadPoolExecutor(len(items)) as threads:
         for count, item in enumerate(items):
-            threads.submit(batcher.complete, [item])
+            threads.submit(batcher.complete, item)
             eventually(lambda count=count: batches and len(batcher._queue) == count)
         batcher.cancel(2)
         gate.set()
-    assert batches == [[0], [1, 3], [4], [5], [6], [7]]
+    assert batches == [[0], [1, 3], [4], [5], [6], [7]] and len(runners) == 1
     assert isinstance(items.pop(2).result, Cancelled)
     assert all(item.result == item.payload for item in items)
 

@@ -12,7 +12,7 @@ from raytok.datasets.recipe import Recipe
 from raytok.errors import DatasetError
 from raytok.settings import MIB
 
-BATCH_BYTES = 8 * MIB
+BATCH_BYTES = 4 * MIB
 """How much text is read, encoded and written at a time."""
 BYTES_PER_ROW = 64
 """What a row counts for besides its text, so that empty rows fill a batch too."""
