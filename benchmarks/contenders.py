@@ -115,10 +115,11 @@ class Contender:
 
     def __init__(self, name, folder, threads=1, python=sys.executable):
         limits = dict.fromkeys(("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS"), str(threads))
+        paths = [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")]
         self._process = subprocess.Popen(
             [python, "-m", __spec__.name, name, folder, str(threads)],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL,
-            env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")]))},
+            env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
         )  # fmt: skip
         if threads == 1 and name != "raytok cuda":
             os.sched_setaffinity(self._process.pid, [max(os.sched_getaffinity(0))])

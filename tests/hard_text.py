@@ -14,7 +14,25 @@ FRAGMENTS = [
     *("\u212b", "ﬁ", "\U000323b0", "\U00011de0", "\U0010ffff"),
 ]
 
-_WORDS = ["the", "tide", "comes", "in", "and", "goes", "out", "twice", "a", "day", "over", "the", "sand", "where", "small", "boats", "wait"]
+_WORDS = [
+    "the",
+    "tide",
+    "comes",
+    "in",
+    "and",
+    "goes",
+    "out",
+    "twice",
+    "a",
+    "day",
+    "over",
+    "the",
+    "sand",
+    "where",
+    "small",
+    "boats",
+    "wait",
+]
 
 
 def hard_texts(count, extra=(), seed=0, longest=24):

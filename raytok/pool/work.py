@@ -1,7 +1,7 @@
 """What a worker does with one batch of requests. There is no Ray in it."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, islice, pairwise
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ Payload = Prompt | Chat | EncodeBatch | Decode | Bundle
 
 def answer(core: Core, payloads: Sequence[Payload]) -> list[Any]:
     """Each one's result or exception. Those that can share an engine call do."""
-    groups: defaultdict[Hashable, list[int]] = defaultdict(list)
+    groups: defaultdict[object, list[int]] = defaultdict(list)
     for index, payload in enumerate(payloads):
         kind = type(payload) if isinstance(payload, Decode | Bundle) else None
         groups[payload.shape if isinstance(payload, EncodeBatch) else kind].append(index)

@@ -273,7 +273,8 @@ def test_files_folders_and_globs_are_read_from_s3(tmp_path):
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     try:
-        options = f"endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}&scheme=http&region=us-east-1"
+        _, port = server.get_host_and_port()
+        options = f"endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
 
         def url(path):
             return f"s3://key:secret@bucket/{path}?{options}&allow_bucket_creation=true"

@@ -105,7 +105,7 @@ def test_a_full_disk_keeps_the_finished_shards(source, out, tmp_path, monkeypatc
         honest(*arguments)
 
     monkeypatch.setattr(writers._TableWriter, "write", write)
-    with pytest.raises(DatasetError, match="cannot write to .*: No space left"):
+    with pytest.raises(DatasetError, match=r"cannot write to .*: No space left"):
         run(source, out, **SHARDS)
     with (out / "_work" / "journal.jsonl").open("a") as journal:
         journal.write('\n{"record": {"na')

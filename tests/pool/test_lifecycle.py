@@ -93,8 +93,10 @@ def test_resizing_under_load_loses_no_request():
 
 def test_a_named_pool_outlives_its_creator_its_router_and_its_workers():
     address = ray.get_runtime_context().gcs_address
-    program = f"import raytok; raytok.Pool({str(small('plain'))!r}, 0, 1, name='tides', address={address!r}).close()"
-    subprocess.run([sys.executable, "-c", program], check=True)
+    program = (
+        "import sys, raytok; raytok.Pool(sys.argv[1], 0, 1, name='tides', address=sys.argv[2])"
+    )
+    subprocess.run([sys.executable, "-c", program, small("plain"), address], check=True)
     with pytest.raises(PoolError, match="a pool named 'tides' is running"):
         Pool(small("plain"), 0, 1, name="tides")
 

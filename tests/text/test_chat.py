@@ -70,10 +70,13 @@ def test_real_templates_render_as_in_transformers(name):
 
 def test_template_files_and_names_are_chosen_as_in_transformers(tmp_path):
     files = {
-        "chat_template.jinja": "{{ bos_token }}{% for m in messages %}{% if loop.index > 2 %}{% break %}{% endif %}\n"
-        "  {% generation %}{{ m.content }}{% endgeneration %}\n{% endfor %}{{ mood }}{{ strftime_now('%Y') | length }}",
+        "chat_template.jinja": "{{ bos_token }}{% for m in messages %}"
+        "{% if loop.index > 2 %}{% break %}{% endif %}\n"
+        "  {% generation %}{{ m.content }}{% endgeneration %}\n"
+        "{% endfor %}{{ mood }}{{ strftime_now('%Y') | length }}",
         "additional_chat_templates/tool_use.jinja": "{{ tools | tojson(indent=1) }}",
-        "additional_chat_templates/parts.jinja": "{% for p in messages[-1].content %}{{ p.text }}.{% endfor %}",
+        "additional_chat_templates/parts.jinja": "{% for p in messages[-1].content %}"
+        "{{ p.text }}.{% endfor %}",
     }
     path = with_templates(tmp_path, files=files, bos_token="<s>", chat_template="ignored")
     parts = user([{"type": "text", "text": "a"}, {"type": "text", "text": "b "}])
