@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raytok.errors import InputError
-from raytok.tokens import Offsets, offsets_of, share
+from raytok.rows import Offsets, offsets_of, share
 
 Utf8 = NDArray[np.uint8]
 

@@ -10,13 +10,14 @@ from raytok.documents import Documents
 from raytok.engines.cuda.engine import DeviceRows
 from raytok.engines.selection import candidates
 from raytok.errors import InputError
+from raytok.rows import Side
 from raytok.settings import Settings
 from raytok.spec import files
 from raytok.spec.spec import Override, load
 from raytok.text.core import Core
 from raytok.text.request import Chat, Prompt, Shape
 from raytok.text.streamer import Streamer
-from raytok.tokens import Side, TokenIds, as_ids
+from raytok.tokens import TokenIds, as_ids
 
 
 class Tokenizer:

@@ -1,26 +1,20 @@
-"""Token ids: one document's (`TokenIds`) and a batch's (`Rows`), never one Python object each."""
+"""One document's token ids, with no Python object for each."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, pairwise
-from typing import Any, Literal, overload
+from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raytok.errors import InputError
 
 Ids = NDArray[np.int32]
-Offsets = NDArray[np.int64]
-Side = Literal["left", "right"]
 
 MAX_ID = np.iinfo(np.int32).max
 _FIRST_SEARCH_WINDOW = 1024
-_LONG_ROW_IDS = 512  # for longer rows, a Python loop over NumPy is quicker than Arrow
 
 
 class TokenIds(Sequence[int]):
@@ -105,12 +99,6 @@ class TokenIds(Sequence[int]):
         return self._ids.__dlpack_device__()
 
 
-def share(array: Ids | Offsets) -> pa.Array:
-    """As an Arrow array. Unlike `pa.array`, this never stops to import pandas."""
-    kind = pa.from_numpy_dtype(array.dtype)
-    return pa.Array.from_buffers(kind, len(array), [None, pa.py_buffer(array)])
-
-
 def _last_match(ids: Ids, needle: Ids) -> int:
     starts = np.flatnonzero(ids[: max(len(ids) - len(needle) + 1, 0)] == needle[0])
     for index in range(1, len(needle)):
@@ -136,112 +124,3 @@ def as_ids(ids: Any) -> Ids:
             if not (np.issubdtype(type(item), np.integer) and 0 <= item <= MAX_ID):
                 raise InputError(f"position {position} holds {item!r:.40}, not a token id")
     return array.astype(np.int32).reshape(-1)
-
-
-def offsets_of(lengths: Any) -> Offsets:
-    """Where each of some consecutive runs starts, and where the last one ends."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    offsets[1:] = lengths
-    offsets.cumsum(out=offsets)
-    return offsets
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """The ids of a batch. Row `i` is `ids[offsets[i]:offsets[i + 1]]`, and `offsets[0]` is 0."""
-
-    ids: Ids
-    offsets: Offsets
-
-    @classmethod
-    def from_lists(cls, rows: Sequence[Sequence[int]]) -> Rows:
-        offsets = offsets_of([len(row) for row in rows])
-        return cls(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets)
-
-    @classmethod
-    def concatenate(cls, batches: Sequence[Rows]) -> Rows:
-        if len(batches) < 2:
-            return batches[0] if batches else cls.empty(0)
-        lengths = np.concatenate([np.diff(batch.offsets) for batch in batches])
-        return cls(np.concatenate([batch.ids for batch in batches]), offsets_of(lengths))
-
-    @classmethod
-    def empty(cls, count: int) -> Rows:
-        return cls(np.empty(0, np.int32), np.zeros(count + 1, np.int64))
-
-    @classmethod
-    def one(cls, ids: Ids) -> Rows:
-        return cls(ids, np.array([0, len(ids)]))
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def __iter__(self) -> Iterator[Ids]:
-        return (self.ids[start:stop] for start, stop in pairwise(self.offsets.tolist()))
-
-    def row(self, index: int) -> Ids:
-        return self.ids[self.offsets[index] : self.offsets[index + 1]]
-
-    def slice(self, start: int, stop: int) -> Rows:
-        offsets = self.offsets[start : stop + 1]
-        return Rows(self.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
-
-    def take(self, rows: Any) -> Rows:
-        return self._from_binary(self._to_binary().take(share(np.array(rows, np.int64))))
-
-    def replace(self, rows: Sequence[int], replacements: Rows) -> Rows:
-        """This batch with some ascending rows exchanged for `replacements`, one for one."""
-        pieces, done = [], 0
-        for row, ids in zip(rows, replacements, strict=True):
-            pieces += [self.ids[done : self.offsets[row]], ids]
-            done = self.offsets[row + 1]
-        lengths = np.diff(self.offsets)
-        lengths[list(rows)] = np.diff(replacements.offsets)
-        return Rows(np.concatenate([*pieces, self.ids[done:]]), offsets_of(lengths))
-
-    def join(self, counts: Any) -> Rows:
-        """Join the first `counts[0]` rows into one, the next `counts[1]` into one, and so on."""
-        return Rows(self.ids, self.offsets[offsets_of(counts)])
-
-    def frame(self, before: tuple[int, ...], after: tuple[int, ...]) -> Rows:
-        """Put ids before and after every row."""
-        if not before and not after:
-            return self
-        if len(self) <= 1 + len(self.ids) // _LONG_ROW_IDS:
-            first, last = np.array(before, np.int32), np.array(after, np.int32)
-            ids = np.concatenate([self.ids[:0], *(p for row in self for p in (first, row, last))])
-            return Rows(ids, self.offsets + len(before + after) * np.arange(len(self) + 1))
-        head, tail, nothing = (
-            pa.scalar(np.array(ids, np.int32).tobytes(), pa.large_binary())
-            for ids in (before, after, ())
-        )
-        framed = pc.binary_join_element_wise(head, self._to_binary(), tail, nothing)
-        return self._from_binary(framed)
-
-    def truncate(self, length: int, side: Side) -> Rows:
-        """Drop ids from one side of each row that is longer than `length`."""
-        starts, stops = self.offsets[:-1], self.offsets[1:]
-        if (stops - starts <= length).all():
-            return self
-        left = side == "left"
-        cuts = np.maximum(starts, stops - length) if left else np.minimum(stops, starts + length)
-        halves = Rows(self.ids, np.append(np.column_stack([starts, cuts]), stops[-1]))
-        return halves.take(np.arange(int(left), len(halves), 2))
-
-    def to_arrow(self, nulls: NDArray[np.bool_] | None = None) -> pa.LargeListArray:
-        mask = pa.array(nulls) if nulls is not None and nulls.any() else None
-        return pa.LargeListArray.from_arrays(share(self.offsets), share(self.ids), mask=mask)
-
-    # Seen as binary strings, rows are moved by Arrow with one memcpy each.
-
-    def _to_binary(self) -> pa.LargeBinaryArray:
-        buffers = [None, pa.py_buffer(self.offsets * 4), pa.py_buffer(self.ids)]
-        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
-
-    @staticmethod
-    def _from_binary(rows: pa.LargeBinaryArray) -> Rows:
-        if not len(rows):
-            return Rows.empty(0)
-        _, byte_offsets, data = rows.buffers()
-        offsets = np.frombuffer(byte_offsets, np.int64, len(rows) + 1) // 4
-        return Rows(np.frombuffer(data, np.int32, offsets[-1]), offsets)

@@ -16,7 +16,8 @@ from tests.hard_text import FRAGMENTS, added_tokens, hard_texts, prose
 from tests.spec.test_cuts import check_every_cut
 
 ENGINES = ["cpu", *assets.DEVICES]
-CONTEXTS = ["{}", "a{}b", " {0}{0} x", "1{}2", "A'{}\n", "e{}\u0323", "\n{}  "]
+CONTEXTS = "a{0}b {0}{0} x1{0}2A'{0}\ne{0}\u0323\n{0}  "
+FEW_CONTEXTS = "a{0} {0}1"
 
 
 class Subject:
@@ -84,10 +85,11 @@ def test_every_scalar_value_gets_the_reference_ids_in_several_contexts(subject, 
         points = points[:0x250] + random.Random(0).sample(points[:0x32000], 2500) + points[::5000]
     elif subject.name not in assets.BPE:
         pytest.skip("the reference serves it")
-    for start in range(0, len(points), 100_000):
-        characters = map(chr, points[start : start + 100_000])
-        texts = ["|".join(context.format(x) for context in CONTEXTS) for x in characters]
-        subject.check(engine, texts)
+    # Past plane 1 there are only ideographs and empty or private planes, which get fewer contexts.
+    texts = [(CONTEXTS if p < 0x20000 else FEW_CONTEXTS).format(chr(p)) for p in points]
+    for start in range(0, len(texts), 100_000):
+        stop = min(start + 100_000, len(texts))
+        subject.check(engine, ["".join(texts[at : at + 10]) for at in range(start, stop, 10)])
 
 
 @pytest.mark.parametrize("engine", assets.DEVICES)

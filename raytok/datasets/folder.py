@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from raytok.datasets.checking import place_name
 from raytok.datasets.manifest import (
     MANIFEST,
     Manifest,
@@ -27,7 +28,6 @@ from raytok.datasets.manifest import (
     write_manifest,
 )
 from raytok.datasets.plan import Plan
-from raytok.datasets.rows import place_name
 from raytok.errors import DatasetError
 
 REJECTED = "_rejected.jsonl"

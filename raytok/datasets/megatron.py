@@ -9,7 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raytok.errors import DatasetError
-from raytok.tokens import MAX_ID, Rows, offsets_of
+from raytok.rows import Rows, offsets_of
+from raytok.tokens import MAX_ID
 
 MAX_UINT16_VOCABULARY = 65_500
 """Megatron's own threshold."""

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raytok.datasets.checking import Checked, ShardReader
 from raytok.datasets.manifest import describe_file, writing
 from raytok.datasets.plan import Shard
 from raytok.datasets.recipe import Recipe
-from raytok.datasets.rows import Checked, ShardReader
 from raytok.datasets.writers import WRITERS
 from raytok.errors import DatasetError, EngineError
+from raytok.rows import Rows
 from raytok.text.core import Core
 from raytok.text.request import Shape
-from raytok.tokens import Rows
 
 COUNTS = ("documents", "tokens", "bytes", "nulls", "rejected", "surrogates", "literal_eods")
 

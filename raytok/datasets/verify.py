@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raytok.datasets.checking import ShardReader
 from raytok.datasets.inputs import expand
 from raytok.datasets.job import Progress
 from raytok.datasets.plan import make_plan, survey
 from raytok.datasets.recipe import Recipe
-from raytok.datasets.rows import ShardReader
 from raytok.engines.engine import Options
 from raytok.engines.reference import ReferenceEngine
 from raytok.spec.reference import Reference

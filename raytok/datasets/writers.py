@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from raytok.datasets.megatron import MegatronWriter
 from raytok.datasets.recipe import IDS_COLUMN
-from raytok.tokens import Rows
+from raytok.rows import Rows
 
 IDS_FIELD = pa.field(IDS_COLUMN, pa.large_list(pa.int32()))
 

@@ -9,8 +9,8 @@ import numpy as np
 from raytok.documents import Documents
 from raytok.engines.engine import Encoded, Options, encode_in_runs
 from raytok.errors import EngineError
+from raytok.rows import Rows
 from raytok.spec.reference import Reference, rust_errors_as
-from raytok.tokens import Rows
 
 # fastokens takes U+180E for a space in regexes that it has no scanner for, and its scanner for
 # the o200k regex does not take U+017F for an s.

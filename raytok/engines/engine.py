@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from raytok.documents import Documents
-from raytok.tokens import Rows
+from raytok.rows import Rows
 
 KINDS = ("cuda", "cpu", "reference")
 """Fastest first."""

@@ -2,8 +2,8 @@
 
 from raytok.documents import Documents
 from raytok.engines.engine import Encoded, Options, encode_in_runs
+from raytok.rows import Rows
 from raytok.spec.reference import Reference
-from raytok.tokens import Rows
 
 # `tokenizers` needs over a hundred bytes of memory for each byte of text.
 MAX_CALL_BYTES = 1 << 20

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raytok.documents import Documents
+from raytok.rows import offsets_of
 from raytok.text.core import Core
 from raytok.text.request import Chat, Prompt, Shape
-from raytok.tokens import Ids, TokenIds, offsets_of
+from raytok.tokens import Ids, TokenIds
 
 
 class EncodeBatch(NamedTuple):

@@ -1,7 +1,7 @@
 """Answers checked requests. `Tokenizer` and the pool's workers are both shells around this."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from raytok.engines.engine import KINDS, Options
 from raytok.engines.probe import TEXTS
 from raytok.engines.selection import start_engines
 from raytok.errors import EngineError
+from raytok.rows import Rows
 from raytok.settings import Settings
 from raytok.spec.reference import Reference
 from raytok.spec.spec import Spec
@@ -21,7 +22,7 @@ from raytok.text.prefix_cache import Lookup, PrefixCache
 from raytok.text.request import Chat, Prompt, Shape
 from raytok.text.sanitize import Sanitizer
 from raytok.text.streamer import Spellings
-from raytok.tokens import Ids, Rows
+from raytok.tokens import Ids
 
 Request = Prompt | Chat
 
@@ -86,11 +87,14 @@ class Core:
         if not isinstance(self.engine, CudaEngine):
             cause = self.refusals.get("cuda", f"engine={self.engine.name!r} was asked for")
             raise EngineError(f"device=True needs the cuda engine, but {cause}")
-        if shape.max_length is not None:
-            return self.engine.upload(self.encode_documents(documents, shape))
-        rows, finished = self.engine.encode_to_device(
-            documents, shape.options, lambda rest: self.encode_documents(rest, shape)
-        )
+        finish = partial(self.encode_documents, shape=shape)
+        try:
+            if shape.max_length is not None:
+                return self.engine.upload(finish(documents))
+            rows, finished = self.engine.encode_to_device(documents, shape.options, finish)
+        except (MemoryError, RuntimeError) as error:  # CuPy's. No other engine can stand in.
+            self.cascade.count(self.engine, ["error"])
+            raise EngineError(f"the ids cannot be left on the device: {error}") from error
         self.cascade.count(self.engine, (), **finished)
         return rows
 

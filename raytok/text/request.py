@@ -14,9 +14,10 @@ import numpy as np
 from raytok.documents import utf8_size
 from raytok.engines.engine import Options
 from raytok.errors import InputError, SettingsError
+from raytok.rows import Rows, Side
 from raytok.spec.spec import Spec
 from raytok.text.prefix_cache import MIN_PROMPT_CHARACTERS
-from raytok.tokens import Ids, Rows, Side, as_ids
+from raytok.tokens import Ids, as_ids
 
 MAX_NESTING = 64
 

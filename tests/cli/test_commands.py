@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from raytok.cli import app
 from raytok.engines.cascade import Cascade
-from raytok.tokens import Rows
+from raytok.rows import Rows
 from tests.assets import eventually, expected, folder
 from tests.datasets.jobs import parts, read_ids, read_megatron, run, write_jsonl
 from tests.hard_text import prose

@@ -25,11 +25,6 @@ def source(tmp_path):
     return write_jsonl(tmp_path / "in.jsonl", TEXTS)
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 def interrupt(source, out, after=3, **options):
     calls = iter(range(1000))
 

@@ -20,11 +20,6 @@ def source(tmp_path):
     return write_jsonl(tmp_path / "in.jsonl", TEXTS)
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 @pytest.mark.parametrize("format", ["parquet", "arrow"])
 def test_kept_columns_have_one_type_in_every_part(tmp_path, out, format):
     rows = [

@@ -9,7 +9,7 @@ from raytok import EngineError, SettingsError
 from raytok.engines.cpu import CpuEngine
 from raytok.engines.cuda.engine import CudaEngine
 from raytok.engines.engine import Encoded
-from raytok.tokens import Rows
+from raytok.rows import Rows
 from tests.assets import expected, field_report, folder, has_gpu, loaded, settings_for
 from tests.hard_text import prose
 from tests.small_tokenizers import edited, small

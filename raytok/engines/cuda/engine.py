@@ -21,10 +21,10 @@ from raytok.engines.cuda.lane import Lane, MalformedText
 from raytok.engines.cuda.tables import compile_tables
 from raytok.engines.engine import Encoded, Options
 from raytok.errors import EngineError, InputError
+from raytok.rows import Rows, offsets_of
 from raytok.settings import MIB, Settings
 from raytok.spec.pipeline import Pipeline, describe
 from raytok.spec.reference import Reference
-from raytok.tokens import Rows, offsets_of
 
 MAX_LANES = 8
 MIN_LANES = 3

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raytok.engines.cuda.layout import ID_BITS, INLINE_KEY_BYTES, RANK_BITS
-from raytok.tokens import offsets_of
+from raytok.rows import offsets_of
 
 Words = NDArray[np.uint32]
 
