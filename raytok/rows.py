@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, Literal
@@ -47,11 +47,15 @@ class Rows:
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets)
 
     @classmethod
-    def concatenate(cls, batches: Sequence[Rows]) -> Rows:
-        if len(batches) < 2:
-            return batches[0] if batches else cls.empty(0)
-        lengths = np.concatenate([np.diff(batch.offsets) for batch in batches])
-        return cls(np.concatenate([batch.ids for batch in batches]), offsets_of(lengths))
+    def concatenate(cls, batches: Iterable[Rows]) -> Rows:
+        """Grows one array in place, so batches that are made on demand are never all held."""
+        ids, lengths = np.empty(0, np.int32), [np.empty(0, np.int64)]
+        for batch in batches:
+            start = len(ids)
+            ids.resize(start + len(batch.ids), refcheck=False)
+            ids[start:] = batch.ids
+            lengths.append(np.diff(batch.offsets))
+        return cls(ids, offsets_of(np.concatenate(lengths)))
 
     @classmethod
     def empty(cls, count: int) -> Rows:

@@ -21,6 +21,7 @@ from raytok.datasets.readers.reader import BATCH_BYTES, BYTES_PER_ROW, Batch, Sl
 from raytok.datasets.recipe import Recipe
 from raytok.documents import Documents, as_binary, holds_text
 from raytok.errors import DatasetError, InputError
+from raytok.rows import offsets_of
 from raytok.spec.spec import Spec
 from raytok.text.chat import render
 from raytok.text.request import Chat
@@ -122,7 +123,9 @@ class ShardReader:
             nulls = values.is_null().to_numpy(zero_copy_only=False)
             values = values.fill_null(b"") if values.null_count else values
         elif isinstance(values, list) and isinstance(values[0], bytes):
-            values = pa.array(values, pa.large_binary())
+            offsets = offsets_of(list(map(len, values)))
+            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+            values = pa.Array.from_buffers(pa.large_binary(), count, buffers)  # one is not copied
         try:
             documents = Documents.of(values)
             documents.check_utf8()

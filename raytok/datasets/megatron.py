@@ -16,6 +16,7 @@ MAX_UINT16_VOCABULARY = 65_500
 """Megatron's own threshold."""
 
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, type of the ids, sequences, documents + 1
+_WRITE_IDS = 1 << 22
 _MAGIC = b"MMIDIDX\x00\x00"
 _TYPE_CODES: dict[np.dtype[Any], int] = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}
 
@@ -34,7 +35,9 @@ class MegatronWriter:
         self._lengths = [np.zeros(0, np.int64)]
 
     def write(self, rows: Rows, nulls: NDArray[np.bool_], kept: list[pa.Array]) -> None:
-        self._ids.write(rows.ids.astype(self._type, copy=False).data)
+        for start in range(0, len(rows.ids), _WRITE_IDS):
+            ids = rows.ids[start : start + _WRITE_IDS]
+            self._ids.write(ids.astype(self._type, copy=False).data)
         self._lengths.append(np.diff(rows.offsets)[~nulls])
 
     def close(self) -> None:

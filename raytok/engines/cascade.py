@@ -77,6 +77,10 @@ class Cascade:
         if not len(documents):
             return Rows.empty(0)
         engine = self.engines[level]
+        if len(documents) > 1 and documents.nbytes > engine.max_call_bytes:
+            documents.check_utf8()  # here, where an error can still give the caller's row number
+            runs = (documents.slice(*run) for run in documents.runs(engine.max_call_bytes))
+            return Rows.concatenate(self._attempt(run, options, level, may_cut) for run in runs)
         try:
             encoded = engine.encode(documents, options)
         except Exception as error:

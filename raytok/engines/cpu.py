@@ -7,7 +7,7 @@ import fastokens
 import numpy as np
 
 from raytok.documents import Documents
-from raytok.engines.engine import Encoded, Options, encode_in_runs
+from raytok.engines.engine import Encoded, Options
 from raytok.errors import EngineError
 from raytok.rows import Rows
 from raytok.spec.reference import Reference, rust_errors_as
@@ -21,7 +21,7 @@ MAX_CALL_BYTES = 16 << 20
 
 class CpuEngine:
     kind = name = "cpu"
-    max_document_bytes = MAX_CALL_BYTES
+    max_document_bytes = max_call_bytes = MAX_CALL_BYTES
 
     def __init__(self, reference: Reference) -> None:
         reference.check_plain_bpe()
@@ -37,9 +37,6 @@ class CpuEngine:
             self._tokenizer = fastokens.Tokenizer.from_json_str(reference.with_layout(changes))
 
     def encode(self, documents: Documents, options: Options) -> Encoded:
-        return encode_in_runs(self._encode_run, documents, options, MAX_CALL_BYTES)
-
-    def _encode_run(self, documents: Documents, options: Options) -> Encoded:
         texts = documents.strings
         is_usual_frame = (options.before, options.after) == self._frame
         with rust_errors_as(EngineError, "fastokens failed"):

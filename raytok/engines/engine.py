@@ -1,6 +1,6 @@
 """The interface that every engine has."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -37,24 +37,8 @@ class Engine(Protocol):
     name: str
     max_document_bytes: int
     """Longer documents should be divided first."""
+    max_call_bytes: int
+    """And larger batches, to bound what a library holds at once."""
 
     def encode(self, documents: Documents, options: Options) -> Encoded:
         """Raises `InputError` if the text is not UTF-8. Safe to call from several threads."""
-
-
-def encode_in_runs(
-    encode: Callable[[Documents, Options], Encoded],
-    documents: Documents,
-    options: Options,
-    max_bytes: int,
-) -> Encoded:
-    """Bound what a library holds at once, by giving it `max_bytes` of documents at a time."""
-    if documents.nbytes <= max_bytes:
-        return encode(documents, options)
-    documents.check_utf8()  # here, where an error can still give the caller's row number
-    runs = {a: encode(documents.slice(a, b), options) for a, b in documents.runs(max_bytes)}
-    return Encoded(
-        Rows.concatenate([run.rows for run in runs.values()]),
-        {a + row: places for a, run in runs.items() for row, places in run.unfinished.items()},
-        {reason for run in runs.values() for reason in run.reasons},
-    )

@@ -1,7 +1,7 @@
 """The engine of last resort: `tokenizers` itself."""
 
 from raytok.documents import Documents
-from raytok.engines.engine import Encoded, Options, encode_in_runs
+from raytok.engines.engine import Encoded, Options
 from raytok.rows import Rows
 from raytok.spec.reference import Reference
 
@@ -11,14 +11,11 @@ MAX_CALL_BYTES = 1 << 20
 
 class ReferenceEngine:
     kind = name = "reference"
-    max_document_bytes = MAX_CALL_BYTES
+    max_document_bytes = max_call_bytes = MAX_CALL_BYTES
 
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
 
     def encode(self, documents: Documents, options: Options) -> Encoded:
-        return encode_in_runs(self._encode_run, documents, options, MAX_CALL_BYTES)
-
-    def _encode_run(self, documents: Documents, options: Options) -> Encoded:
         rows = self._reference.encode(documents.strings, options.split_special_tokens)
         return Encoded(Rows.from_lists(rows).frame(options.before, options.after))

@@ -116,8 +116,9 @@ def test_a_giant_document_is_encoded_in_parts(monkeypatch):
     text, longest = report["input"]["unit"] * report["input"]["repeat"], []
     honest = CpuEngine.encode
     monkeypatch.setattr(CpuEngine, "max_document_bytes", 1000)
+    monkeypatch.setattr(CpuEngine, "max_call_bytes", 1000)
     monkeypatch.setattr(
-        CpuEngine, "encode", lambda self, d, o: longest.append(d.sizes.max()) or honest(self, d, o)
+        CpuEngine, "encode", lambda self, d, o: longest.append(d.nbytes) or honest(self, d, o)
     )
     rows = tokenizer.encode_batch(["a", text, ""]).to_pylist()
     assert rows == expected(folder("gpt2"), ["a", text, ""])

@@ -1,6 +1,7 @@
 """What the text formats share: a file as UTF-8 bytes, however it is compressed and encoded."""
 
 import codecs
+import io
 import sys
 from collections.abc import Iterator
 
@@ -55,7 +56,9 @@ class TextStream:
         return block
 
     def read_all(self) -> bytes:
-        return b"".join(iter(lambda: self.read(TO_THE_END), b""))
+        content = io.BytesIO()  # grows in place, and gives its bytes up without a copy
+        content.writelines(iter(lambda: self.read(TO_THE_END), b""))
+        return content.getvalue()
 
     def skip_to(self, position: int) -> None:
         if self.seekable and position > self.position + len(self._unread):

@@ -5,6 +5,7 @@ and moves the ids out. So both host copies, both transfers and the kernels all o
 """
 
 import queue
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -44,6 +45,7 @@ class DeviceRows(NamedTuple):
 
 class CudaEngine:
     kind = "cuda"
+    max_call_bytes = sys.maxsize  # it divides a batch itself, to keep its lanes busy
 
     def __init__(self, reference: Reference, device: Device, settings: Settings) -> None:
         self.name = "cuda-emulated" if device.emulated else "cuda"
