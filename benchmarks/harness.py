@@ -42,9 +42,12 @@ class FreshText:
     def __init__(self, corpus):
         self._text, self._at = "\n".join(documents(corpus, "prose")).encode(), 0
 
+        self._laps = 0
+
     def take(self, nbytes):
         if self._at + nbytes > len(self._text):
-            self._at = 0
+            self._laps += 1
+            self._at = self._laps * 1009  # so that no prompt begins as one did before
         self._at += nbytes
         return self._text[self._at - nbytes : self._at].decode(errors="ignore")
 

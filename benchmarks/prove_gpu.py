@@ -34,7 +34,10 @@ def steps(arguments, benchmark_file):
     for tool in ("memcheck", "racecheck", "synccheck"):
         sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
         tests = [*PYTEST, KERNEL_TESTS[0], "-k", f"{where} and {SANITIZED}"]
-        yield f"compute-sanitizer {tool}", 1, tests if arguments.rehearse else sanitizer + tests
+        if arguments.rehearse:
+            yield f"the tests for {tool}, without it", 1, tests
+        else:
+            yield f"compute-sanitizer {tool}", 1, sanitizer + tests
     pool_tests = "every_request or small_requests or file_job or killed_worker or context_breaks"
     yield "pool", 2, [*PYTEST, "tests/pool/test_pool.py", "-k", f"{where} and ({pool_tests})"]
     yield "real tokenizers", 5, [*PYTEST, "tests/test_real_tokenizers.py", "-k", where]
