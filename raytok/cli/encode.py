@@ -15,7 +15,7 @@ def encode(
     output: Annotated[str, Option("--output", "-o", help="The folder for the parts.")],
     column: shared.Column = Recipe.column,
     format: Annotated[str, Option(help="parquet, arrow or megatron.")] = Recipe.format,
-    keep: Annotated[list[str] | None, Option(help="A column to pass through. Repeatable.")] = None,
+    keep: Annotated[list[str] | None, Option(help="Columns to pass through, as id,url.")] = None,
     append_eod: Annotated[str | None, Option(help="A token to end each document with.")] = None,
     split_special_tokens: shared.SplitSpecialTokens = False,
     add_special_tokens: Annotated[bool, Option(help="Add the tokenizer's BOS and EOS.")] = True,
@@ -47,7 +47,7 @@ def encode(
     settings = replace(Settings(), local_bytes=0)
     recipe = Recipe(
         column=column,
-        keep=tuple(keep or ()),
+        keep=tuple(name for names in keep or () for name in names.split(",")),
         format=format,
         shard_bytes=shard_bytes,
         input_format=input_format,

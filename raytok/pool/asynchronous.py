@@ -25,6 +25,7 @@ from raytok.tokens import TokenIds
 
 MAX_BUNDLE_BYTES = 64 * 1024
 """A larger prompt travels alone, and is routed by its own size."""
+MAX_ON_LOOP_PARTS = 4096
 MAX_ON_LOOP_ITEMS = 256 * 1024
 """Even checking and sending a longer prompt would hold the event loop up, so a thread does it."""
 BUNDLES_PER_WORKER = 2
@@ -96,13 +97,10 @@ def local_core(spec: Spec, settings: Settings, reference: Reference | None = Non
 
 
 def _is_long(given: Any) -> bool:
-    if isinstance(given, list | tuple) and len(given) <= MAX_BATCH_ITEMS:
-        return sum(len(part) for part in given if isinstance(part, str | list)) > MAX_ON_LOOP_ITEMS
-    return (
-        len(given) > MAX_ON_LOOP_ITEMS
-        if isinstance(given, str)
-        else isinstance(given, list | tuple)
-    )
+    parts = given if isinstance(given, list | tuple) else [given]
+    if len(parts) > MAX_ON_LOOP_PARTS:
+        return True
+    return sum(len(part) for part in parts if isinstance(part, str | list)) > MAX_ON_LOOP_ITEMS
 
 
 class _Bundler:

@@ -77,7 +77,8 @@ class Pool:
             else load(files.find(source, revision, cache_dir, token), add_bos, add_eos)
         )
         with ExitStack() as on_close, ExitStack() as on_failure:
-            on_close.enter_context(cluster.connection(address))
+            resources = cluster.private_resources(gpu_workers, cpu_workers, settings.cuda_emulator)
+            on_close.enter_context(cluster.connection(address, **resources))
             fleet = Fleet.create(spec, settings, name)
             on_failure.callback(fleet.destroy)
             workers = fleet.hire(gpu_workers, cpu_workers)

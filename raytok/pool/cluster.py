@@ -13,18 +13,21 @@ from ray._private import node, ray_constants, services, state
 from raytok.errors import PoolError
 from raytok.pool.placement import Node
 
+MAX_WORKERS_PER_CORE = 2
+"""On a private Ray. More than one can pay when they wait for slow storage."""
+
 _lock = threading.Lock()
 _pools_using_our_ray = 0
 
 
 @contextmanager
-def connection(address: str | None) -> Iterator[None]:
+def connection(address: str | None, **resources: int) -> Iterator[None]:
     """A Ray that is started or joined here is left when the last pool that uses it closes."""
     global _pools_using_our_ray
     with _lock:
         ours = not ray.is_initialized() or _pools_using_our_ray > 0
         if not ray.is_initialized():
-            _connect(address)
+            _connect(address, resources)
         _pools_using_our_ray += ours
     try:
         yield
@@ -35,19 +38,35 @@ def connection(address: str | None) -> Iterator[None]:
                 ray.shutdown()
 
 
+def private_resources(
+    gpu_workers: int | None, cpu_workers: int | None, emulated: bool
+) -> dict[str, int]:
+    """What a private Ray must claim to have, beyond what it finds, for the workers asked for."""
+    cores, resources = os.cpu_count() or 1, {}
+    if cpu_workers and cores < cpu_workers <= MAX_WORKERS_PER_CORE * cores:
+        resources["num_cpus"] = cpu_workers
+    if gpu_workers and emulated:
+        resources["num_gpus"] = gpu_workers
+    return resources
+
+
 def is_running(address: str | None = None) -> bool:
     """In this process, at `address` or `RAY_ADDRESS`, or from `ray start` on this machine."""
     return bool(ray.is_initialized() or address or services.canonicalize_bootstrap_address(None))
 
 
-def _connect(address: str | None) -> None:
+def _connect(address: str | None, resources: dict[str, int]) -> None:
     try:
         if is_running(address):
             ray.init(address, logging_level=logging.ERROR)
             return
         with private_defaults():
             ray.init(
-                "local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False
+                "local",
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                **resources,
             )
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise PoolError(f"cannot connect to Ray: {error}") from None

@@ -11,7 +11,7 @@ from raytok.cli import app
 from raytok.engines.cascade import Cascade
 from raytok.rows import Rows
 from tests.assets import eventually, expected, folder
-from tests.datasets.jobs import parts, read_ids, read_megatron, run, write_jsonl
+from tests.datasets.jobs import parts, read_ids, read_megatron, read_table, run, write_jsonl
 from tests.hard_text import prose
 from tests.small_tokenizers import small
 
@@ -70,6 +70,13 @@ def test_a_mistake_is_one_line_with_no_traceback(source, tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     message = f'raytok: {source} line 1: no field "body" (it has "text"); pass --column\n'
     assert (result.returncode, result.stderr) == (2, message)
+
+
+def test_keep_takes_a_list_and_may_be_repeated(tmp_path):
+    (tmp_path / "in.csv").write_text("a,b,c,text\n1,2,3,x\n")
+    options = ["--keep", "a,b", "--keep", "text"]
+    invoke("encode", tmp_path / "in.csv", "-t", small("plain"), "-o", tmp_path / "out", *options)
+    assert read_table(tmp_path / "out").column_names == ["a", "b", "text", "input_ids"]
 
 
 def test_megatron_parts_are_written_and_merged(source, tmp_path):

@@ -12,7 +12,7 @@ PROGRAM = """
 import os, sys, pyarrow as pa, ray, raytok
 from ray._private import worker
 
-with raytok.Pool(sys.argv[1], 0, 1) as first:
+with raytok.Pool(sys.argv[1], 1, 1, settings=raytok.Settings(cuda_emulator=True)) as first:
     with raytok.Pool(sys.argv[1], 0, 1) as second:
         ray.get(second.encode("a"))
     processes = dict(worker._global_node.all_processes)
@@ -31,6 +31,12 @@ def test_a_private_ray_is_quiet_is_shared_and_ends_with_its_last_pool_and_result
     [ids] = expected(small("plain"), ["the tide " * 100_000])
     noise = [line for line in result.stderr.splitlines() if "new authentication token" not in line]
     assert (noise, result.stdout) == ([], f"{ids[-5:]}\n")
+
+
+def test_a_private_ray_makes_room_for_two_workers_a_core_and_for_emulated_gpus(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 4)
+    assert cluster.private_resources(2, 8, emulated=True) == {"num_cpus": 8, "num_gpus": 2}
+    assert cluster.private_resources(2, 9, emulated=False) == {}
 
 
 def test_a_private_ray_would_listen_on_loopback_whatever_the_environment_says(monkeypatch):
