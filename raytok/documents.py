@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NoReturn
 
 import numpy as np
@@ -57,7 +57,7 @@ class Documents:
             for row, text in enumerate(strings):
                 utf8_size(text, f"item {row}")
             raise
-        return cls(strings, offsets_of(sizes))
+        return cls(strings, np.fromiter(accumulate(sizes, initial=0), np.int64, len(sizes) + 1))
 
     @classmethod
     def concatenate(cls, batches: Sequence[Documents]) -> Documents:

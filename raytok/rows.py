@@ -17,12 +17,13 @@ from raytok.tokens import Ids
 Offsets = NDArray[np.int64]
 Side = Literal["left", "right"]
 
+_LIST_TYPE = pa.large_list(pa.int32())
 _LONG_ROW_IDS = 512  # for longer rows, a Python loop over NumPy is quicker than Arrow
 
 
 def share(array: Ids | Offsets) -> pa.Array:
     """As an Arrow array. Unlike `pa.array`, this never stops to import pandas."""
-    kind = pa.from_numpy_dtype(array.dtype)
+    kind = pa.int32() if array.itemsize == 4 else pa.int64()
     return pa.Array.from_buffers(kind, len(array), [None, pa.py_buffer(array)])
 
 
@@ -121,8 +122,9 @@ class Rows:
         return halves.take(np.arange(int(left), len(halves), 2))
 
     def to_arrow(self, nulls: NDArray[np.bool_] | None = None) -> pa.LargeListArray:
-        mask = pa.array(nulls) if nulls is not None and nulls.any() else None
-        return pa.LargeListArray.from_arrays(share(self.offsets), share(self.ids), mask=mask)
+        valid = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
+        buffers = [valid, pa.py_buffer(self.offsets)]
+        return pa.Array.from_buffers(_LIST_TYPE, len(self), buffers, children=[share(self.ids)])
 
     # Seen as binary strings, rows are moved by Arrow with one memcpy each.
 

@@ -10,11 +10,18 @@ from raytok.documents import Documents
 from raytok.engines.engine import Encoded, Options
 from raytok.errors import EngineError
 from raytok.rows import Rows
+from raytok.spec.pipeline import flatten
 from raytok.spec.reference import Reference, rust_errors_as
 
 # fastokens takes U+180E for a space in regexes that it has no scanner for, and its scanner for
 # the o200k regex does not take U+017F for an s.
 DISPUTED_CHARACTERS = "\u180e\u017f"
+# Its scanners for the regexes of Llama 3 and Qwen get both right, so text need not be searched.
+_UNDISPUTED_REGEXES = [
+    rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{digits}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    for digits in (r"\p{N}{1,3}", r"\p{N}")
+]
 
 MAX_CALL_BYTES = 16 << 20
 
@@ -26,6 +33,7 @@ class CpuEngine:
     def __init__(self, reference: Reference) -> None:
         reference.check_plain_bpe()
         self._frame = reference.frame()
+        self._undisputed = _has_undisputed_scanner(reference.layout)
         # It gets the reference's own serialisation: given gaps in the added tokens' ids, the two
         # libraries would number them differently.
         changes = {"post_processor": _template(*self._frame), "decoder": None}
@@ -46,7 +54,7 @@ class CpuEngine:
         rows = Rows(np.frombuffer(ids, np.int32), np.frombuffer(offsets, np.int64))
         if not is_usual_frame:
             rows = rows.frame(options.before, options.after)
-        disputed = _find_disputed(texts)
+        disputed = {} if self._undisputed else _find_disputed(texts)
         return Encoded(rows, disputed, ["disputed character"] if disputed else [])
 
 
@@ -66,6 +74,16 @@ def _template(before: tuple[int, ...], after: tuple[int, ...]) -> dict[str, Any]
         "pair": single,
         "special_tokens": tokens,
     }
+
+
+def _has_undisputed_scanner(layout: dict[str, Any]) -> bool:
+    match flatten(layout["pre_tokenizer"]):
+        case [
+            {"pattern": {"Regex": regex}, "behavior": "Isolated", "invert": False},
+            {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False},
+        ]:
+            return regex in _UNDISPUTED_REGEXES
+    return False
 
 
 def _find_disputed(texts: list[str]) -> dict[int, list[int]]:

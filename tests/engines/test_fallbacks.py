@@ -1,5 +1,7 @@
 """The start-up probe, and the way down from one engine to the next."""
 
+import itertools
+import json
 import logging
 
 import pytest
@@ -10,7 +12,7 @@ from raytok.engines.cpu import CpuEngine
 from raytok.engines.cuda.engine import CudaEngine
 from raytok.engines.engine import Encoded
 from raytok.rows import Rows
-from tests.assets import expected, field_report, folder, has_gpu, loaded, settings_for
+from tests.assets import assert_same, expected, field_report, folder, has_gpu, loaded, settings_for
 from tests.hard_text import prose
 from tests.small_tokenizers import edited, small
 
@@ -103,6 +105,17 @@ def test_a_character_that_fastokens_disputes_costs_only_the_text_around_it():
     )
     assert [tokenizer.encode(text)] == expected(small("qwen3.5"), [text])
     assert 0 < tokenizer.metrics()["bytes"]["reference"] < 20
+
+
+@pytest.mark.parametrize("name", ["llama3", "qwen3"])
+def test_the_scanners_that_are_trusted_split_disputed_characters_as_the_reference(tmp_path, name):
+    """In a small vocabulary that has merges across these characters, a wrong split shows."""
+    splitter = json.loads((folder(name) / "tokenizer.json").read_text())["pre_tokenizer"]
+    path = edited(small("plain"), tmp_path, lambda layout: layout.update(pre_tokenizer=splitter))
+    texts = ["".join(parts) for parts in itertools.product("'ſ\u180e a\n.1", repeat=5)]
+    tokenizer = raytok.Tokenizer.load(path, "cpu")
+    assert_same(tokenizer.encode_batch(texts), expected(path, texts), texts)
+    assert tokenizer.metrics()["bytes"]["reference"] == 0
 
 
 def test_text_that_makes_the_reference_panic_is_an_ordinary_error():
