@@ -66,10 +66,13 @@ def bare_worker(rank, workers, tokenizer, source, output, barrier):
         for group in range(rank, file.num_row_groups, workers):
             texts = file.read_row_group(group, use_threads=False)["text"].to_pylist()
             ids.write(encoder.encode_batch_flat(texts)[0])
+        barrier.wait()
+        os.fsync(ids.fileno())
     barrier.wait()
 
 
 def bare_seconds(arguments, source, scratch):
+    """To write the ids, and then to get them onto the disk, as the job does for each shard."""
     context = multiprocessing.get_context("spawn")
     barrier, output = context.Barrier(arguments.workers + 1), Path(tempfile.mkdtemp(dir=scratch))
     common = arguments.workers, arguments.tokenizer, source, output / "ids", barrier
@@ -80,7 +83,7 @@ def bare_seconds(arguments, source, scratch):
     for process in processes:
         process.start()
     barrier.wait()
-    elapsed = harness.seconds(barrier.wait)
+    elapsed = harness.seconds(barrier.wait), harness.seconds(barrier.wait)
     for process in processes:
         process.join()
     shutil.rmtree(output)
@@ -131,7 +134,7 @@ def main():
         nbytes = write_inputs(large, texts, arguments.megabytes)
         growth = nbytes / write_inputs(small, texts, arguments.megabytes / 10)
         os.sync()
-        bare = bare_seconds(arguments, large / "in.parquet", scratch)
+        bare, syncing = bare_seconds(arguments, large / "in.parquet", scratch)
         parquet, memory = pool_run(arguments, large / "in.parquet", scratch)
         jsonl, jsonl_memory = pool_run(arguments, large / "in.jsonl", scratch)
         tenth, _ = pool_run(arguments, small / "in.parquet", scratch)
@@ -144,6 +147,7 @@ def main():
                 "JSONL": nbytes / 1e6 / jsonl,
             },
             "against bare processes": harness.target(bare / parquet, at_least=0.8),
+            "against bare processes that sync": (bare + syncing) / parquet,
             "JSONL against Parquet": harness.target(parquet / jsonl, at_least=0.5),
             "time for ten times the text": harness.target(
                 parquet / tenth, at_most=round(growth, 1)
