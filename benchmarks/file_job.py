@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import random
 import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -20,6 +21,8 @@ import pyarrow.parquet as pq
 import raytok
 from benchmarks import harness
 from raytok.pool import cluster
+
+ROUNDS = 5
 
 DATATROVE = """
 import sys, time
@@ -112,7 +115,9 @@ def against_datatrove(arguments, scratch, copies):
     command += [arguments.tokenizer / "tokenizer.json", arguments.eod]
     environment = os.environ | {"RAYON_NUM_THREADS": str(arguments.workers)}
     theirs = float(subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL))
-    ours, _ = pool_run(arguments, source, scratch, shard_bytes=copies * 4 << 20)
+    shard_bytes = (copies * 16 << 20) // arguments.workers  # about two shards a worker
+    runs = [pool_run(arguments, source, scratch, shard_bytes=shard_bytes) for _ in range(ROUNDS)]
+    ours = statistics.median(seconds for seconds, _ in runs)
     return {
         "seconds": {"raytok": ours, "datatrove": theirs},
         "ratio": harness.target(theirs / ours, at_least=40),
@@ -134,8 +139,12 @@ def main():
         nbytes = write_inputs(large, texts, arguments.megabytes)
         growth = nbytes / write_inputs(small, texts, arguments.megabytes / 10)
         os.sync()
-        bare, syncing = bare_seconds(arguments, large / "in.parquet", scratch)
-        parquet, memory = pool_run(arguments, large / "in.parquet", scratch)
+        source = large / "in.parquet"
+        rounds = [
+            (*bare_seconds(arguments, source, scratch), *pool_run(arguments, source, scratch))
+            for _ in range(ROUNDS)
+        ]
+        bare, syncing, parquet, memory = map(statistics.median, zip(*rounds, strict=True))
         jsonl, jsonl_memory = pool_run(arguments, large / "in.jsonl", scratch)
         tenth, _ = pool_run(arguments, small / "in.parquet", scratch)
         results = {

@@ -50,7 +50,10 @@ class Documents:
             raise InputError(
                 f"expected a list of strings or an Arrow string array, got {type(texts).__name__}"
             )
-        strings = list(texts)
+        return cls.from_strings(list(texts))
+
+    @classmethod
+    def from_strings(cls, strings: list[str]) -> Documents:
         try:
             sizes = [len(text) if str.isascii(text) else _measure(text) for text in strings]
         except (TypeError, UnicodeEncodeError):
@@ -90,17 +93,19 @@ class Documents:
 
     @property
     def nbytes(self) -> int:
-        return int(self.offsets[-1])
+        return self.offsets.item(-1)
 
     @property
     def sizes(self) -> Offsets:
         return self.offsets[1:] - self.offsets[:-1]
 
-    @cached_property
+    @property
     def strings(self) -> list[str]:
-        if isinstance(self._text, list):
-            return self._text
-        view, bounds = self._text.data, self.offsets.tolist()
+        return self._text if isinstance(self._text, list) else self._decoded
+
+    @cached_property
+    def _decoded(self) -> list[str]:
+        view, bounds = self.utf8.data, self.offsets.tolist()
         try:
             return [str(view[a:b], "utf-8") for a, b in pairwise(bounds)]
         except UnicodeDecodeError:
@@ -137,6 +142,10 @@ class Documents:
         while start < len(self):
             stop = int(np.searchsorted(totals, totals[start] + max_bytes, "right")) - 1
             yield start, (start := max(stop, start + 1))
+
+    def decoded(self) -> Documents:
+        """The same batch, held as strings. This checks the UTF-8 on the way."""
+        return Documents(self.strings, self.offsets)
 
     def check_utf8(self) -> None:
         if not isinstance(self._text, list):

@@ -22,8 +22,8 @@ from raytok.datasets.recipe import Recipe
 from raytok.documents import Documents, as_binary, holds_text
 from raytok.errors import DatasetError, InputError
 from raytok.rows import offsets_of
-from raytok.spec.spec import Spec
 from raytok.text.chat import render
+from raytok.text.core import Core
 from raytok.text.request import Chat
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -62,8 +62,9 @@ class Checked:
 class ShardReader:
     """Is also the `Faults` of the readers that it calls."""
 
-    def __init__(self, shard: Shard, recipe: Recipe, kept: pa.Schema, spec: Spec) -> None:
-        self._shard, self._recipe, self._kept, self._spec = shard, recipe, kept, spec
+    def __init__(self, shard: Shard, recipe: Recipe, kept: pa.Schema, core: Core) -> None:
+        self._shard, self._recipe, self._kept, self._spec = shard, recipe, kept, core.spec
+        self._wants_strings = core.engine.kind != "cuda"
         self._index = 0
         self.rejected: list[dict[str, Any]] = []
         self.extents = [0] * len(shard.slices)
@@ -128,6 +129,9 @@ class ShardReader:
             values = pa.Array.from_buffers(pa.large_binary(), count, buffers)  # one is not copied
         try:
             documents = Documents.of(values)
+            # A giant document stays as bytes: it is going to be divided.
+            if self._wants_strings and documents.nbytes <= 2 * BATCH_BYTES:
+                documents = documents.decoded()
             documents.check_utf8()
         except InputError:  # something is not plain text, so look at each row
             items = values.to_pylist() if isinstance(values, pa.Array) else values

@@ -39,8 +39,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def sync(path: Path) -> None:
+    """Also frees its page cache, so a long job reuses the same memory and evicts no one's."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def describe_file(path: Path) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def encode_shard(core: Core, order: Order, shard: Shard) -> dict[str, Any]:
             f"a worker on {os.uname().nodename} cannot see {order.drafts.parents[1]}; "
             "on a cluster, the output folder must be on a disk that every node shares"
         )
-    reader = ShardReader(shard, order.recipe, order.kept, core.spec)
+    reader = ShardReader(shard, order.recipe, order.kept, core)
     counts = Counter(dict.fromkeys(COUNTS, 0))
     with writing(order.drafts.parents[1]):
         # A folder for each attempt: a worker that was given up for lost may still be writing.

@@ -24,6 +24,7 @@ _UNDISPUTED_REGEXES = [
 ]
 
 MAX_CALL_BYTES = 16 << 20
+_LONG_DOCUMENT_BYTES = 1024
 
 
 class CpuEngine:
@@ -43,19 +44,39 @@ class CpuEngine:
             changes["normalizer"] = reference.layout["normalizer"] or nothing
         with rust_errors_as(EngineError, "fastokens cannot load it"):
             self._tokenizer = fastokens.Tokenizer.from_json_str(reference.with_layout(changes))
+        self._spellings = self._spell(reference.layout["added_tokens"])
 
     def encode(self, documents: Documents, options: Options) -> Encoded:
-        texts = documents.strings
-        is_usual_frame = (options.before, options.after) == self._frame
-        with rust_errors_as(EngineError, "fastokens failed"):
-            ids, offsets = self._tokenizer.encode_batch_flat(
-                texts, is_usual_frame, options.split_special_tokens
-            )
-        rows = Rows(np.frombuffer(ids, np.int32), np.frombuffer(offsets, np.int64))
-        if not is_usual_frame:
-            rows = rows.frame(options.before, options.after)
+        texts, split = documents.strings, options.split_special_tokens
+        before, after = frame = options.before, options.after
+        if frame == self._frame:
+            rows = self._encode(texts, True, split)
+        elif not before and not after:
+            rows = self._encode(texts, False, split)
+        elif (
+            not split
+            and documents.nbytes >= len(texts) * _LONG_DOCUMENT_BYTES
+            and self._spellings.keys() >= {*before, *after}
+        ):
+            # Spelled out as documents of their own, these ids land in place without a copy.
+            head, tail = ([self._spellings[token] for token in ids] for ids in frame)
+            rows = self._encode([part for text in texts for part in (*head, text, *tail)])
+            rows = Rows(rows.ids, rows.offsets[:: len(head) + 1 + len(tail)].copy())
+        else:
+            rows = self._encode(texts, False, split).frame(before, after)
         disputed = {} if self._undisputed else _find_disputed(texts)
         return Encoded(rows, disputed, ["disputed character"] if disputed else [])
+
+    def _encode(self, texts: list[str], framed: bool = False, split: bool = False) -> Rows:
+        with rust_errors_as(EngineError, "fastokens failed"):
+            ids, offsets = self._tokenizer.encode_batch_flat(texts, framed, split)
+        return Rows(np.frombuffer(ids, np.int32), np.frombuffer(offsets, np.int64))
+
+    def _spell(self, added_tokens: list[dict[str, Any]]) -> dict[int, str]:
+        """The text of each special token that, alone, encodes to just that token."""
+        texts = {token["id"]: token["content"] for token in added_tokens if token["special"]}
+        rows = zip(texts.items(), self._encode(list(texts.values())), strict=True)
+        return {token: text for (token, text), ids in rows if ids.tolist() == [token]}
 
 
 def _template(before: tuple[int, ...], after: tuple[int, ...]) -> dict[str, Any] | None:

@@ -19,7 +19,7 @@ from raytok.documents import Documents
 from raytok.errors import PoolError, SettingsError
 from raytok.pool import cluster, reports
 from raytok.pool.asynchronous import AsyncEncoder, local_core
-from raytok.pool.dispatcher import Call, Dispatcher
+from raytok.pool.dispatcher import Dispatcher
 from raytok.pool.fleet import Fleet, check_counts, namespace_of
 from raytok.pool.jobs import PoolRunner
 from raytok.pool.policy import kind_of
@@ -229,14 +229,14 @@ class Pool:
     @contextmanager
     def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
         """Record this client's calls to workers, as a file for `chrome://tracing` or Perfetto."""
-        calls: list[tuple[Call, float]] = []
-        self._dispatcher.trace = calls
+        trace = reports.Trace()
+        self._dispatcher.on_send = trace.add
         try:
             yield
             self._dispatcher.wait_until_idle()
         finally:
-            self._dispatcher.trace = None
-            reports.write_trace(Path(path), calls)
+            self._dispatcher.on_send = None
+            trace.write(Path(path))
 
     def reset(self) -> None:
         """Empty the prefix caches and zero the metrics. Requests under way are not disturbed."""

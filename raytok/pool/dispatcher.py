@@ -6,9 +6,8 @@ import secrets
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent import futures
-from functools import partial
 from typing import Any, NamedTuple
 
 import ray
@@ -24,11 +23,12 @@ from raytok.text.request import Landmarks
 CALL_OVERHEAD_BYTES = 4096
 """What a waiting call counts for besides its text, so that tiny ones are bounded too."""
 MAX_LANDMARKS = 65_536
+CHECKED_CALLS_PER_SEND = 32
+"""With more calls pending than this, they are checked only every few sends."""
 
 
 class Call(NamedTuple):
     ref: Any
-    receipt: Any
     worker: str
     ticket: Ticket
     cost_s: float
@@ -45,15 +45,14 @@ class Dispatcher:
         self._lock = threading.RLock()
         self._pending: dict[Any, Call] = {}
         self._backlog_s: dict[str, float] = {}
-        self._waiting_bytes = 0
+        self._waiting_bytes = self._sent_since_check = 0
         self._holders: OrderedDict[int, str] = OrderedDict()
         self._silent_since: dict[str, float] = {}
         self._workers: dict[str, Any] = {}
         self._version = 0
         self.policy = Policy([])
         self.closed = False
-        self.trace: list[tuple[Call, float]] | None = None
-        """If set, each call is added as it ends, with the time."""
+        self.on_send: Callable[[Call], None] | None = None
         self.refresh()
         self._follower = threading.Thread(target=self._follow, name="raytok-routes", daemon=True)
         self._follower.start()
@@ -77,6 +76,8 @@ class Dispatcher:
                 f"the request has {nbytes} bytes, over max_request_bytes="
                 f"{self.settings.max_request_bytes}; use encode_dataset, or raise the setting"
             )
+        if self._waiting_bytes + also_waiting + nbytes > self.settings.max_waiting_bytes:
+            self._settle()
         waiting = self._waiting_bytes + also_waiting
         if waiting and waiting + nbytes > self.settings.max_waiting_bytes:
             raise Overloaded(
@@ -87,6 +88,8 @@ class Dispatcher:
     def choose(self, nbytes: int, landmarks: Landmarks = (), avoid: Collection[str] = ()) -> Route:
         with self._lock:
             self.check_open()
+            if len(self._pending) <= CHECKED_CALLS_PER_SEND * self._sent_since_check:
+                self._settle()
             known = (
                 (self._holders[key], size)
                 for key, size in reversed(landmarks)
@@ -102,25 +105,32 @@ class Dispatcher:
 
     def send_to(self, route: Route, method: str, payload: Any, nbytes: int) -> Call:
         ticket, sent_at = Ticket(next(self._ids), self._client, nbytes), time.monotonic()
-        ref, receipt = getattr(self._workers[route.name], method).remote(ticket, payload)
-        call = Call(ref, receipt, route.name, ticket, route.costs.seconds(nbytes), sent_at)
+        ref = getattr(self._workers[route.name], method).remote(ticket, payload)
+        call = Call(ref, route.name, ticket, route.costs.seconds(nbytes), sent_at)
         with self._lock:
             self._pending[ref] = call
             self._backlog_s[route.name] = self._backlog_s.get(route.name, 0) + call.cost_s
             self._waiting_bytes += nbytes + CALL_OVERHEAD_BYTES
-        receipt.future().add_done_callback(partial(self._settle, call))
+            self._sent_since_check += 1
+        if on_send := self.on_send:
+            on_send(call)
         return call
 
-    def _settle(self, call: Call, _: object) -> None:
+    def _settle(self) -> None:
+        """Forget the calls that are over. Asking when it matters costs half as much as a callback
+        for each call, and fetches no result."""
         with self._lock:
-            del self._pending[call.ref]
-            left_s = self._backlog_s[call.worker] - call.cost_s
-            self._backlog_s[call.worker] = left_s if left_s > CALL_S / 2 else 0  # no rounding dust
-            self._waiting_bytes -= call.ticket.nbytes + CALL_OVERHEAD_BYTES
-            if self.trace is not None:
-                self.trace.append((call, time.monotonic()))
+            self._sent_since_check = 0
+            if not (refs := list(self._pending)) or not ray.is_initialized():
+                return
+            for ref in ray.wait(refs, num_returns=len(refs), timeout=0, fetch_local=False)[0]:
+                call = self._pending.pop(ref)
+                left_s = self._backlog_s[call.worker] - call.cost_s
+                self._backlog_s[call.worker] = left_s if left_s > CALL_S / 2 else 0  # no dust
+                self._waiting_bytes -= call.ticket.nbytes + CALL_OVERHEAD_BYTES
 
     def cancel(self, ref: Any) -> bool:
+        self._settle()
         if (call := self._pending.get(ref)) is None:
             return False
         ray.cancel(ref)  # if it has not reached the worker's threads
@@ -131,6 +141,7 @@ class Dispatcher:
         """Ends even if a worker is lost, because its calls are then cancelled."""
         while self._pending and self._follower.is_alive():
             time.sleep(0.01)
+            self._settle()
 
     def close(self) -> None:
         self.closed = True
@@ -159,6 +170,7 @@ class Dispatcher:
                     if table := poll.result():
                         self._adopt(table)
                     poll, retrying = None, False
+                self._settle()
                 self._give_up_on_lost_workers()
             except Exception:
                 if retrying:

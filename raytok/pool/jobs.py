@@ -87,6 +87,8 @@ class PoolRunner:
                         backlog.put_back(index)
                     else:
                         remaining -= 1
+                        # Before the caller takes the result in, which waits for the disk.
+                        self._start_tasks(tasks, backlog, running, resting)
                         yield index, result
         finally:
             for ref in running:
@@ -117,7 +119,7 @@ class PoolRunner:
         for number, route in sorted(free, key=lambda pair: (pair[0], pair[1].costs.byte_s)):
             if (index := backlog.take((route.name, number))) is None:
                 return
-            call = self._dispatcher.send_to(route, "task", tasks[index].run, tasks[index].nbytes)
+            call = self._dispatcher.send_to(route, "task", tasks[index], tasks[index].nbytes)
             running[call.ref] = (route.name, number), index
 
 

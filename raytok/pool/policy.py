@@ -108,8 +108,7 @@ class Policy:
             if own_s := own_backlog_s.get(route.name):  # the worker knows if that is running late
                 seconds += max(own_s, route.backlog_s.get(self._client, 0))
             if route.name == holder:
-                # A whole call, too: the last turn's receipt may still be on its way.
-                seconds -= route.costs.seconds(cached_bytes) + LOYALTY_S
+                seconds -= cached_bytes * route.costs.byte_s + LOYALTY_S
             if route.kind == "gpu" and nbytes < SMALL_BYTES:
                 seconds += CARD_RESERVE_S
             if route.node_id != self._node_id:

@@ -1,6 +1,7 @@
 """What a pool tells its user: the workers' metrics added up, and a trace of requests."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 from raytok.engines.engine import KINDS
 from raytok.pool.dispatcher import Call
 from raytok.pool.meter import quantiles
+
+_LAST_RESULT_S = 5.0  # a span ends once its result has been fetched
 
 
 def add_up(workers: Sequence[dict[str, Any]], local: dict[str, Any] | None) -> dict[str, Any]:
@@ -35,20 +38,27 @@ def add_up(workers: Sequence[dict[str, Any]], local: dict[str, Any] | None) -> d
     }
 
 
-def write_trace(path: Path, calls: Sequence[tuple[Call, float]]) -> None:
-    """In Chrome's format. Calls to one worker overlap, so each is an asynchronous span."""
-    events = [
-        {
-            "name": call.worker,
-            "cat": "request",
-            "ph": phase,
-            "id": hex(call.ticket.id),
-            "ts": round(seconds * 1e6),
-            "pid": 0,
-            "tid": 0,
-            "args": {"bytes": call.ticket.nbytes},
-        }
-        for call, ended_at in calls
-        for phase, seconds in (("b", call.sent_at), ("e", ended_at))
-    ]
-    path.write_text(json.dumps({"traceEvents": events}))
+class Trace:
+    """Calls to one worker overlap, so each is an asynchronous span in Chrome's format."""
+
+    def __init__(self) -> None:
+        self._events: list[dict[str, Any]] = []
+        self._open: set[int] = set()
+
+    def add(self, call: Call) -> None:
+        span = {"name": call.worker, "cat": "request", "id": hex(call.ticket.id), "pid": 0}
+        span |= {"tid": 0, "args": {"bytes": call.ticket.nbytes}}
+        self._open.add(ticket := call.ticket.id)
+        self._events.append(span | {"ph": "b", "ts": round(call.sent_at * 1e6)})
+
+        def end(_: object) -> None:
+            self._events.append(span | {"ph": "e", "ts": round(time.monotonic() * 1e6)})
+            self._open.discard(ticket)
+
+        call.ref.future().add_done_callback(end)
+
+    def write(self, path: Path) -> None:
+        deadline = time.monotonic() + _LAST_RESULT_S
+        while self._open and time.monotonic() < deadline:
+            time.sleep(0.01)
+        path.write_text(json.dumps({"traceEvents": self._events}))

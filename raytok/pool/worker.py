@@ -4,13 +4,14 @@ import contextlib
 import ctypes
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import ray
 
+from raytok.datasets.job import Task
 from raytok.engines.engine import KINDS
 from raytok.errors import PoolError
 from raytok.pool.batcher import Batcher, Work
@@ -50,12 +51,10 @@ class Ticket(NamedTuple):
     concurrency_groups={"control": 2, "jobs": max(JOB_SLOTS.values()) + 1},
 )
 class Worker:
-    """Calls that carry work return their result and a receipt. The client watches the receipt,
-    which tells it that the call is over without fetching the result."""
-
     def __init__(self, name: str, kind: str, shipment: Shipment) -> None:
         os.environ.update(_ONE_THREAD)
         pa.set_cpu_count(1)
+        pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own touches twice the pages
         context = ray.get_runtime_context()
         self._name, self._kind, self._node_id = name, kind, context.get_node_id()
         self._notes = CrashNotes(str(context.get_actor_id()))
@@ -64,7 +63,9 @@ class Worker:
             Core(spec, settings, KINDS) if kind == "gpu" else Core.without_cuda(spec, settings)
         )
         engine_thread = ThreadPoolExecutor(1, "raytok-engine")
-        engine_thread.submit(self._core.warm_up).result()
+        self._job_threads = ThreadPoolExecutor(JOB_SLOTS[kind], "raytok-job")
+        for threads in (engine_thread, self._job_threads):  # fastokens sets each thread up apart
+            threads.submit(self._core.warm_up).result()
         with contextlib.suppress(AttributeError):  # glibc keeps what parsing the JSON has freed
             ctypes.CDLL(None).malloc_trim(0)
         engine = self._core.engine
@@ -72,25 +73,23 @@ class Worker:
         self._meter = Meter(NOMINAL_COSTS[engine.kind], engine.name != "cuda-emulated")
         self._batcher = Batcher(self._run_batch, MAX_BATCH_BYTES[kind], engine_thread)
         self._exporter, self._exported_at = Exporter(shipment.namespace, name), 0.0
-        self._job_threads = ThreadPoolExecutor(JOB_SLOTS[kind], "raytok-job")
         self._draining = self._needs_restart = False
 
-    @ray.method(num_returns=2)
-    def request(self, ticket: Ticket, payload: Payload) -> tuple[Any, None]:
+    def request(self, ticket: Ticket, payload: Payload) -> Any:
         crashes = self._notes.crashes(ticket.id)
         if crashes >= MAX_CRASHES:
             raise PoolError(f"worker {self._name} died {crashes} times while it ran this request")
         return self._answer(Work(ticket.id, ticket.nbytes, payload, alone=crashes > 0), ticket)
 
-    @ray.method(num_returns=2, max_task_retries=0)
-    def request_once(self, ticket: Ticket, bundle: Bundle) -> tuple[Any, None]:
+    @ray.method(max_task_retries=0)
+    def request_once(self, ticket: Ticket, bundle: Bundle) -> Any:
         """For a caller that would rather try another worker than wait for this one to restart."""
         return self._answer(Work(ticket.id, ticket.nbytes, bundle), ticket, len(bundle.prompts))
 
-    @ray.method(num_returns=2, max_task_retries=0, concurrency_group="jobs")
-    def task(self, ticket: Ticket, run: Callable[[Core], Any]) -> tuple[Any, None]:
+    @ray.method(max_task_retries=0, concurrency_group="jobs")
+    def task(self, ticket: Ticket, task: Task) -> Any:
         with self._serving(ticket):
-            return self._job_threads.submit(run, self._core).result(), None
+            return self._job_threads.submit(task.run, self._core).result()
 
     @ray.method(max_task_retries=0, concurrency_group="control")
     def status(self) -> tuple[Route, bool]:
@@ -130,12 +129,12 @@ class Worker:
         self._notes.remove()
         return int(self._meter.report()["queue_depth"])
 
-    def _answer(self, work: Work, ticket: Ticket, requests: int = 1) -> tuple[Any, None]:
+    def _answer(self, work: Work, ticket: Ticket, requests: int = 1) -> Any:
         with self._serving(ticket, requests):
             result = self._batcher.complete(work)
         if isinstance(result, BaseException):
             raise result
-        return result, None
+        return result
 
     @contextlib.contextmanager
     def _serving(self, ticket: Ticket, requests: int = 1) -> Iterator[None]:

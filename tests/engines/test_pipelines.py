@@ -3,8 +3,10 @@
 import pytest
 
 import raytok
+from raytok.documents import Documents
+from raytok.engines.engine import Options
 from tests.assets import DEVICES, assert_same, expected, oracle, settings_for, share_of
-from tests.hard_text import added_tokens, hard_texts
+from tests.hard_text import added_tokens, hard_texts, prose
 from tests.small_tokenizers import RECIPES, small
 
 MODELS = [
@@ -39,3 +41,15 @@ def test_the_kernels_give_the_reference_ids(name, options, device):
 def test_without_a_gpu_the_ids_are_the_reference_ids_whichever_engine_serves(name, options):
     folder = small(name, **options)
     check(raytok.Tokenizer.load(folder), folder)
+
+
+@pytest.mark.parametrize("name", ["stripping", "prefix space", "prepend, normalized tokens"])
+@pytest.mark.parametrize("split", [False, True])
+def test_any_ids_can_go_around_long_documents(name, split):
+    texts = [prose(3000) + " <s> ", "", "  " + prose(3000, seed=1)]
+    cascade = raytok.Tokenizer.load(small(name), "cpu")._core.cascade
+    special = oracle(small(name)).token_to_id("<s>")
+    for before, after in ((), (special,)), ((special,) * 2, ()), ((7,), (special,)):
+        rows = cascade.encode(Documents.of(texts), Options(before, after, split))
+        wanted = [[*before, *ids, *after] for ids in expected(small(name), texts, False, split)]
+        assert_same(rows, wanted, texts)
