@@ -100,7 +100,11 @@ def prefix_cache(folder, fresh):
     misses = harness.median_seconds(
         {"cache": cached.encode, "none": uncached.encode}, [turns(200) for _ in range(40)]
     )
-    grown = list(itertools.accumulate([turns(180), *(turns(1) for _ in range(41))]))
+    grown = [  # eight conversations, each growing from 180 to 220 KB
+        text
+        for _ in range(8)
+        for text in itertools.accumulate([turns(180), *(turns(1) for _ in range(40))])
+    ]
     hits = harness.median_seconds(
         {"cache": cached.encode, "bare": lambda text: bare.encode_batch_flat([text])}, grown
     )
@@ -139,7 +143,7 @@ async def mixed_sizes(pool, actors, fresh, count=2000, interval_s=0.003):
     gc.collect()
     gc.freeze()  # a full collection in this process would be the p99 of both
     senders = pool.encode, lambda text: next(turn).encode.remote(text)
-    rounds = [[await p99_ms(send) for send in senders] for _ in range(3)]
+    rounds = [[await p99_ms(send) for send in senders] for _ in range(5)]
     ours, theirs = np.median(rounds, axis=0).tolist()
     return {
         "p99 ms": {"pool": ours, "round-robin": theirs},

@@ -83,9 +83,9 @@ class Tokenizer:
             self._core.spec, add_special_tokens, split_special_tokens, max_length, truncation_side
         )
         if not isinstance(prompt, str):
-            return TokenIds(*self._core.encode_requests([Prompt.of(prompt, shape)]))
+            return TokenIds(self._core.encode_request(Prompt.of(prompt, shape)))
         try:  # checking it first would read all the text that the prefix cache is about to skip
-            return TokenIds(*self._core.encode_requests([Prompt((prompt,), shape, len(prompt))]))
+            return TokenIds(self._core.encode_request(Prompt((prompt,), shape, len(prompt))))
         except InputError:
             Prompt.of(prompt, shape)  # raises again, with the position in the whole prompt
             raise
@@ -140,7 +140,7 @@ class Tokenizer:
             sanitize_control_tokens,
             **options,
         )
-        return TokenIds(*self._core.encode_requests([chat]))
+        return TokenIds(self._core.encode_request(chat))
 
     def decode(self, ids: Any, skip_special_tokens: bool = False) -> str:
         """The text of a sequence of ids. An id outside the vocabulary is an error."""

@@ -1,8 +1,9 @@
 """The interface that every engine has."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import NamedTuple, Protocol
 
 from raytok.documents import Documents
 from raytok.rows import Rows
@@ -23,10 +24,9 @@ class Options:
         return replace(self, before=(), after=())
 
 
-@dataclass(frozen=True)
-class Encoded:
+class Encoded(NamedTuple):
     rows: Rows
-    unfinished: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    unfinished: Mapping[int, Sequence[int]] = MappingProxyType({})
     """The rows whose ids must not be used, each with the ascending bytes that were in the way."""
     reasons: Collection[str] = ()
 

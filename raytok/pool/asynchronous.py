@@ -53,7 +53,7 @@ class AsyncEncoder:
         else:
             prompt = Prompt.of(given, shape)
         if self.local and prompt.nbytes < self._local_bytes:
-            return TokenIds(*self.local.encode_requests([prompt]))
+            return TokenIds(self.local.encode_request(prompt))
         if self._pool_is_gone():
             return await self._encode_here(prompt)
         loop = asyncio.get_running_loop()
@@ -85,7 +85,7 @@ class AsyncEncoder:
         def encode() -> TokenIds:
             with self._loading:
                 self.local = self.local or local_core(self._spec, self.dispatcher.settings)
-            return TokenIds(*self.local.encode_requests([prompt]))
+            return TokenIds(self.local.encode_request(prompt))
 
         return await asyncio.to_thread(encode)
 
@@ -97,6 +97,8 @@ def local_core(spec: Spec, settings: Settings, reference: Reference | None = Non
 
 
 def _is_long(given: Any) -> bool:
+    if isinstance(given, str):
+        return len(given) > MAX_ON_LOOP_ITEMS
     parts = given if isinstance(given, list | tuple) else [given]
     if len(parts) > MAX_ON_LOOP_PARTS:
         return True
@@ -153,7 +155,8 @@ class _Bundler:
         try:
             route = self._dispatcher.choose(nbytes, largest.landmarks())
             worker = route.name
-            send = partial(self._dispatcher.send_to, route, "request_once", Bundle(prompts), nbytes)
+            bundle = Bundle.of(prompts)
+            send = partial(self._dispatcher.send_to, route, "request_once", bundle, nbytes)
             call = await asyncio.to_thread(send) if nbytes > MAX_ON_LOOP_ITEMS else send()
             ids, offsets = await asyncio.wrap_future(call.ref.future())
         except Exception:  # the worker failed, or one of the prompts did

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from raytok.documents import Documents
 from raytok.rows import offsets_of
 from raytok.text.core import Core
+from raytok.text.prefix_cache import MIN_PROMPT_CHARACTERS
 from raytok.text.request import Chat, Prompt, Shape
 from raytok.tokens import Ids, TokenIds
 
@@ -27,7 +28,19 @@ class Decode(NamedTuple):
 class Bundle(NamedTuple):
     """Many prompts in one call. The result is all their ids, and where each one's begin."""
 
-    prompts: list[Prompt]
+    prompts: list[Any]
+    shape: Shape | None = None
+    """If set, the prompts are bare strings, which cost a fraction as much to send and encode."""
+
+    @classmethod
+    def of(cls, prompts: list[Prompt]) -> "Bundle":
+        shape, texts = prompts[0].shape, [p.parts[0] for p in prompts if len(p.parts) == 1]
+        is_plain = (
+            len(texts) == len(prompts)
+            and all(prompt.shape is shape for prompt in prompts)
+            and all(isinstance(text, str) and len(text) < MIN_PROMPT_CHARACTERS for text in texts)
+        )
+        return cls(texts, shape) if is_plain else cls(prompts)
 
 
 Payload = Prompt | Chat | EncodeBatch | Decode | Bundle
@@ -60,12 +73,18 @@ def _answer_together(core: Core, payloads: list[Any]) -> list[Any]:
     if isinstance(payloads[0], Decode):
         return [core.reference.decode(*payload) for payload in payloads]
     if isinstance(payloads[0], Bundle):
-        ids = iter(core.encode_requests([prompt for each in payloads for prompt in each.prompts]))
-        bundles = [list(islice(ids, len(bundle.prompts))) for bundle in payloads]
-        return [(np.concatenate(rows), [0, *accumulate(map(len, rows))]) for rows in bundles]
+        return [_answer_bundle(core, bundle) for bundle in payloads]
     if not isinstance(payloads[0], EncodeBatch):
         return list(map(TokenIds, core.encode_requests(payloads)))
     batches = [payload.documents for payload in payloads]
     rows = core.encode_documents(Documents.concatenate(batches), payloads[0].shape)
     bounds = offsets_of(list(map(len, batches))).tolist()
     return [rows.slice(start, stop).to_arrow() for start, stop in pairwise(bounds)]
+
+
+def _answer_bundle(core: Core, bundle: Bundle) -> tuple[Ids, list[int]]:
+    if bundle.shape:
+        rows = core.encode_documents(Documents.from_strings(bundle.prompts), bundle.shape)
+        return rows.ids, rows.offsets.tolist()
+    each = core.encode_requests(bundle.prompts)
+    return np.concatenate(each), [0, *accumulate(map(len, each))]

@@ -1,6 +1,6 @@
 """Answers checked requests. `Tokenizer` and the pool's workers are both shells around this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ from raytok.text.streamer import Spellings
 from raytok.tokens import Ids
 
 Request = Prompt | Chat
+Part = str | Ids
 
 _UNFRAMED = {split: Options(split_special_tokens=split) for split in (False, True)}
 
@@ -98,26 +99,30 @@ class Core:
         self.cascade.count(self.engine, (), **finished)
         return rows
 
+    def encode_request(self, request: Request) -> Ids:
+        parts, lookup = self._plan(request)
+        encoded = self._encode_texts(parts, request.shape.options.split_special_tokens)
+        return self._assemble(request, parts, encoded, lookup)
+
     def encode_requests(self, requests: Sequence[Request]) -> list[Ids]:
         """All their text goes to the engine in one call, or two if they differ about splitting."""
         plans = list(map(self._plan, requests))
-        texts: dict[bool, list[str]] = {False: [], True: []}
-        for request, (parts, _) in zip(requests, plans, strict=True):
-            own_texts = [part for part in parts if isinstance(part, str)]
-            texts[request.shape.options.split_special_tokens] += own_texts
-        encoded = {
-            split: iter(self.cascade.encode(Documents.of(batch), _UNFRAMED[split]))
-            for split, batch in texts.items()
-            if batch
-        }
-        results = []
-        for request, (parts, lookup) in zip(requests, plans, strict=True):
-            split = request.shape.options.split_special_tokens
-            pieces = [next(encoded[split]) if isinstance(part, str) else part for part in parts]
-            results.append(self._assemble(request, pieces, lookup))
-        return results
+        splits = [request.shape.options.split_special_tokens for request in requests]
+        parts_by_split: dict[bool, list[Part]] = {False: [], True: []}
+        for split, (parts, _) in zip(splits, plans, strict=True):
+            parts_by_split[split] += parts
+        encoded = [self._encode_texts(parts, split) for split, parts in parts_by_split.items()]
+        return [
+            self._assemble(request, parts, encoded[split], lookup)
+            for request, split, (parts, lookup) in zip(requests, splits, plans, strict=True)
+        ]
 
-    def _plan(self, request: Request) -> tuple[list[str | Ids], Lookup | None]:
+    def _encode_texts(self, parts: list[Part], split: bool) -> Iterator[Ids]:
+        if not (texts := [part for part in parts if isinstance(part, str)]):
+            return iter(())
+        return iter(self.cascade.encode(Documents.from_strings(texts), _UNFRAMED[split]))
+
+    def _plan(self, request: Request) -> tuple[list[Part], Lookup | None]:
         """The request's parts, with what is cached of the first one already turned into ids."""
         parts = list(request.parts) if isinstance(request, Prompt) else self._render(request)
         cache, first = self._cache_for(request), parts[0] if parts else None
@@ -126,14 +131,18 @@ class Core:
         lookup = cache.look_up(first, request.shape.options.split_special_tokens, self.cascade.cuts)
         return [*lookup.known, *lookup.missing, *parts[1:]], lookup
 
-    def _render(self, chat: Chat) -> list[str | Ids]:
+    def _render(self, chat: Chat) -> list[Part]:
         if not chat.sanitize:
             return [render(self.spec, chat, chat.variables)]
         masked = render(self.spec, chat, self._sanitizer.mask(chat.variables))
         split = chat.shape.options.split_special_tokens
         return list(self._sanitizer.parts(masked, self.cascade.cuts, split))
 
-    def _assemble(self, request: Request, pieces: list[Ids], lookup: Lookup | None) -> Ids:
+    def _assemble(
+        self, request: Request, parts: list[Part], encoded: Iterator[Ids], lookup: Lookup | None
+    ) -> Ids:
+        """`encoded` gives the ids of each part that is text."""
+        pieces = [next(encoded) if isinstance(part, str) else part for part in parts]
         if lookup and self.cascade.cuts:
             self._cache_for(request).store(
                 lookup, pieces[len(lookup.path) - 1 :], self.cascade.cuts

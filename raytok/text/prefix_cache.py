@@ -12,6 +12,7 @@ import sys
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,8 +47,7 @@ class _Chunk:
         return self.parent, self.text[:KEY_CHARACTERS]
 
 
-@dataclass(frozen=True, slots=True)
-class Lookup:
+class Lookup(NamedTuple):
     """A prompt's ids are `known`, then those of each text in `missing`."""
 
     path: list[_Chunk]

@@ -27,16 +27,14 @@ def in_workers(pool, function, kind=""):
 
 def install_sleep(worker):
     """Makes a prompt that starts with "sleep" take 3 s."""
-    honest = type(worker._core).encode_requests
+    cascade = worker._core.cascade
 
-    def encode_requests(requests):
-        texts = [
-            part for r in requests for part in getattr(r, "parts", ()) if isinstance(part, str)
-        ]
-        time.sleep(3 * sum(text.startswith("sleep") for text in texts))
-        return honest(worker._core, requests)
+    def encode(documents, options, level=0):
+        starts = (documents.row(row)[:5].tobytes() for row in range(len(documents)))
+        time.sleep(0 if level else 3 * sum(start == b"sleep" for start in starts))
+        return type(cascade).encode(cascade, documents, options, level)
 
-    worker._core.encode_requests = encode_requests
+    cascade.encode = encode
 
 
 class CrashesWhenRun(str):

@@ -133,8 +133,9 @@ def test_a_request_that_keeps_crashing_its_worker_fails_alone(pool):
 def test_encode_async_retries_on_another_worker(pool):
     async def main():
         tasks = [asyncio.create_task(pool.encode_async(text)) for text in ("sleep", "sea")]
-        while not (busy := [w for w in pool.metrics()["workers"] if w["queue_depth"]]):
-            await asyncio.sleep(0.01)
+        busy = await asyncio.to_thread(
+            eventually, lambda: [w for w in pool.metrics()["workers"] if w["queue_depth"]]
+        )
         kill(busy[0]["pid"])
         return await asyncio.gather(*tasks)
 

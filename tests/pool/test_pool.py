@@ -126,7 +126,6 @@ def test_limits_bring_a_quick_typed_refusal(pool):
     with pytest.raises(Overloaded, match="max_waiting_bytes"):
         pool.encode([np.zeros(1_000_000, np.int32)])
     ray.get(held)
-    pool._dispatcher.wait_until_idle()
     assert len(ray.get(pool.encode([np.zeros(1_000_000, np.int32)]))) == 1_000_000
 
 

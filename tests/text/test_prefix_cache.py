@@ -40,9 +40,13 @@ def test_warm_equals_cold_and_concurrent_equals_alone_under_every_option(name, b
         )
     for text, options, ids in zip(texts, calls, results, strict=False):
         assert [ids] == expected(small(name), [text], **options)
-    cache = tokenizer.metrics()["cache"]["prompt"]
-    # How often the threads hit depends on their timing, and on what a small budget evicts.
-    assert cache["hits"] > 0 and 0 < cache["bytes"] <= budget
+    assert 0 < tokenizer.metrics()["cache"]["prompt"]["bytes"] <= budget
+
+    # How often threads hit depends on their timing. Alone, it does not.
+    alone = load(name, prompt_cache_bytes=budget)
+    assert [alone.encode(t, **options) for t, options in zip(texts, calls, strict=False)] == results
+    merges_across_spaces = name in ("prepend", "metaspace first")  # which leaves few safe cuts
+    assert alone.metrics()["cache"]["prompt"]["hits"] > (10 if merges_across_spaces else 150)
 
 
 def test_what_follows_a_cached_cut_can_undo_it():
