@@ -46,7 +46,7 @@ class Tokenizer:
         token: str | bool | None = None,
         settings: Settings | None = None,
     ) -> Tokenizer:
-        """Load from a hub id, a folder or a `tokenizer.json`.
+        """Load from a hub id, a folder, a `tokenizer.json`, a `tekken.json` or a rank file.
 
         `engine="auto"` takes the fastest engine that passes its probe; `"cuda"`, `"cpu"` or
         `"reference"` takes that one or raises. BOS and EOS follow the file's post-processor,

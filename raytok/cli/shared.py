@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 Inputs = Annotated[list[str], Argument(help="Files, folders, globs or s3:// URLs.")]
 TokenizerSource = Annotated[
-    str, Option("--tokenizer", "-t", help="A hub id, a folder or a tokenizer.json.")
+    str, Option("--tokenizer", "-t", help="A hub id, a folder or a tokenizer's file.")
 ]
 Revision = Annotated[str | None, Option(help="The tokenizer's branch, tag or commit on the hub.")]
 Column = Annotated[str, Option(help="The column or field that holds the text, or the messages.")]

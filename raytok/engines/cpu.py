@@ -11,7 +11,7 @@ from raytok.engines.engine import Encoded, Options
 from raytok.errors import EngineError
 from raytok.rows import Rows
 from raytok.spec.pipeline import flatten
-from raytok.spec.reference import Reference, rust_errors_as
+from raytok.spec.reference import Reference, frame_processor, rust_errors_as
 
 # fastokens takes U+180E for a space in regexes that it has no scanner for, and its scanner for
 # the o200k regex does not take U+017F for an s.
@@ -36,14 +36,15 @@ class CpuEngine:
         self._frame = reference.frame()
         self._undisputed = _has_undisputed_scanner(reference.layout)
         # It gets the reference's own serialisation: given gaps in the added tokens' ids, the two
-        # libraries would number them differently.
-        changes = {"post_processor": _template(*self._frame), "decoder": None}
+        # libraries would number them differently. It takes only one form of post-processor.
+        changes = {"post_processor": frame_processor(*self._frame), "decoder": None}
         if len({token["normalized"] for token in reference.layout["added_tokens"]}) > 1:
             # With no normalizer, fastokens would look for both kinds of token in one pass.
             nothing = {"type": "Sequence", "normalizers": []}
             changes["normalizer"] = reference.layout["normalizer"] or nothing
         with rust_errors_as(EngineError, "fastokens cannot load it"):
-            self._tokenizer = fastokens.Tokenizer.from_json_str(reference.with_layout(changes))
+            text = reference.with_layout(changes, fill_gaps=True)
+            self._tokenizer = fastokens.Tokenizer.from_json_str(text)
         self._spellings = self._spell(reference.layout["added_tokens"])
 
     def encode(self, documents: Documents, options: Options) -> Encoded:
@@ -77,24 +78,6 @@ class CpuEngine:
         texts = {token["id"]: token["content"] for token in added_tokens if token["special"]}
         rows = zip(texts.items(), self._encode(list(texts.values())), strict=True)
         return {token: text for (token, text), ids in rows if ids.tolist() == [token]}
-
-
-def _template(before: tuple[int, ...], after: tuple[int, ...]) -> dict[str, Any] | None:
-    """Any post-processor, in the one form that fastokens always takes. It saves us a copy."""
-    if not before and not after:
-        return None
-    head, tail = (
-        [{"SpecialToken": {"id": str(token), "type_id": 0}} for token in ids]
-        for ids in (before, after)
-    )
-    single = [*head, {"Sequence": {"id": "A", "type_id": 0}}, *tail]
-    tokens = {str(t): {"id": str(t), "ids": [t], "tokens": [str(t)]} for t in before + after}
-    return {
-        "type": "TemplateProcessing",
-        "single": single,
-        "pair": single,
-        "special_tokens": tokens,
-    }
 
 
 def _has_undisputed_scanner(layout: dict[str, Any]) -> bool:

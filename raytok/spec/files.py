@@ -13,6 +13,7 @@ from raytok.errors import LoadError
 Source = str | os.PathLike[str]
 
 TOKENIZER_FILE = "tokenizer.json"
+_FILE_SUFFIXES = (".json", ".tiktoken", ".model")
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,15 @@ def find(
     token: str | bool | None = None,
 ) -> Files:
     if not isinstance(source, str | os.PathLike) or source == "":
-        raise LoadError(f"expected a hub id, a folder or a tokenizer.json, got {source!r:.60}")
+        raise LoadError(f"expected a hub id, a folder or a file, got {source!r:.60}")
     name = os.fspath(source)
     path = Path(name).expanduser()
     if os.path.isdir(path):
         return _local_files(name, path / TOKENIZER_FILE)
     if os.path.exists(path):
         return _local_files(name, path)
-    names_a_path = name.startswith((".", "/", "~")) or name.endswith(".json") or name.count("/") > 1
-    if names_a_path or not isinstance(source, str):
+    names_a_path = name.startswith((".", "/", "~")) or name.endswith(_FILE_SUFFIXES)
+    if names_a_path or name.count("/") > 1 or not isinstance(source, str):
         raise LoadError(f"{name}: no such file or folder")
     hub_options = {"revision": revision, "cache_dir": cache_dir, "token": token}
     return Files(name, partial(_download, name, hub_options), partial(_list, name, hub_options))
@@ -78,7 +79,7 @@ def _list(repository: str, options: dict[str, Any], folder: str) -> list[str]:
 
     try:
         entries = hub.list_repo_tree(
-            repository, folder, revision=options["revision"], token=options["token"]
+            repository, folder or None, revision=options["revision"], token=options["token"]
         )
         return [Path(entry.path).name for entry in entries]
     except Exception:  # no such folder, or offline: then what was downloaded is all there is

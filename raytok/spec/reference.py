@@ -1,6 +1,7 @@
 """Hugging Face `tokenizers`, whose ids raytok promises. No other file imports it."""
 
 import json
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -103,9 +104,13 @@ class Reference:
         """As the vocabulary spells it."""
         return str(self._tokenizer.id_to_token(token_id))
 
-    def with_layout(self, changes: dict[str, Any]) -> str:
-        """The tokenizer as JSON, with some of `layout` replaced."""
-        return f"{json.dumps(self.layout | changes)[:-1]}{_MODEL_KEY}{self.model_json}}}"
+    def with_layout(self, changes: dict[str, Any], fill_gaps: bool = False) -> str:
+        """The tokenizer as JSON, with some of `layout` replaced. `fill_gaps` gives each unused id
+        among the model's a token that no text spells."""
+        gaps = np.flatnonzero(np.bincount(self._model_ids) == 0) if fill_gaps else ()
+        fillers = "".join(f'"{secrets.token_hex(16)}":{gap},' for gap in gaps)
+        model = self.model_json.replace('"vocab":{', '"vocab":{' + fillers, 1)
+        return f"{json.dumps(self.layout | changes)[:-1]}{_MODEL_KEY}{model}}}"
 
     def frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The ids that the post-processor puts before and after a document."""
@@ -156,6 +161,29 @@ class Reference:
     def normalize(self, text: str) -> str:
         normalizer = self._tokenizer.normalizer
         return text if normalizer is None else str(normalizer.normalize_str(text))
+
+
+def frame_processor(before: tuple[int, ...], after: tuple[int, ...]) -> dict[str, Any] | None:
+    """The post-processor that puts these ids around a document, as `tokenizer.json` spells it."""
+    if not before and not after:
+        return None
+    head, tail = (
+        [{"SpecialToken": {"id": str(token), "type_id": 0}} for token in ids]
+        for ids in (before, after)
+    )
+    single = [*head, {"Sequence": {"id": "A", "type_id": 0}}, *tail]
+    tokens = {str(t): {"id": str(t), "ids": [t], "tokens": [str(t)]} for t in before + after}
+    return {
+        "type": "TemplateProcessing",
+        "single": single,
+        "pair": single,
+        "special_tokens": tokens,
+    }
+
+
+def split_by_regex(regex: str, text: str) -> list[str]:
+    with rust_errors_as(LoadError, f"tokenizers rejects the regex {regex}"):
+        return pre_tokenize("Split", text, pattern=tokenizers.Regex(regex), behavior="isolated")
 
 
 def remove_matches(regex: str, text: str) -> str:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from raytok.errors import LoadError, SettingsError
-from raytok.spec.files import TOKENIZER_FILE, Files
+from raytok.spec.files import Files
+from raytok.spec.formats import read_definition
 from raytok.spec.reference import Reference
 
 CONFIG_FILE = "tokenizer_config.json"
@@ -16,7 +17,7 @@ Override = bool | Literal["config"] | None
 class Spec:
     name: str
     json: str = field(repr=False)
-    """`tokenizer.json` as written."""
+    """`tokenizer.json` as written, or as converted from another format."""
     fingerprint: str
     """A hash of `json`."""
     before: tuple[int, ...]
@@ -26,21 +27,19 @@ class Spec:
     """`bos_token` and the like, from the config."""
     chat_templates: dict[str, str] = field(repr=False)
     config_adds_bos: bool | None
+    model_max_length: int | None
 
 
 def load(
     files: Files, add_bos: Override = None, add_eos: Override = None
 ) -> tuple[Spec, Reference]:
     """The spec, and the reference that had to be built to check it."""
-    text = files.text(TOKENIZER_FILE)
-    if text is None:
-        raise LoadError(
-            f"{files.name} has no {TOKENIZER_FILE}; transformers writes one with "
-            "AutoTokenizer.from_pretrained(...).save_pretrained(FOLDER)"
-        )
-    reference = Reference(text, files.name)
     config = files.mapping(CONFIG_FILE)
-    named_tokens = _named_tokens(config) or _named_tokens(files.mapping("special_tokens_map.json"))
+    text, implied_tokens = read_definition(files, config)
+    reference = Reference(text, files.name)
+    named_tokens = implied_tokens | (
+        _named_tokens(config) or _named_tokens(files.mapping("special_tokens_map.json"))
+    )
 
     def overridden(role: str, override: Override, ids: tuple[int, ...]) -> tuple[int, ...]:
         if override == "config":
@@ -54,6 +53,7 @@ def load(
         return (ids or (_special_id(role, files, named_tokens, reference),)) if override else ()
 
     before, after = reference.frame()
+    length = config.get("model_max_length")  # transformers writes 10**30 for "unknown"
     spec = Spec(
         name=files.name,
         json=text,
@@ -63,6 +63,7 @@ def load(
         named_tokens=named_tokens,
         chat_templates=_chat_templates(files, config),
         config_adds_bos=config.get("add_bos_token"),
+        model_max_length=length if isinstance(length, int) and length < 1 << 31 else None,
     )
     return spec, reference
 

@@ -1,0 +1,57 @@
+"""Finds the file that defines a tokenizer, and turns other formats into a `tokenizer.json`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from raytok.errors import LoadError
+from raytok.spec import tekken, tiktoken
+from raytok.spec.files import TOKENIZER_FILE, Files
+
+_CONVERT = (
+    "write a tokenizer.json with transformers' "
+    "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER), and load that folder"
+)
+
+
+def read_definition(files: Files, config: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    """The text of a `tokenizer.json`, and the `bos_token` and the like that the format implies."""
+    obstacle = f"has no {TOKENIZER_FILE}, tekken.json or tiktoken rank file; {_CONVERT}"
+    for filename in _candidates(files):
+        if _is_sentencepiece(files, filename):
+            obstacle = f"holds a SentencePiece model, which raytok does not read; {_CONVERT}"
+        elif (text := files.text(filename)) is None:
+            continue
+        elif tekken.is_tekken(text):
+            return tekken.read(text, files.name).to_json(files.name), tekken.NAMED_TOKENS
+        elif not tiktoken.is_rank_file(text):
+            return text, {}
+        elif ranks := tiktoken.read(text, files.name, config):
+            return ranks.to_json(files.name), {}
+        else:
+            obstacle = f"holds a rank file that is not one of OpenAI's; {tiktoken.HOW_TO_DESCRIBE}"
+    if "auto_map" in config:
+        obstacle = f"needs custom code, which raytok never runs. It {obstacle}"
+    raise LoadError(f"{files.name} {obstacle}")
+
+
+def _candidates(files: Files) -> Iterator[str]:
+    """Best first. A file that the caller named answers to `TOKENIZER_FILE`."""
+    yield TOKENIZER_FILE
+    if files.locate(TOKENIZER_FILE) is not None:
+        return
+    yield "tekken.json"
+    names = sorted(files.list_folder(""))
+    if len(rank_files := [name for name in names if name.endswith(".tiktoken")]) > 1:
+        raise LoadError(f"{files.name} holds {' and '.join(rank_files)}; name the file to load")
+    yield from rank_files
+    yield from (name for name in names if name.endswith(".model") or ".model.v" in name)
+
+
+def _is_sentencepiece(files: Files, filename: str) -> bool:
+    """It is a protocol buffer whose first field is a message, whose first field is a string."""
+    path = files.locate(filename)
+    try:
+        with open(path or "", "rb") as file:
+            return file.read(3)[::2] == b"\n\n" and b"\x15" in file.read(64)
+    except OSError:  # `Files.text` says what is wrong
+        return False
