@@ -10,6 +10,8 @@ from typing import Any
 from raytok.errors import SettingsError
 
 PREFIX = "RAYTOK_"
+API_KEY = PREFIX + "API_KEY"
+"""Read by `raytok serve`. It is no setting, because settings are logged and sent to workers."""
 MIB = 1 << 20
 
 _SWITCH_WORDS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
@@ -77,7 +79,11 @@ class Settings:
     """A pool refuses a request while this client has more than this unanswered."""
 
     spare_cpu_share: float = _setting("spare_cpu_share", _SHARE, 0.25)
-    """The share of each node's free CPUs that a pool of default size leaves for other tasks."""
+    """The share of each node's CPUs that a pool of default size leaves free for other tasks."""
+
+    gpu_share: float = _setting("gpu_share", _SHARE, 1.0)
+    """How much of a GPU a GPU worker reserves from Ray. With 0 it reserves nothing, and sits on a
+    card that a model server may hold."""
 
     schedule_timeout_s: float = _setting("schedule_timeout_s", _SECONDS, 5.0)
     """How long a pool waits for the CPUs and GPUs that it was told to take to become free."""
@@ -114,6 +120,6 @@ def _refuse_unknown_variables(known: list[str]) -> None:
     for name in os.environ:
         # Kubernetes describes a service called "raytok" to every pod under these names.
         from_kubernetes = "_SERVICE_" in name or "_PORT" in name
-        if name.startswith(PREFIX) and name not in known and not from_kubernetes:
+        if name.startswith(PREFIX) and name not in (*known, API_KEY) and not from_kubernetes:
             closest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
             raise SettingsError(f"{name} is not a raytok setting; the closest is {closest}")

@@ -9,7 +9,6 @@ import pyarrow as pa
 from raytok.documents import Documents
 from raytok.engines.cuda.engine import DeviceRows
 from raytok.engines.selection import candidates
-from raytok.errors import InputError
 from raytok.rows import Side
 from raytok.settings import Settings
 from raytok.spec import files
@@ -82,13 +81,9 @@ class Tokenizer:
         shape = Shape.of(
             self._core.spec, add_special_tokens, split_special_tokens, max_length, truncation_side
         )
-        if not isinstance(prompt, str):
-            return TokenIds(self._core.encode_request(Prompt.of(prompt, shape)))
-        try:  # checking it first would read all the text that the prefix cache is about to skip
-            return TokenIds(self._core.encode_request(Prompt((prompt,), shape, len(prompt))))
-        except InputError:
-            Prompt.of(prompt, shape)  # raises again, with the position in the whole prompt
-            raise
+        if isinstance(prompt, str):
+            return TokenIds(self._core.encode_text(prompt, shape))
+        return TokenIds(self._core.encode_request(Prompt.of(prompt, shape)))
 
     def encode_batch(
         self,

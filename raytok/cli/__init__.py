@@ -8,6 +8,9 @@ import typer
 from raytok.cli.capabilities import capabilities
 from raytok.cli.encode import encode
 from raytok.cli.merge import merge
+from raytok.cli.serve import serve
+from raytok.cli.show import show
+from raytok.cli.status import status
 from raytok.cli.verify import verify
 from raytok.errors import RaytokError
 
@@ -15,11 +18,10 @@ USER_ERROR = 2
 
 app = typer.Typer(
     help="Tokenize with exactly the ids of Hugging Face tokenizers, on GPUs and CPUs.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (encode, merge, verify, capabilities):
+for command in (encode, merge, verify, show, serve, status, capabilities):
     app.command()(command)
 
 
@@ -28,7 +30,10 @@ def main() -> None:
     handler.setFormatter(logging.Formatter("raytok: %(message)s"))
     logging.getLogger("raytok").addHandler(handler)
     try:
-        app(prog_name="raytok")
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="raytok", standalone_mode=False))
     except RaytokError as error:
-        print(f"raytok: {error}", file=sys.stderr)
-        sys.exit(USER_ERROR)
+        message = str(error)
+    except typer.TyperException as error:  # left to itself, Typer would draw a box of usage
+        message = f"{error.format_message().rstrip('.')} (see --help)"
+    print("raytok:", *message.splitlines(), file=sys.stderr)
+    sys.exit(USER_ERROR)

@@ -10,7 +10,7 @@ def capabilities(
     tokenizer: Annotated[
         str | None, Option("--tokenizer", "-t", help="Also say how this one would be served.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="For programs.")] = False,
+    as_json: shared.AsJson = False,
     revision: shared.Revision = None,
 ) -> None:
     """Show versions, the GPU and the settings, and which engine serves a tokenizer and why."""

@@ -31,9 +31,9 @@ def encode(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Discard an earlier job's parts.")
     ] = False,
-    cpu_workers: Annotated[int | None, Option(help="Default: one for each CPU.")] = None,
-    gpu_workers: Annotated[int | None, Option(help="Default: one for each GPU.")] = None,
-    address: Annotated[str | None, Option(help="A Ray cluster to run on.")] = None,
+    cpu_workers: shared.CpuWorkers = None,
+    gpu_workers: shared.GpuWorkers = None,
+    address: shared.Address = None,
     revision: shared.Revision = None,
 ) -> None:
     """Tokenize files into a folder of parts. Run it again to carry on where it stopped."""

@@ -11,6 +11,10 @@ TokenizerSource = Annotated[
     str, Option("--tokenizer", "-t", help="A hub id, a folder or a tokenizer's file.")
 ]
 Revision = Annotated[str | None, Option(help="The tokenizer's branch, tag or commit on the hub.")]
+Address = Annotated[str | None, Option(help="A running Ray cluster, as HOST:PORT or auto.")]
+AsJson = Annotated[bool, Option("--json", help="For programs.")]
+CpuWorkers = Annotated[int | None, Option(help="Default: as many as fit.")]
+GpuWorkers = Annotated[int | None, Option(help="Default: one for each GPU.")]
 Column = Annotated[str, Option(help="The column or field that holds the text, or the messages.")]
 InputFormat = Annotated[
     str | None, Option(help="parquet, arrow, jsonl, csv, tsv or text. Default: by extension.")

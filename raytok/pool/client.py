@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,8 +43,9 @@ class Pool:
     """Tokenizer workers on Ray: one for each GPU, and some on CPUs for the small requests.
 
     It joins the running Ray (or the one at `address`), or else starts a private one. A worker
-    count of None fits the cluster. A pool with a `name` outlives its creator, and others join it
-    with `Pool.connect`. The other arguments, and every method's `options`, are `Tokenizer`'s.
+    count of None fits the cluster, and grows as nodes are added. A pool with a `name` outlives its
+    creator, and others join it with `Pool.connect`. The other arguments, and every method's
+    `options`, are `Tokenizer`'s.
 
     >>> import ray
     >>> with Pool("openai-community/gpt2", cpu_workers=1) as pool:
@@ -84,7 +85,8 @@ class Pool:
             workers = fleet.hire(gpu_workers, cpu_workers)
             # Loading holds the GIL, so it is done now and not under someone's event loop.
             local = local_core(spec, settings, reference) if settings.local_bytes else None
-            fleet.await_ready(workers, gpus_required=gpu_workers is not None or cpu_workers == 0)
+            gpus_required = gpu_workers is not None or cpu_workers == 0
+            fleet.crew.await_ready(workers, gpus_required)
             self._attach(fleet, local, owner=name is None)
             on_failure.pop_all()
             self._on_close = on_close.pop_all()
@@ -98,9 +100,13 @@ class Pool:
     @classmethod
     def connect(cls, name: str, *, address: str | None = None) -> Pool:
         """Join a pool that was started with this `name`. Its tokenizer and settings apply."""
+        return cls._connect(name, address, with_local_engine=True)
+
+    @classmethod
+    def _connect(cls, name: str, address: str | None, with_local_engine: bool) -> Pool:
         if not cluster.is_running(address):
             raise PoolError(f"no Ray is running, so no pool named {name!r} is; pass its address")
-        return cls._join(namespace_of(name), address, with_local_engine=True)
+        return cls._join(namespace_of(name), address, with_local_engine)
 
     @classmethod
     def _join(
@@ -124,6 +130,11 @@ class Pool:
         self._async = AsyncEncoder(fleet.spec, self._dispatcher)
         if local:
             self._async.adopt(local)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        local = self._async.local
+        return local.reference if local else Reference(self._spec.json, self._spec.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pool can be passed to Ray tasks and actors, which then call its workers directly."""
@@ -209,9 +220,7 @@ class Pool:
         known = [field.name for field in fields(Recipe)]
         if unknown := options.keys() - known:
             raise SettingsError(f"no option {min(unknown)!r}; there are {', '.join(known)}")
-        local = self._async.local
-        reference = local.reference if local else Reference(self._spec.json, self._spec.name)
-        job = Job(self._spec, reference, inputs, output, Recipe(**options), overwrite)
+        job = Job(self._spec, self._reference, inputs, output, Recipe(**options), overwrite)
         return job.run(runner_of(self), progress)
 
     # ---- Control
@@ -220,11 +229,12 @@ class Pool:
         """`Tokenizer.metrics` summed, with `"requests"`, `"queue_depth"` and `"latency_s"`, and
         the same for each of the `"workers"` that answer, with its `"kind"`, `"pid"` and so on."""
         self._dispatcher.check_open()
-        workers = self._fleet.ask("report", list(self._dispatcher.policy.routes))
-        local = self._async.local
-        return reports.add_up(
+        names, local = list(self._dispatcher.policy.routes), self._async.local
+        workers = self._fleet.crew.ask("report", names)
+        totals = reports.add_up(
             [workers[name] for name in sorted(workers)], local.metrics() if local else None
         )
+        return totals | {"silent_workers": [name for name in names if name not in workers]}
 
     @contextmanager
     def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
@@ -241,7 +251,7 @@ class Pool:
     def reset(self) -> None:
         """Empty the prefix caches and zero the metrics. Requests under way are not disturbed."""
         self._dispatcher.check_open()
-        self._fleet.ask("reset", list(self._dispatcher.policy.routes))
+        self._fleet.crew.ask("reset", list(self._dispatcher.policy.routes))
         if self._async.local:
             self._async.local.reset()
 
@@ -266,7 +276,7 @@ class Pool:
                 self._dispatcher.wait_until_idle()
             was_open = not self._dispatcher.closed
             self._dispatcher.close()
-            if destroy and was_open and self._dispatcher.connected:
+            if destroy and was_open and self._fleet.connected:
                 self._fleet.destroy()
 
     def __enter__(self) -> Self:

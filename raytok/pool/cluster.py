@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import ray
-from ray._private import node, ray_constants, services, state
+from ray._private import node, ray_constants, services, state, worker
 
 from raytok.errors import PoolError
 from raytok.pool.placement import Node
@@ -90,8 +90,23 @@ def private_defaults() -> Iterator[None]:
         yield
 
 
-def free_resources() -> list[Node]:
+def nodes() -> list[Node]:
+    totals = state.total_resources_per_node()
     return [
-        Node(node_id, *(int(free.get(name, 0)) for name in ("CPU", "GPU", "memory")))
+        Node(
+            node_id,
+            cpus=int(totals[node_id].get("CPU", 0)),
+            gpus=int(totals[node_id].get("GPU", 0)),
+            free_cpus=int(free.get("CPU", 0)),
+            free_gpus=free.get("GPU", 0),
+            free_memory_bytes=int(free.get("memory", 0)),
+        )
         for node_id, free in sorted(state.available_resources_per_node().items())
+        if node_id in totals
     ]
+
+
+def use_card(card: int) -> None:
+    """Make one of this node's cards the only one that this process sees, as Ray would have."""
+    visible = worker.global_worker.original_visible_accelerator_ids.get("GPU")
+    os.environ["CUDA_VISIBLE_DEVICES"] = str(visible[card] if visible else card)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import pickle
 import secrets
 import threading
 import time
@@ -14,8 +15,9 @@ import ray
 
 from raytok.errors import Overloaded, PoolError
 from raytok.pool.fleet import Fleet
+from raytok.pool.pace import POLL_S
 from raytok.pool.policy import CALL_S, Policy, Route
-from raytok.pool.router import POLL_S, Table
+from raytok.pool.router import Table
 from raytok.pool.work import Payload
 from raytok.pool.worker import Ticket
 from raytok.text.request import Landmarks
@@ -40,8 +42,7 @@ class Dispatcher:
         self._fleet, self.settings = fleet, fleet.settings
         self._client = secrets.randbits(62)
         self._ids = itertools.count(self._client + 1)
-        context = ray.get_runtime_context()
-        self._node_id, self._job_id = context.get_node_id(), context.get_job_id()
+        self._node_id = ray.get_runtime_context().get_node_id()
         self._lock = threading.RLock()
         self._pending: dict[Any, Call] = {}
         self._backlog_s: dict[str, float] = {}
@@ -121,7 +122,7 @@ class Dispatcher:
         for each call, and fetches no result."""
         with self._lock:
             self._sent_since_check = 0
-            if not (refs := list(self._pending)) or not ray.is_initialized():
+            if not (refs := list(self._pending)) or not self._fleet.connected:
                 return
             for ref in ray.wait(refs, num_returns=len(refs), timeout=0, fetch_local=False)[0]:
                 call = self._pending.pop(ref)
@@ -149,17 +150,12 @@ class Dispatcher:
 
     # ---- Following the router
 
-    @property
-    def connected(self) -> bool:
-        """Asked before calling Ray, which would otherwise start a new cluster by itself."""
-        return bool(ray.is_initialized() and ray.get_runtime_context().get_job_id() == self._job_id)
-
     def refresh(self) -> None:
         self._adopt(ray.get(self._fleet.router.refresh.remote()))
 
     def _follow(self) -> None:
         router, poll, retrying = self._fleet.router, None, False
-        while not self.closed and self.connected:
+        while not self.closed and self._fleet.connected:
             try:
                 if poll is None:  # a refresh waits out a restart, and fails only if none will come
                     call = (
@@ -179,11 +175,11 @@ class Dispatcher:
         self.policy = Policy([])
 
     def _adopt(self, table: Table) -> None:
-        version, routes = table
+        version, routes = table[0], pickle.loads(table[1])
         workers = {}
         for route in routes:
             with contextlib.suppress(ValueError):
-                workers[route.name] = self._fleet.worker(route.name)
+                workers[route.name] = self._fleet.crew.worker(route.name)
         routes = [route for route in routes if route.name in workers]
         with self._lock:
             self._version = version

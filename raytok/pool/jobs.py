@@ -12,7 +12,7 @@ from raytok.datasets.job import Task
 from raytok.errors import PoolError, RaytokError
 from raytok.pool.dispatcher import Dispatcher
 from raytok.pool.fleet import Fleet
-from raytok.pool.router import POLL_S, SILENCE_S
+from raytok.pool.pace import POLL_S, SILENCE_S
 from raytok.pool.worker import JOB_SLOTS
 
 MAX_ATTEMPTS = 4
@@ -56,7 +56,7 @@ class PoolRunner:
 
     def engine_bytes(self) -> dict[str, int]:
         total: Counter[str] = Counter()
-        for report in self._fleet.ask("report", list(self._dispatcher.policy.routes)).values():
+        for report in self._fleet.crew.ask("report", list(self._dispatcher.policy.routes)).values():
             total.update(report["bytes"])
         return total
 

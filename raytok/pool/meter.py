@@ -85,6 +85,7 @@ class Meter:
             "requests": self.requests,
             "batches": self.batches,
             "queue_depth": sum(held.requests for held in list(self._held.values())),
+            "latency_s": quantiles(latencies),
             "latencies_s": latencies,
         }
 

@@ -24,17 +24,15 @@ def add_up(workers: Sequence[dict[str, Any]], local: dict[str, Any] | None) -> d
             result.update(each)
         return dict(result)
 
-    latencies = [worker.pop("latencies_s") for worker in workers]
+    latencies = [seconds for worker in workers for seconds in worker.pop("latencies_s")]
     return {
         "requests": sum(worker["requests"] for worker in workers),
         **{name: total([s[name] for s in sources], KINDS) for name in ("calls", "bytes", "tokens")},
         "fallbacks": total([source["fallbacks"] for source in sources]),
         "cache": {name: total([s["cache"][name] for s in sources]) for name in ("prompt", "chat")},
         "queue_depth": sum(worker["queue_depth"] for worker in workers),
-        "latency_s": quantiles([seconds for each in latencies for seconds in each]),
-        "workers": [
-            w | {"latency_s": quantiles(own)} for w, own in zip(workers, latencies, strict=True)
-        ],
+        "latency_s": quantiles(latencies),
+        "workers": list(workers),
     }
 
 

@@ -5,6 +5,7 @@ It owns nothing and keeps nothing that it cannot learn again, so its death loses
 
 import asyncio
 import contextlib
+import pickle
 import time
 from dataclasses import replace
 from typing import Any
@@ -12,43 +13,47 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from raytok.pool import pace
+from raytok.pool.crew import Crew
+from raytok.pool.growth import Growth
+from raytok.pool.pace import DISCOVERY_S, LONG_POLL_S, SILENCE_S
 from raytok.pool.policy import Route
 from raytok.pool.shipment import Shipment
 
-ROUTER_NAME = "router"
-
-POLL_S = 0.2
-SILENCE_S = 2.0
-"""A worker that takes longer to answer gets no new requests until it does."""
-DISCOVERY_S = 5.0
-LONG_POLL_S = 5.0
-
-Table = tuple[int, list[Route]]
-"""A version and the routes."""
-
-
-def worker_names(namespace: str) -> list[str]:
-    actors: Any = ray.util.list_named_actors(all_namespaces=True)
-    names = (actor["name"] for actor in actors if actor["namespace"] == namespace)
-    return sorted(name for name in names if name != ROUTER_NAME)
+Table = tuple[int, bytes]
+"""A version and the routes, pickled once for all clients."""
 
 
 @ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1, max_concurrency=10_000)
 class Router:
     def __init__(self, shipment: Shipment) -> None:
-        self._shipment = shipment
+        self._crew = Crew(shipment)
         self._watchers: dict[str, asyncio.Task[None]] = {}
         self._routes: dict[str, Route] = {}
-        self._table: Table = 0, []
+        self._table: Table = 0, b""
+        self._published_routes: list[Route] | None = None
+        self._waiting_clients = self._clients = 0
+        self._discovered_at = 0.0
         self._published = asyncio.Event()
         self._publisher: asyncio.Task[None] | None = None
+        # A named pool's workers have no owner, so they may be started from here.
+        this = ray.get_runtime_context().current_actor
+        self._growth = shipment.lasting and Growth(self._crew, this.refresh.remote, lambda: True)
 
     async def shipment(self) -> Shipment:
-        return self._shipment
+        return self._crew.shipment
+
+    async def stop_growing(self) -> None:
+        if self._growth:
+            await asyncio.to_thread(self._growth.stop)
+
+    async def interval_s(self) -> float:
+        return pace.publish_interval_s(len(self._routes), self._clients)
 
     async def refresh(self) -> Table:
         """Look for workers now, and hear from each before answering."""
-        names = await asyncio.to_thread(worker_names, self._shipment.namespace)
+        self._discovered_at = time.monotonic()
+        names = await asyncio.to_thread(self._crew.names)
         for name in self._watchers.keys() - set(names):
             self._watchers.pop(name).cancel()
             self._routes.pop(name, None)
@@ -63,13 +68,15 @@ class Router:
         if self._publisher is None:  # restarted
             return await self.refresh()
         if known_version == self._table[0]:
+            self._waiting_clients += 1
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._published.wait(), LONG_POLL_S)
+            self._waiting_clients -= 1
         return None if known_version == self._table[0] else self._table
 
     async def _adopt(self, name: str) -> None:
         with contextlib.suppress(ValueError):  # gone already
-            worker = await asyncio.to_thread(ray.get_actor, name, self._shipment.namespace)
+            worker = await asyncio.to_thread(self._crew.worker, name)
             if name not in self._watchers:
                 self._routes[name] = Route.unheard_of(name)
                 self._watchers[name] = asyncio.create_task(self._watch(name, worker))
@@ -92,20 +99,23 @@ class Router:
                     ray.kill(worker, no_restart=False)
             except RayError:
                 self._routes[name] = replace(self._routes[name], answering=False)
-            await asyncio.sleep(POLL_S)
+            await asyncio.sleep(pace.poll_interval_s(len(self._routes)))
 
     async def _keep_publishing(self) -> None:
         while True:
-            for _ in range(round(DISCOVERY_S / POLL_S)):
-                await asyncio.sleep(POLL_S)
+            await asyncio.sleep(await self.interval_s())
+            self._clients = self._waiting_clients
+            if time.monotonic() - self._discovered_at < DISCOVERY_S:
                 self._publish()
+                continue
             with contextlib.suppress(RayError):  # the cluster's head may be restarting
                 await self.refresh()
 
     def _publish(self) -> None:
         routes = [self._routes[name] for name in sorted(self._routes)]
-        if routes != self._table[1] or not self._table[0]:
+        if routes != self._published_routes:
+            self._published_routes = routes
             # From the clock, so that a restarted router does not repeat a version.
-            self._table = max(time.time_ns(), self._table[0] + 1), routes
+            self._table = max(time.time_ns(), self._table[0] + 1), pickle.dumps(routes)
             self._published.set()
             self._published = asyncio.Event()

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -14,10 +15,12 @@ import ray
 from raytok.datasets.job import Task
 from raytok.engines.engine import KINDS
 from raytok.errors import PoolError
+from raytok.pool import cluster
 from raytok.pool.batcher import Batcher, Work
 from raytok.pool.crashes import MAX_CRASHES, CrashNotes
 from raytok.pool.export import Exporter
 from raytok.pool.meter import Meter
+from raytok.pool.placement import Seat
 from raytok.pool.policy import NOMINAL_COSTS, Route
 from raytok.pool.shipment import Shipment
 from raytok.pool.work import Bundle, Payload, answer
@@ -51,12 +54,15 @@ class Ticket(NamedTuple):
     concurrency_groups={"control": 2, "jobs": max(JOB_SLOTS.values()) + 1},
 )
 class Worker:
-    def __init__(self, name: str, kind: str, shipment: Shipment) -> None:
+    def __init__(self, name: str, seat: Seat, shipment: Shipment) -> None:
+        if seat.card is not None:
+            cluster.use_card(seat.card)
         os.environ.update(_ONE_THREAD)
         pa.set_cpu_count(1)
         pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own touches twice the pages
         context = ray.get_runtime_context()
-        self._name, self._kind, self._node_id = name, kind, context.get_node_id()
+        self._name, kind = name, seat.kind
+        self._seat = replace(seat, node_id=context.get_node_id())  # a restart may have moved it
         self._notes = CrashNotes(str(context.get_actor_id()))
         spec, settings = shipment.receive(), shipment.settings
         self._core = (
@@ -97,17 +103,23 @@ class Worker:
         if time.monotonic() - self._exported_at > EXPORT_INTERVAL_S:
             self._exported_at = time.monotonic()
             self._exporter.export(self._core.metrics() | self._meter.report())
-        costs, backlog = self._meter.costs, self._meter.backlog_s()
-        route = Route(self._name, self._kind, self._node_id, costs, backlog, True, self._draining)
+        seat, costs, backlog = self._seat, self._meter.costs, self._meter.backlog_s()
+        route = Route(self._name, seat.kind, seat.node_id, costs, backlog, True, self._draining)
         return route, self._needs_restart
+
+    @ray.method(concurrency_group="control")
+    def seat(self) -> Seat:
+        return self._seat
 
     @ray.method(concurrency_group="control")
     def report(self) -> dict[str, Any]:
         identity = {
             "name": self._name,
-            "kind": self._kind,
+            "kind": self._seat.kind,
             "pid": os.getpid(),
-            "node_id": self._node_id,
+            "node_id": self._seat.node_id,
+            "host": os.uname().nodename,
+            "card": os.environ.get("CUDA_VISIBLE_DEVICES") if self._seat.kind == "gpu" else None,
             "engine": self._core.engine.name,
             "refusals": self._core.refusals,
         }

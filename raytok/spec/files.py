@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,12 @@ class Files:
     name: str
     locate: Callable[[str], Path | None]
     list_folder: Callable[[str], list[str]]
+    contents: dict[str, str] = field(default_factory=dict)
+    """Files that are on no disk."""
 
     def text(self, filename: str) -> str | None:
+        if filename in self.contents:
+            return self.contents[filename]
         path = self.locate(filename)
         try:
             return None if path is None else path.read_text(encoding="utf-8-sig")
@@ -62,6 +66,10 @@ def find(
         raise LoadError(f"{name}: no such file or folder")
     hub_options = {"revision": revision, "cache_dir": cache_dir, "token": token}
     return Files(name, partial(_download, name, hub_options), partial(_list, name, hub_options))
+
+
+def in_memory(name: str, tokenizer_json: str) -> Files:
+    return Files(name, lambda _: None, lambda _: [], {TOKENIZER_FILE: tokenizer_json})
 
 
 def _local_files(name: str, tokenizer_file: Path) -> Files:

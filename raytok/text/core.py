@@ -12,7 +12,7 @@ from raytok.engines.cuda.engine import CudaEngine, DeviceRows
 from raytok.engines.engine import KINDS, Options
 from raytok.engines.probe import TEXTS
 from raytok.engines.selection import start_engines
-from raytok.errors import EngineError
+from raytok.errors import EngineError, InputError
 from raytok.rows import Rows
 from raytok.settings import Settings
 from raytok.spec.reference import Reference
@@ -98,6 +98,13 @@ class Core:
             raise EngineError(f"the ids cannot be left on the device: {error}") from error
         self.cascade.count(self.engine, (), **finished)
         return rows
+
+    def encode_text(self, text: str, shape: Shape) -> Ids:
+        try:  # checking it first would read all the text that the prefix cache is about to skip
+            return self.encode_request(Prompt((text,), shape, len(text)))
+        except InputError:
+            Prompt.of(text, shape)  # raises again, with the position in the whole prompt
+            raise
 
     def encode_request(self, request: Request) -> Ids:
         parts, lookup = self._plan(request)

@@ -21,8 +21,8 @@ def served_by(pool, action):
 
 
 def in_workers(pool, function, kind=""):
-    names = [name for name in pool._fleet.names() if name.startswith(kind)]
-    return ray.get([pool._fleet.worker(name).__ray_call__.remote(function) for name in names])
+    names = [name for name in pool._fleet.crew.names() if name.startswith(kind)]
+    return ray.get([pool._fleet.crew.worker(name).__ray_call__.remote(function) for name in names])
 
 
 def install_sleep(worker):

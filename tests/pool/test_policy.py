@@ -1,13 +1,14 @@
 """The parts of the pool that decide from plain numbers."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
-from raytok import PoolError
+from raytok import PoolError, Settings
 from raytok.pool import meter
 from raytok.pool.jobs import Backlog
-from raytok.pool.placement import Node, place
+from raytok.pool.placement import Node, Seat, last_resort, place
 from raytok.pool.policy import NOMINAL_COSTS, Policy, Route
 
 GIB = 1 << 30
@@ -74,31 +75,51 @@ def test_costs_follow_measurements_ignore_one_outlier_and_are_forgotten(monkeypa
     assert worker.costs == nominal
 
 
-def seats(nodes, gpu_workers=None, cpu_workers=None):
-    placed = place([Node(*node) for node in nodes], gpu_workers, cpu_workers, GIB, 0.25)
-    return Counter((seat.kind, seat.node_id) for seat in placed), sum(seat.cpus for seat in placed)
+def idle(name, cpus, gpus, memory_bytes=99 * GIB):
+    return Node(name, cpus, gpus, cpus, gpus, memory_bytes)
+
+
+def seats(nodes, gpu_workers=None, cpu_workers=None, occupied=(), **settings):
+    return place(nodes, gpu_workers, cpu_workers, GIB, Settings(**settings), occupied)
+
+
+def counted(placed):
+    return Counter((seat.kind, seat.node_id) for seat in placed)
 
 
 def test_the_default_size_takes_every_gpu_respects_memory_and_leaves_cpus():
-    counts, _ = seats([("roomy", 16, 2, 64 * GIB), ("tight", 16, 1, 4 * GIB)])
-    assert counts == {
+    busy = replace(idle("busy", 16, 2), free_cpus=5, free_gpus=0.5)
+    assert counted(seats([idle("roomy", 16, 2), idle("tight", 16, 1, 4 * GIB), busy])) == {
         ("gpu", "roomy"): 2,
         ("cpu", "roomy"): 12,
         ("gpu", "tight"): 1,
         ("cpu", "tight"): 3,
+        ("cpu", "busy"): 1,
     }
 
 
 def test_workers_are_spread_and_the_last_cpu_is_never_reserved():
-    nodes = [("a", 2, 0, 9 * GIB), ("b", 2, 0, 9 * GIB)]
-    assert seats(nodes, 0, 2) == ({("cpu", "a"): 1, ("cpu", "b"): 1}, 2)
-    assert seats(nodes, 0, 4)[1] == 3
-    assert seats([("tiny", 1, 0, GIB // 2)]) == ({("cpu", "tiny"): 1}, 0)
+    nodes = [idle("a", 2, 0), idle("b", 2, 0)]
+    assert seats(nodes, 0, 2) == [Seat("cpu", "a", cpus=1), Seat("cpu", "b", cpus=1)]
+    assert counted(seats(nodes, 0, 2, occupied=[Seat("cpu", "a")] * 2)) == {("cpu", "b"): 2}
+    assert sum(seat.cpus for seat in seats(nodes, 0, 4)) == 3
+    tiny = [idle("tiny", 1, 0, GIB // 2)]
+    assert (seats(tiny), last_resort(tiny)) == ([], Seat("cpu", "tiny", cpus=0))
+
+
+def test_a_gpu_worker_takes_a_fraction_or_sits_on_a_card_that_is_held():
+    partly_held, held = (replace(idle("a", 0, 2), free_gpus=free) for free in (0.3, 0))
+    assert seats([partly_held], gpu_share=0.1) == [Seat("gpu", "a", gpus=0.1)]
+    assert len(seats([partly_held], 3, gpu_share=0.1)) == 3
+    assert len(seats([idle("a", 0, 2)], gpu_share=0.6)) == 2
+    first, second = seats([held], gpu_share=0)
+    assert (first, second) == (Seat("gpu", "a", card=0), Seat("gpu", "a", card=1))
+    assert seats([held], 1, occupied=[first], gpu_share=0) == [second]
 
 
 def test_a_pool_that_does_not_fit_says_what_it_lacks():
-    with pytest.raises(PoolError, match="needs 3 free GPUs, and the cluster has 1"):
-        seats([("a", 2, 1, 9 * GIB)], gpu_workers=3)
+    with pytest.raises(PoolError, match=r"needs 3 free GPUs, and the cluster has 1.*gpu_share=0"):
+        seats([idle("a", 2, 1)], gpu_workers=3)
 
 
 def test_a_slot_stays_with_its_chain_and_an_idle_one_takes_the_far_half():

@@ -164,6 +164,20 @@ def test_encode_async_is_local_when_short_and_batched_when_not(pool):
         asyncio.run(pool.encode_async(None))
 
 
+def test_prompts_that_share_a_call_keep_their_own_options(pool, monkeypatch):
+    monkeypatch.setattr(pool._async, "_local_bytes", 0)
+    text, split = "the <s> tide", {"split_special_tokens": True}
+    [plain], [apart] = ids_of(text), ids_of(text, **split)
+
+    async def together(*calls):
+        return await asyncio.gather(*(pool.encode_async(p, **options) for p, options in calls))
+
+    assert asyncio.run(together((text, split), (text, split))) == [apart, apart]
+    assert asyncio.run(together(*[(text, {"max_length": 2})] * 2)) == [plain[:2]] * 2
+    assert asyncio.run(together((text, {}), (text, split))) == [plain, apart]
+    assert asyncio.run(together((text, {}), ([], {}), ([7], {}))) == [plain, [], [7]]
+
+
 def test_encode_async_leaves_the_loop_free_and_survives_a_cancelled_caller(pool):
     async def main():
         text, ticks = "sleep " + prose(17_000), 0
@@ -218,10 +232,10 @@ def test_metrics_reach_rays_exporter_as_increments(pool, monkeypatch):
         export.metrics.Counter, "inc", lambda self, n, tags: increments.append((self._name, n))
     )
     pool.reset()
-    exporter, name = export.Exporter("pool", "worker"), pool._fleet.names()[-1]
+    exporter, name = export.Exporter("pool", "worker"), pool._fleet.crew.names()[-1]
     for seed in (1, 2):
         ray.get(pool.encode_batch([prose(200_000, seed)]))
-        exporter.export(pool._fleet.ask("report", [name])[name])
+        exporter.export(pool._fleet.crew.ask("report", [name])[name])
     assert [n for metric, n in increments if metric == "raytok_bytes"] == [200_000, 200_000]
 
 

@@ -1,0 +1,55 @@
+import os
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from raytok.cli import shared
+
+_COLOURS = ("#f4c7c3", "#fce8b2", "#b7e1cd", "#c6dafc", "#e1bee7")
+
+
+def show(
+    text: Annotated[str, Argument(help="The text, or - to read it from standard input.")],
+    tokenizer: shared.TokenizerSource,
+    add_special_tokens: Annotated[bool, Option(help="Add the tokenizer's BOS and EOS.")] = True,
+    split_special_tokens: shared.SplitSpecialTokens = False,
+    revision: shared.Revision = None,
+) -> None:
+    """Print a text's tokens in colour, with their ids and their count."""
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.text import Text
+
+    from raytok.errors import InputError
+    from raytok.spec import files
+    from raytok.spec.spec import load
+    from raytok.text.streamer import Spellings
+
+    try:
+        text = (sys.stdin.buffer.read() if text == "-" else os.fsencode(text)).decode()
+    except UnicodeDecodeError as error:
+        raise InputError(f"the text is not UTF-8 at byte {error.start}") from None
+    spec, reference = load(files.find(tokenizer, revision))  # no engine starts as quickly
+    [ids] = reference.encode([text], split_special_tokens)
+    ids = [*spec.before, *ids, *spec.after] if add_special_tokens else ids
+
+    console, spellings, lines = Console(), Spellings(reference), [(Text(), Text())]
+    for index, token in enumerate(ids):
+        label = _label(spellings.later(token))
+        width = max(cell_len(label), len(str(token)))
+        if lines[-1][0] and lines[-1][0].cell_len + width >= console.width:
+            lines.append((Text(), Text()))
+        above, below = lines[-1]
+        above.append(label, f"black on {_COLOURS[index % len(_COLOURS)]}").append(
+            " " * (width - cell_len(label) + 1)
+        )
+        below.append(str(token).ljust(width + 1), "dim")
+    console.print(*(row for line in lines for row in line if row), sep="\n", soft_wrap=True)
+    print(f"{len(ids):,} token{'s' * (len(ids) != 1)}")
+
+
+def _label(spelling: bytes) -> str:
+    """Spaces, control characters and parts of characters are made visible."""
+    text = spelling.decode(errors="backslashreplace").replace(" ", "·")
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

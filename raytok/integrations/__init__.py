@@ -1,0 +1,1 @@
+"""raytok inside other programs: vLLM, transformers, and anything that speaks HTTP."""

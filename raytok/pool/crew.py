@@ -1,0 +1,147 @@
+"""Starts, finds and ends a pool's workers. Whoever starts a worker of an unnamed pool owns it."""
+
+import contextlib
+import logging
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from raytok.errors import EngineError, PoolError
+from raytok.pool import cluster
+from raytok.pool.pace import POLL_S, SILENCE_S
+from raytok.pool.placement import Node, Seat, last_resort, place, worker_memory_bytes
+from raytok.pool.shipment import Shipment
+from raytok.pool.worker import Worker
+
+logger = logging.getLogger("raytok")
+
+ROUTER_NAME = "router"
+
+
+def start_actor(actor: Any, name: str, shipment: Shipment, *arguments: Any, **options: Any) -> Any:
+    lifetime = "detached" if shipment.lasting else "non_detached"
+    named = actor.options(name=name, namespace=shipment.namespace, lifetime=lifetime, **options)
+    return named.remote(*arguments)
+
+
+class Crew:
+    def __init__(self, shipment: Shipment) -> None:
+        self.shipment, self.settings = shipment, shipment.settings
+        self._workers: dict[str, Any] = {}
+
+    def worker(self, name: str) -> Any:
+        """Raises `ValueError` if it has been removed."""
+        if name not in self._workers:
+            self._workers[name] = ray.get_actor(name, self.shipment.namespace)
+        return self._workers[name]
+
+    def names(self) -> list[str]:
+        actors: Any = ray.util.list_named_actors(all_namespaces=True)
+        names = (actor["name"] for actor in actors if actor["namespace"] == self.shipment.namespace)
+        return sorted(name for name in names if name != ROUTER_NAME)
+
+    def ask(
+        self, method: str, names: Sequence[str], timeout_s: float = SILENCE_S
+    ) -> dict[str, Any]:
+        """The replies of the workers that answer in time."""
+        calls = {}
+        for name in names:
+            with contextlib.suppress(ValueError):
+                calls[getattr(self.worker(name), method).remote()] = name
+        ready, late = (
+            ray.wait(list(calls), num_returns=len(calls), timeout=timeout_s) if calls else ([], [])
+        )
+        for call in late:
+            ray.cancel(call)
+        replies = {}
+        for call in ready:
+            with contextlib.suppress(RayError):
+                replies[calls[call]] = ray.get(call)
+        return replies
+
+    def occupied(self) -> list[Seat]:
+        return list(self.ask("seat", self.names()).values())
+
+    def seats_on(
+        self,
+        nodes: Sequence[Node],
+        gpu_workers: int | None,
+        cpu_workers: int | None,
+        occupied: Sequence[Seat],
+    ) -> list[Seat]:
+        worker_bytes = worker_memory_bytes(self.shipment.spec_bytes)
+        return place(nodes, gpu_workers, cpu_workers, worker_bytes, self.settings, occupied)
+
+    def await_seats(self, gpu_workers: int | None, cpu_workers: int | None) -> list[Seat]:
+        """Waits a little for what was asked for: another pool may just be ending."""
+        deadline, occupied = time.monotonic() + self.settings.schedule_timeout_s, self.occupied()
+        while True:
+            try:
+                seats = self.seats_on(nodes := cluster.nodes(), gpu_workers, cpu_workers, occupied)
+                break
+            except PoolError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(POLL_S)
+        if cpu_workers is None and all(seat.kind != "cpu" for seat in seats):
+            seats.append(last_resort(nodes))
+        return seats
+
+    def hire(self, seats: Sequence[Seat]) -> list[str]:
+        """Start workers. They are ready once `await_ready` returns."""
+        names = []
+        for seat in seats:
+            names.append(name := f"{seat.kind}-{uuid.uuid4().hex[:8]}")
+            # A worker that reserves no GPU must not restart on a node that has none.
+            near = NodeAffinitySchedulingStrategy(seat.node_id, soft=seat.card is None)
+            self._workers[name] = start_actor(
+                Worker, name, self.shipment, name, seat, self.shipment,
+                num_cpus=seat.cpus, num_gpus=seat.gpus, scheduling_strategy=near,
+            )  # fmt: skip
+        return names
+
+    def await_ready(self, names: list[str], gpus_required: bool) -> None:
+        """A GPU worker that cannot use its card is an error, or else gives the card back."""
+        try:
+            calls = [self._workers[name].report.remote() for name in names]
+            reports = ray.get(calls, timeout=self.settings.start_timeout_s)
+        except RayError as error:
+            self.kill(names)
+            if not isinstance(error, TimeoutError):
+                raise PoolError(f"a worker failed to start: {error}") from None
+            raise PoolError(
+                f"the workers did not start in start_timeout_s={self.settings.start_timeout_s:g}; "
+                f"the cluster has these resources free: {ray.available_resources()}"
+            ) from None
+        idle = {r["name"]: r["refusals"]["cuda"] for r in reports if "cuda" in r["refusals"]}
+        if idle:
+            message = f"a GPU worker cannot serve this tokenizer: {next(iter(idle.values()))}"
+            self.kill(names if gpus_required else list(idle))
+            if gpus_required:
+                raise EngineError(message)
+            logger.warning(f"{message}; the pool goes on without it")
+
+    def retire(self, names: list[str], quiet_s: float) -> None:
+        """Kill workers once they have been idle for `quiet_s`, or their requests would fail."""
+        patience_s = self.settings.lost_timeout_s
+        deadline, busy_at = time.monotonic() + patience_s, time.monotonic()
+        while names and time.monotonic() < min(busy_at + quiet_s, deadline):
+            held = self.ask("drain", names)
+            if any(held.values()):
+                deadline = time.monotonic() + patience_s
+            if any(held.values()) or len(held) < len(names):
+                busy_at = time.monotonic()
+            time.sleep(POLL_S)
+        self.kill(names)
+
+    def kill(self, names: Sequence[str]) -> None:
+        self.ask("drain", names, timeout_s=POLL_S)
+        for name in names:
+            with contextlib.suppress(ValueError):
+                ray.kill(self.worker(name))
+                del self._workers[name]

@@ -1,0 +1,272 @@
+"""`raytok serve`, over real sockets."""
+
+import contextlib
+import json
+import shutil
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from raytok import Pool, PoolError, SettingsError
+from raytok.integrations.http import guard, server
+from raytok.spec import files
+from raytok.spec.spec import load
+from tests.assets import eventually, expected, folder, oracle
+from tests.hard_text import hard_texts, prose
+from tests.integrations.servers import serving
+from tests.pool.pools import in_workers, install_sleep
+from tests.small_tokenizers import small
+
+KEY, RAW = "s3cret", "application/octet-stream"
+HELLO = [{"role": "user", "content": "Hello"}]
+TEMPLATE = (
+    "{% for m in messages %}[{{ m.role }}]{{ m.content }}"
+    "{% for call in m.tool_calls %}{{ call.function.arguments.port }}{% endfor %}|{% endfor %}"
+    "{{ mood }}{{ tools | length if tools }}{{ '[assistant]' if add_generation_prompt }}"
+)
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    source = shutil.copytree(folder("roberta"), tmp_path_factory.mktemp("http") / "tokenizer")
+    (source / "chat_template.jinja").write_text(TEMPLATE)
+    return source
+
+
+@pytest.fixture(scope="module")
+def client(cluster, source):
+    workers = "--cpu-workers", 1, "--gpu-workers", 0
+    with serving("-t", source, *workers, RAYTOK_API_KEY=KEY) as (_, client):
+        client.headers["Authorization"] = f"Bearer {KEY}"
+        yield client
+
+
+def tokens(client, **body):
+    response = client.post("/tokenize", json=body)
+    assert response.status_code == 200, response.text
+    return response.json()["tokens"]
+
+
+def message_of(response, status):
+    assert (response.status_code, response.json()["error"]["code"]) == (status, status)
+    return response.json()["error"]["message"]
+
+
+def open_request(client, length, start=b""):
+    """A connection whose body has begun."""
+    connection = socket.create_connection((client.base_url.host, client.base_url.port), 30)
+    connection.sendall(b"POST /tokenize HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % length)
+    connection.sendall(start)
+    return connection
+
+
+def test_tokenize_answers_as_vllm_does_with_the_reference_ids(client, source):
+    assert client.base_url.host == "127.0.0.1"
+    wanted = oracle(source).encode("High water 🌊")
+    body = {"model": "any", "prompt": "High water 🌊", "return_token_strs": True}
+    assert client.post("/tokenize", json=body).json() == {
+        "count": len(wanted.ids),
+        "max_model_len": 512,
+        "tokens": wanted.ids,
+        "token_strs": wanted.tokens,
+    }
+    for text in ("", *hard_texts(40, ["<s>", '"[', "\\"]), '\\"[{' * 99, prose(400_000)):
+        assert [tokens(client, prompt=text)] == expected(source, [text])
+        options = {"add_special_tokens": False, "split_special_tokens": True}
+        assert [tokens(client, prompt=text, **options)] == expected(source, [text], **options)
+
+
+@pytest.mark.parametrize("size", [30, 300_000])
+def test_ids_go_out_and_come_back_as_json_or_as_raw_int32(client, source, size):
+    [ids] = expected(source, [text := prose(size)], False)
+    body = {"prompt": text, "add_special_tokens": False}
+    raw = client.post("/tokenize", json=body, headers={"Accept": RAW})
+    assert (raw.headers["content-type"], np.frombuffer(raw.content, "<i4").tolist()) == (RAW, ids)
+    for request in {"json": {"tokens": ids}}, {"content": raw.content}:
+        headers = {"Content-Type": RAW} if "content" in request else {}
+        assert client.post("/detokenize", headers=headers, **request).json() == {"prompt": text}
+
+
+def test_chats_are_taken_as_openais_clients_send_them(client, source):
+    parts = [{"type": "text", "text": "High"}, {"type": "text", "text": "water"}]
+    call = {"type": "function", "function": {"name": "tide", "arguments": '{"port": "Brest"}'}}
+    messages = [
+        {"role": "user", "content": parts},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+    ]
+    for body, rendered in [
+        ({"messages": HELLO}, "[user]Hello|[assistant]"),
+        ({"messages": HELLO, "add_special_tokens": True}, "<s>[user]Hello|[assistant]</s>"),
+        ({"messages": HELLO, "continue_final_message": True}, "[user]Hello"),
+        (
+            {"messages": messages, "tools": [{}], "chat_template_kwargs": {"mood": "calm"}},
+            "[user]High\nwater|[assistant]Brest|calm1[assistant]",
+        ),
+        ({"messages": HELLO, "add_generation_prompt": False}, "[user]Hello|"),
+    ]:
+        assert [tokens(client, **body)] == expected(source, [rendered], False)
+
+
+def nested(depth):
+    return b'{"prompt": "\\\\", "x": %b%b}' % (b"[" * depth, b"]" * depth)
+
+
+def chat(**others):
+    return {"messages": HELLO} | others
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "message"),
+    [
+        ("/tokenize", b"", "not JSON"),
+        ("/tokenize", b'{"prompt": "\xff"}', "not JSON"),
+        ("/tokenize", b'{"prompt": "\\ud800"}', "not JSON"),
+        ("/tokenize", nested(64), "nested more than 64 deep"),
+        pytest.param("/tokenize", nested(100_000), "depth", id="deep"),
+        ("/tokenize", [], "body: Input should be"),
+        ("/tokenize", {}, 'either "prompt" or "messages"'),
+        ("/tokenize", chat(prompt="x"), 'either "prompt" or "messages"'),
+        ("/tokenize", {"prompt": 7}, "prompt: Input should be a valid string"),
+        ("/tokenize", {"prompt": "x", "add_special_tokens": "no"}, "add_special_tokens"),
+        ("/tokenize", {"messages": []}, "at least one"),
+        ("/tokenize", {"messages": [{"content": "x"}]}, 'not a dict with a "role"'),
+        ("/tokenize", {"messages": [{"role": "user", "content": 7}]}, "neither text"),
+        ("/tokenize", {"messages": [{"role": "user", "content": [{"image": 1}]}]}, "must be text"),
+        ("/tokenize", {"messages": [{"role": "user", "tool_calls": [7]}]}, "tool call"),
+        ("/tokenize", chat(chat_template="{{ 7 }}"), "--trust-request-chat-template"),
+        ("/tokenize", chat(chat_template_kwargs={"chat_template": "{{ 7 }}"}), "cannot set"),
+        ("/tokenize", chat(chat_template_kwargs={"messages": []}), "cannot set messages"),
+        ("/tokenize", chat(continue_final_message=True, add_generation_prompt=True), "both"),
+        ("/detokenize", {}, "tokens: Field required"),
+        ("/detokenize", {"tokens": "abc"}, "expected a sequence of token ids"),
+        ("/detokenize", {"tokens": [1, -1]}, "position 1 holds -1"),
+        ("/detokenize", {"tokens": [1, [2]]}, "position 1"),
+        ("/detokenize", {"tokens": [1, 10**6]}, "id 1000000 at position 1"),
+        ("/detokenize", {"tokens": [10**6] * 9000}, "id 1000000 at position 0"),
+    ],
+)
+def test_bad_input_gets_400_and_its_cause(client, route, body, message):
+    content = body if isinstance(body, bytes) else json.dumps(body)
+    found = message_of(client.post(route, content=content), 400)
+    assert message in found and "Traceback" not in found
+
+
+def test_the_deepest_body_passes_and_a_ragged_raw_one_does_not(client):
+    assert client.post("/tokenize", content=nested(63)).status_code == 200
+    ragged = client.post("/detokenize", content=b"12345", headers={"Content-Type": RAW})
+    assert "whole number of int32" in message_of(ragged, 400)
+
+
+@pytest.mark.parametrize("authorization", ["", "Bearer wrong", f"Basic {KEY}", b"Bearer \xe9"])
+def test_only_health_answers_without_the_key(client, authorization):
+    headers = {"Authorization": authorization}
+    for method, route in ("POST", "/tokenize"), ("POST", "/detokenize"), ("GET", "/metrics"):
+        assert "API key" in message_of(client.request(method, route, headers=headers), 401)
+    assert client.get("/health", headers=headers).json() == {"workers": 1}
+
+
+def test_metrics_count_bytes_and_responses(client):
+    def read():
+        families = text_string_to_metric_families(client.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples]
+
+        def total(name, **labels):
+            return sum(s.value for s in samples if (s.name, s.labels | labels) == (name, s.labels))
+
+        return np.array(
+            [
+                total("raytok_bytes_total"),
+                total("raytok_bytes_total", worker="local"),
+                total("raytok_requests_total"),
+                total("raytok_http_responses_total", route="/tokenize", code="200"),
+                total("raytok_http_responses_total", route="other", code="404"),
+            ]
+        )
+
+    before = read()
+    tokens(client, prompt="tide")
+    tokens(client, prompt=prose(50_000, seed=77))
+    message_of(client.get("/nowhere"), 404)
+    assert (read() - before).tolist() == [50_004, 4, 1, 2, 1]
+
+
+def test_health_is_answered_all_through_a_20_mb_request(client, source):
+    [line] = expected(source, [text := prose(999) + "\n"], False)
+    body = json.dumps({"prompt": text * 20_000, "add_special_tokens": False})
+    with ThreadPoolExecutor(1) as thread:
+        request, answered_at = thread.submit(client.post, "/tokenize", content=body), []
+        while not request.done():
+            assert client.get("/health").status_code == 200
+            answered_at.append(time.monotonic())
+    assert request.result().json()["tokens"] == line * 20_000
+    # Were the loop held while it is encoded, one gap would be most of the time.
+    assert np.diff(answered_at).max() < (answered_at[-1] - answered_at[0]) / 2
+
+
+@pytest.fixture
+def named(cluster):
+    with Pool(small("plain"), 0, 1, name="tides") as pool:
+        yield pool
+        pool.shutdown()
+
+
+def test_a_server_that_joins_a_pool_enforces_its_limits_and_drains_on_sigterm(named):
+    flags = "--max-body-bytes", 10_000, "--max-model-len", 77, "--trust-request-chat-template"
+    with serving("--name", "tides", *flags) as (process, client):
+        assert client.post("/tokenize", json={"prompt": ""}).json()["max_model_len"] == 77
+        for content in b" " * 10_001, iter([b" " * 6000] * 2):  # its length told, and untold
+            refusal = client.post("/tokenize", content=content)
+            assert "--max-body-bytes=10000" in message_of(refusal, 413)
+
+        with contextlib.ExitStack() as uploads:
+            for _ in range(guard.BODIES_HELD):
+                uploads.enter_context(open_request(client, 10_000, b" " * 9999))
+            eventually(lambda: client.post("/tokenize", json={"prompt": "x"}).status_code == 429)
+            assert client.post("/tokenize", json={}).headers["Retry-After"] == "1"
+            assert client.get("/health").status_code == 200
+        eventually(lambda: client.post("/tokenize", json={"prompt": "x"}).status_code == 200)
+
+        parts = [{"role": "user", "content": [{"type": "text", "text": t} for t in ("a", "b")]}]
+        loops = "{% set c = messages[0].content %}{{ c if c is string else c[-1].text }}"
+        assert [tokens(client, messages=parts, chat_template=loops)] == expected(
+            small("plain"), ["b"], False
+        )
+
+        in_workers(named, install_sleep)
+        with ThreadPoolExecutor(1) as thread:
+            slow = thread.submit(tokens, client, messages=HELLO, chat_template="{{ 'sleep' }}")
+            eventually(lambda: named.metrics()["queue_depth"])
+            process.terminate()
+            assert [slow.result()] == expected(small("plain"), ["sleep"], False)
+        assert process.wait(30) == 0
+        with pytest.raises(httpx.TransportError):
+            client.get("/health")
+    assert len(named.metrics()["workers"]) == 1
+
+
+def test_without_its_pool_a_server_is_unhealthy_and_still_encodes_prompts(named):
+    with serving("--name", "tides") as (_, client):
+        named.shutdown()
+        eventually(lambda: client.get("/health").status_code == 503)
+        assert [tokens(client, prompt=prose(30_000))] == expected(small("plain"), [prose(30_000)])
+        assert "shut down" in message_of(client.post("/tokenize", json=chat()), 503)
+
+
+def test_a_server_that_cannot_start_says_why(named):
+    other, _ = load(files.find(small("nfc")))
+    with pytest.raises(PoolError, match="the pool 'tides' serves"):
+        server.join_or_start(other, "tides", None, None, None)
+    with pytest.raises(PoolError, match="no pool named 'ebb'"):
+        server.join_or_start(None, "ebb", None, None, None)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(SettingsError, match="already in use"),
+    ):
+        server.bind(*taken.getsockname())
+    with pytest.raises(SettingsError, match="not blank"):
+        guard.Rules(" ", 1, None, False)
