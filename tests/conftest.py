@@ -46,6 +46,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="try every Unicode scalar value")
+    parser.addoption("--kuberay-crds", type=Path, help="KubeRay's ray-operator/config/crd/bases")
 
 
 def pytest_runtest_setup(item):

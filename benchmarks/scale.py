@@ -1,0 +1,202 @@
+"""The policy at 64 nodes of 8 GPUs, simulated, and what the router's work costs at that size.
+
+The simulation runs the real `Policy` and the router's real pace against workers that are queues
+with nominal costs. It shows how requests spread. It says nothing of a GPU's speed.
+"""
+
+import argparse
+import heapq
+import os
+import pickle
+import random
+import time
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import harness
+from raytok.pool import pace
+from raytok.pool.policy import HOP_S, HOP_S_PER_BYTE, NOMINAL_COSTS, Policy, Route
+
+MEAN_REQUEST_BYTES = 16_000_000  # small ones at this load would be millions of events a second
+
+
+@dataclass(frozen=True)
+class Scenario:
+    nodes: int = 64
+    gpus: int = 8
+    cpus: int = 8
+    """Workers on each node."""
+    clients: int = 512
+    client_nodes: int = 64
+    load: float = 0.5
+    """The share of their time for which the GPUs would be busy."""
+    table_s: float | None = None
+    """How often tables are published. None: at the router's pace."""
+    tables: int = 3
+
+    def routes(self):
+        kinds = ("gpu", "cuda", self.gpus), ("cpu", "cpu", self.cpus)
+        return [
+            Route(f"{kind}-{node}.{index}", kind, str(node), NOMINAL_COSTS[engine])
+            for node in range(self.nodes)
+            for kind, engine, count in kinds
+            for index in range(count)
+        ]
+
+
+def raytok_client(routes, client, node):
+    return Policy(routes, client, node).choose
+
+
+def idlest_client(routes, client, node):
+    """The obvious policy: the GPU that looks idlest, counting what this client has sent it."""
+    ranked = sorted((r for r in routes if r.kind == "gpu"), key=lambda r: sum(r.backlog_s.values()))
+    return lambda nbytes, own: next((r for r in ranked if not own.get(r.name)), ranked[0])
+
+
+def random_client(routes, client, node):
+    gpus = [route for route in routes if route.kind == "gpu"]
+    return lambda nbytes, own: random.choice(gpus)
+
+
+def simulate(scenario, make_client, seed=0):
+    random.seed(seed)
+    routes = scenario.routes()
+    table_s = scenario.table_s or pace.publish_interval_s(len(routes), scenario.clients)
+    mean_s = NOMINAL_COSTS["cuda"].seconds(MEAN_REQUEST_BYTES)
+    rate = scenario.load * scenario.nodes * scenario.gpus / mean_s
+    nodes = [str(client % scenario.client_nodes) for client in range(scenario.clients)]
+    queues = defaultdict(deque)  # by worker: when each request ends, its client and its cost
+    answers, own = [], [Counter() for _ in nodes]
+    now, latencies, worst_share = 0.0, [], 0.0
+
+    for number in range(1, scenario.tables + 1):
+        table = [replace(r, backlog_s=_backlog(queues[r.name], now)) for r in routes]
+        choosers = [make_client(table, client, node) for client, node in enumerate(nodes)]
+        sent = Counter()
+        while (now := now + random.expovariate(rate)) < number * table_s:
+            while answers and answers[0][0] <= now:
+                _, client, worker, cost_s = heapq.heappop(answers)
+                own[client][worker] = round(own[client][worker] - cost_s, 9)
+            client = random.randrange(scenario.clients)
+            nbytes = int(random.expovariate(1 / MEAN_REQUEST_BYTES))
+            route = choosers[client](nbytes, own[client])
+            queue, cost_s = queues[route.name], route.costs.seconds(nbytes)
+            hop_s = (route.node_id != nodes[client]) * (HOP_S + nbytes * HOP_S_PER_BYTE)
+            queue.append((max(queue[-1][0] if queue else 0, now) + cost_s, client, cost_s))
+            heapq.heappush(answers, (queue[-1][0] + hop_s, client, route.name, cost_s))
+            own[client][route.name] += cost_s
+            latencies.append(queue[-1][0] + hop_s - now)
+            sent[route.name] += 1
+        even_share = sent.total() / (scenario.nodes * scenario.gpus)
+        worst_share = max(worst_share, max(sent.values()) / even_share)
+
+    p50, p99 = (1e3 * np.quantile(latencies, [0.5, 0.99])).tolist()
+    return {
+        "table s": table_s,
+        "busiest over even share": worst_share,
+        "p50 ms": p50,
+        "p99 ms": p99,
+    }
+
+
+def _backlog(queue, now):
+    while queue and queue[0][0] <= now:
+        queue.popleft()
+    backlog = Counter()
+    for _, client, cost_s in queue:
+        backlog[client] += cost_s
+    return dict(backlog)
+
+
+def table_costs(scenario):
+    """With two clients waiting at each worker, and node ids of their real length."""
+    routes = [
+        replace(
+            route,
+            node_id=route.node_id.rjust(56, "0"),
+            costs=route.costs._replace(call_s=random.random()),
+            backlog_s={random.getrandbits(62): random.random() for _ in range(2)},
+        )
+        for route in scenario.routes()
+    ]
+    table, policy = pickle.dumps(routes), Policy(routes, 0, routes[0].node_id)
+    actions = {
+        "router pickles it": lambda _: pickle.dumps(routes),
+        "client adopts it": lambda _: Policy(pickle.loads(table), 0, routes[0].node_id),
+        "client picks a worker": lambda _: policy.choose(10**6, {}),
+    }
+    times = harness.median_seconds(actions, range(99))
+    return {"bytes": len(table), "ms": {name: 1e3 * s for name, s in times.items()}}
+
+
+def router_costs(scenario, table_bytes):
+    """The CPU time of a real async actor for each question to a worker and each table sent."""
+    import ray
+
+    from raytok.pool import cluster
+
+    @ray.remote(num_cpus=0, max_concurrency=1000)
+    class Peer:
+        async def reply(self, nbytes):
+            return os.urandom(8) * (nbytes // 8)
+
+        async def cpu_s(self):
+            return time.process_time()
+
+        async def ask(self, other, count):
+            for _ in range(count):
+                await other.reply.remote(300)
+
+    def cost_s(action, count):
+        action(count // 10)
+        before = ray.get(router.cpu_s.remote())
+        action(count)
+        return (ray.get(router.cpu_s.remote()) - before) / count
+
+    with cluster.connection(None):
+        router, worker = Peer.remote(), Peer.remote()
+        poll_s = cost_s(lambda n: ray.get(router.ask.remote(worker, n)), 2000)
+        send_s = cost_s(
+            lambda n: [len(ray.get(router.reply.remote(table_bytes))) for _ in range(n)], 1000
+        )
+    workers = len(scenario.routes())
+
+    def totals(poll_interval_s, table_s):
+        tables_per_s = scenario.clients / table_s
+        cores = workers / poll_interval_s * poll_s + tables_per_s * send_s
+        return {"table s": table_s, "cores": cores, "MB/s out": tables_per_s * table_bytes / 1e6}
+
+    return {
+        "CPU ms": {"asking a worker": 1e3 * poll_s, "sending a table": 1e3 * send_s},
+        "at the pace of a small pool": totals(pace.POLL_S, pace.POLL_S),
+        "at its own pace": totals(
+            pace.poll_interval_s(workers), pace.publish_interval_s(workers, scenario.clients)
+        ),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", type=Path, help="also write the results here")
+    arguments = parser.parse_args()
+    scenarios = {
+        "clients on every node": Scenario(),
+        "clients on every node, load 0.8": Scenario(load=0.8),
+        "clients on 4 nodes": Scenario(client_nodes=4),
+    }
+    clients = {"raytok": raytok_client, "idlest": idlest_client, "random": random_client}
+    results = {
+        name: {policy: simulate(scenario, client) for policy, client in clients.items()}
+        for name, scenario in scenarios.items()
+    }
+    results["a table"] = table = table_costs(Scenario())
+    results["the router"] = router_costs(Scenario(), table["bytes"])
+    harness.report(results, arguments.json)
+
+
+if __name__ == "__main__":
+    main()
