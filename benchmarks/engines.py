@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from pathlib import Path
 
 from benchmarks import contenders, harness
 from raytok.capabilities import describe
@@ -54,6 +55,7 @@ def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--megabytes", type=float, default=30, help="of each corpus, at most")
     parser.add_argument("--tokenizers-1", help="a Python that has tokenizers 1.0")
+    parser.add_argument("--chart", type=Path, help="draw the speeds here, as SVG or PNG")
     arguments = parser.parse_args()
     card = describe(None)["devices"]["cuda"]
     names = [
@@ -63,6 +65,11 @@ def main():
     ]
     results = {corpus: measure(arguments, corpus, names) for corpus in harness.CORPORA}
     harness.report({"card": card, **results}, arguments.json)
+    if arguments.chart:
+        from benchmarks import chart
+
+        title = f"MB/s on one core: {arguments.tokenizer.name}, text seen for the first time"
+        chart.draw({name: each["MB/s"] for name, each in results.items()}, title, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks import harness
 from raytok.pool import pace
-from raytok.pool.policy import HOP_S, HOP_S_PER_BYTE, NOMINAL_COSTS, Policy, Route
+from raytok.pool.policy import HOP_S, HOP_S_PER_BYTE, NOMINAL_COSTS, Policy, Route, mark_crowds
 
 MEAN_REQUEST_BYTES = 16_000_000  # small ones at this load would be millions of events a second
 
@@ -31,11 +31,11 @@ class Scenario:
     """Workers on each node."""
     clients: int = 512
     client_nodes: int = 64
-    load: float = 0.5
+    load: float = 0.8
     """The share of their time for which the GPUs would be busy."""
     table_s: float | None = None
     """How often tables are published. None: at the router's pace."""
-    tables: int = 3
+    tables: int = 2
 
     def routes(self):
         kinds = ("gpu", "cuda", self.gpus), ("cpu", "cpu", self.cpus)
@@ -48,18 +48,19 @@ class Scenario:
 
 
 def raytok_client(routes, client, node):
-    return Policy(routes, client, node).choose
+    policy = Policy(routes, client, node)
+    return lambda nbytes, own, age_s: policy.choose(nbytes, own, age_s=age_s)
 
 
 def idlest_client(routes, client, node):
     """The obvious policy: the GPU that looks idlest, counting what this client has sent it."""
     ranked = sorted((r for r in routes if r.kind == "gpu"), key=lambda r: sum(r.backlog_s.values()))
-    return lambda nbytes, own: next((r for r in ranked if not own.get(r.name)), ranked[0])
+    return lambda nbytes, own, age_s: next((r for r in ranked if not own.get(r.name)), ranked[0])
 
 
 def random_client(routes, client, node):
     gpus = [route for route in routes if route.kind == "gpu"]
-    return lambda nbytes, own: random.choice(gpus)
+    return lambda nbytes, own, age_s: random.choice(gpus)
 
 
 def simulate(scenario, make_client, seed=0):
@@ -75,6 +76,7 @@ def simulate(scenario, make_client, seed=0):
 
     for number in range(1, scenario.tables + 1):
         table = [replace(r, backlog_s=_backlog(queues[r.name], now)) for r in routes]
+        table = mark_crowds(table, Counter(nodes))
         choosers = [make_client(table, client, node) for client, node in enumerate(nodes)]
         sent = Counter()
         while (now := now + random.expovariate(rate)) < number * table_s:
@@ -83,7 +85,7 @@ def simulate(scenario, make_client, seed=0):
                 own[client][worker] = round(own[client][worker] - cost_s, 9)
             client = random.randrange(scenario.clients)
             nbytes = int(random.expovariate(1 / MEAN_REQUEST_BYTES))
-            route = choosers[client](nbytes, own[client])
+            route = choosers[client](nbytes, own[client], now % table_s)
             queue, cost_s = queues[route.name], route.costs.seconds(nbytes)
             hop_s = (route.node_id != nodes[client]) * (HOP_S + nbytes * HOP_S_PER_BYTE)
             queue.append((max(queue[-1][0] if queue else 0, now) + cost_s, client, cost_s))
@@ -185,7 +187,6 @@ def main():
     arguments = parser.parse_args()
     scenarios = {
         "clients on every node": Scenario(),
-        "clients on every node, load 0.8": Scenario(load=0.8),
         "clients on 4 nodes": Scenario(client_nodes=4),
     }
     clients = {"raytok": raytok_client, "idlest": idlest_client, "random": random_client}

@@ -295,7 +295,7 @@ _clients: dict[str, Pool] = {}
 
 def _shared_client(namespace: str) -> Pool:
     """One for each pool in each process, however often it is unpickled there."""
-    for known in [key for key, pool in _clients.items() if not pool._dispatcher.policy.routes]:
+    for known in [key for key, pool in _clients.items() if pool._dispatcher.pool_has_ended]:
         del _clients[known]
     if namespace not in _clients:
         _clients[namespace] = Pool._join(namespace)

@@ -50,9 +50,9 @@ class Dispatcher:
         self._holders: OrderedDict[int, str] = OrderedDict()
         self._silent_since: dict[str, float] = {}
         self._workers: dict[str, Any] = {}
-        self._version = 0
+        self._version, self._adopted_at = 0, 0.0
         self.policy = Policy([])
-        self.closed = False
+        self.closed = self.pool_has_ended = False
         self.on_send: Callable[[Call], None] | None = None
         self.refresh()
         self._follower = threading.Thread(target=self._follow, name="raytok-routes", daemon=True)
@@ -68,7 +68,7 @@ class Dispatcher:
     def check_open(self) -> None:
         if self.closed:
             raise PoolError("the pool is closed")
-        if not self.policy.routes or not ray.is_initialized():
+        if self.pool_has_ended or not ray.is_initialized():
             raise PoolError("the pool has been shut down")
 
     def admit(self, nbytes: int, also_waiting: int = 0) -> None:
@@ -89,6 +89,8 @@ class Dispatcher:
     def choose(self, nbytes: int, landmarks: Landmarks = (), avoid: Collection[str] = ()) -> Route:
         with self._lock:
             self.check_open()
+            if not self.policy.routes:
+                raise PoolError("the pool has no workers now: it is being shut down, or lost them")
             if len(self._pending) <= CHECKED_CALLS_PER_SEND * self._sent_since_check:
                 self._settle()
             known = (
@@ -96,7 +98,8 @@ class Dispatcher:
                 for key, size in reversed(landmarks)
                 if key in self._holders
             )
-            route = self.policy.choose(nbytes, self._backlog_s, next(known, None), avoid)
+            age_s = time.monotonic() - self._adopted_at
+            route = self.policy.choose(nbytes, self._backlog_s, next(known, None), avoid, age_s)
             for key, _ in landmarks:
                 self._holders[key] = route.name
                 self._holders.move_to_end(key)
@@ -159,7 +162,9 @@ class Dispatcher:
             try:
                 if poll is None:  # a refresh waits out a restart, and fails only if none will come
                     call = (
-                        router.refresh.remote() if retrying else router.table.remote(self._version)
+                        router.refresh.remote()
+                        if retrying
+                        else router.table.remote(self._version, self._node_id)
                     )
                     poll = call.future()
                 if futures.wait([poll], POLL_S).done:
@@ -172,7 +177,8 @@ class Dispatcher:
                 if retrying:
                     break
                 poll, retrying = None, True
-        self.policy = Policy([])
+        with self._lock:
+            self.pool_has_ended, self.policy = True, Policy([])
 
     def _adopt(self, table: Table) -> None:
         version, routes = table[0], pickle.loads(table[1])
@@ -182,7 +188,7 @@ class Dispatcher:
                 workers[route.name] = self._fleet.crew.worker(route.name)
         routes = [route for route in routes if route.name in workers]
         with self._lock:
-            self._version = version
+            self._version, self._adopted_at = version, time.monotonic()
             self._workers |= workers  # never fewer: a call may be on its way to one that has left
             self.policy = Policy(routes, self._client, self._node_id, self.settings.route)
             self._silent_since = {

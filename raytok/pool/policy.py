@@ -1,8 +1,9 @@
 """Picks a worker from plain numbers: the one that will finish this request soonest."""
 
 import random
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 CHOICES = 4
@@ -21,6 +22,9 @@ CARD_RESERVE_S = 5e-3
 usually shared with a model."""
 LOYALTY_S = 1e-3
 """A conversation leaves the worker that has its prefix only to save this much."""
+
+MIN_CROWD = 16
+"""More clients than this on a node, and more than it has workers, do not prefer those workers."""
 
 
 class Costs(NamedTuple):
@@ -51,6 +55,7 @@ class Route:
     """The work that it holds, by client."""
     answering: bool = True
     draining: bool = False
+    crowded: bool = False
 
     @classmethod
     def unheard_of(cls, name: str) -> "Route":
@@ -61,6 +66,13 @@ def kind_of(worker_name: str) -> str:
     return worker_name.partition("-")[0]
 
 
+def mark_crowds(routes: Sequence[Route], clients: Mapping[str, int]) -> list[Route]:
+    """`clients` counts them by node."""
+    workers = Counter(route.node_id for route in routes)
+    crowded = {node for node, count in clients.items() if count > max(workers[node], MIN_CROWD)}
+    return [replace(r, crowded=True) if r.node_id in crowded else r for r in routes]
+
+
 class Policy:
     """One client's view of one route table."""
 
@@ -68,7 +80,8 @@ class Policy:
         self, routes: Sequence[Route], client: int = 0, node_id: str = "", only: str = "auto"
     ) -> None:
         self.routes = {route.name: route for route in routes}
-        self._client, self._node_id = client, node_id
+        self._client = client
+        self._near = {r.name for r in routes if r.node_id == node_id and not r.crowded}
         # The table is stale about this client's own requests, which it counts itself.
         self._others_s = {
             route.name: sum(s for sender, s in route.backlog_s.items() if sender != client)
@@ -80,7 +93,7 @@ class Policy:
         self._usable_names = {route.name for route in self.usable}
         by_kind = [[route for route in self.usable if route.kind == k] for k in ("cpu", "gpu")]
         nearby = [
-            [r for r in group if r.node_id == node_id] for group in by_kind if len(group) > CHOICES
+            [r for r in group if r.name in self._near] for group in by_kind if len(group) > CHOICES
         ]
         self._groups = [group for group in by_kind + nearby if group]
 
@@ -90,8 +103,10 @@ class Policy:
         own_backlog_s: Mapping[str, float],
         cached: tuple[str, int] | None = None,
         avoid: Collection[str] = (),
+        age_s: float = 0.0,
     ) -> Route:
-        """`cached` names a worker that holds so many of the first bytes in its prefix cache."""
+        """`cached` names a worker that holds so many of the first bytes in its prefix cache.
+        `age_s` is how long the client has had this table."""
         holder, cached_bytes = cached or ("", 0)
         candidates = [self.routes[holder]] if holder in self._usable_names else []
         for group in self._groups:
@@ -104,14 +119,17 @@ class Policy:
             candidates = allowed or list(others)
 
         def finish_s(route: Route) -> float:
-            seconds = self._others_s[route.name] + route.costs.seconds(nbytes)
+            # What the table shows gets done as it ages. Believed for longer, it would send every
+            # client to the workers that were idle at one instant.
+            seconds = max(self._others_s[route.name] - age_s, 0)
+            seconds += route.costs.seconds(nbytes)
             if own_s := own_backlog_s.get(route.name):  # the worker knows if that is running late
                 seconds += max(own_s, route.backlog_s.get(self._client, 0))
             if route.name == holder:
                 seconds -= cached_bytes * route.costs.byte_s + LOYALTY_S
             if route.kind == "gpu" and nbytes < SMALL_BYTES:
                 seconds += CARD_RESERVE_S
-            if route.node_id != self._node_id:
+            if route.name not in self._near:
                 seconds += HOP_S + nbytes * HOP_S_PER_BYTE
             return seconds
 

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import pickle
 import time
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from raytok.pool import pace
 from raytok.pool.crew import Crew
 from raytok.pool.growth import Growth
 from raytok.pool.pace import DISCOVERY_S, LONG_POLL_S, SILENCE_S
-from raytok.pool.policy import Route
+from raytok.pool.policy import Route, mark_crowds
 from raytok.pool.shipment import Shipment
 
 Table = tuple[int, bytes]
@@ -32,7 +33,7 @@ class Router:
         self._routes: dict[str, Route] = {}
         self._table: Table = 0, b""
         self._published_routes: list[Route] | None = None
-        self._waiting_clients = self._clients = 0
+        self._waiting_clients, self._clients = Counter[str](), Counter[str]()  # by node
         self._discovered_at = 0.0
         self._published = asyncio.Event()
         self._publisher: asyncio.Task[None] | None = None
@@ -48,7 +49,7 @@ class Router:
             await asyncio.to_thread(self._growth.stop)
 
     async def interval_s(self) -> float:
-        return pace.publish_interval_s(len(self._routes), self._clients)
+        return pace.publish_interval_s(len(self._routes), self._clients.total())
 
     async def refresh(self) -> Table:
         """Look for workers now, and hear from each before answering."""
@@ -63,15 +64,15 @@ class Router:
         return self._table
 
     @ray.method(max_task_retries=0)  # or ending the pool would log a failure for each client
-    async def table(self, known_version: int) -> Table | None:
+    async def table(self, known_version: int, node_id: str) -> Table | None:
         """The next table, or None if nothing has changed for a while."""
         if self._publisher is None:  # restarted
             return await self.refresh()
         if known_version == self._table[0]:
-            self._waiting_clients += 1
+            self._waiting_clients[node_id] += 1
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._published.wait(), LONG_POLL_S)
-            self._waiting_clients -= 1
+            self._waiting_clients[node_id] -= 1
         return None if known_version == self._table[0] else self._table
 
     async def _adopt(self, name: str) -> None:
@@ -104,7 +105,7 @@ class Router:
     async def _keep_publishing(self) -> None:
         while True:
             await asyncio.sleep(await self.interval_s())
-            self._clients = self._waiting_clients
+            self._clients = +self._waiting_clients
             if time.monotonic() - self._discovered_at < DISCOVERY_S:
                 self._publish()
                 continue
@@ -112,7 +113,7 @@ class Router:
                 await self.refresh()
 
     def _publish(self) -> None:
-        routes = [self._routes[name] for name in sorted(self._routes)]
+        routes = mark_crowds([self._routes[name] for name in sorted(self._routes)], self._clients)
         if routes != self._published_routes:
             self._published_routes = routes
             # From the clock, so that a restarted router does not repeat a version.

@@ -1,10 +1,12 @@
 import json
+import os
 import re
 import signal
 import subprocess
 import sys
 
 import pytest
+import typer
 from typer.testing import CliRunner
 
 from raytok.cli import app
@@ -70,6 +72,50 @@ def test_a_mistake_is_one_line_with_no_traceback(source, tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     message = f'raytok: {source} line 1: no field "body" (it has "text"); pass --column\n'
     assert (result.returncode, result.stderr) == (2, message)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["encod"], "Did you mean 'encode'? (see --help)"),
+        (["show", "x"], "Missing option '--tokenizer'"),
+        (["show", b"\xff", "-t", "./nowhere"], "not UTF-8 at byte 0"),
+        (["serve"], "pass --tokenizer, or the --name"),
+        (["serve", "-t", "./nowhere", "--port", "0"], "no such file or folder"),
+        (["serve", "-t", "./nowhere", "--port", "many"], "Invalid value for '--port'"),
+        (["status", "tides"], "no Ray is running"),
+    ],
+)
+def test_a_mistake_in_the_arguments_is_one_line_too(arguments, message):
+    result = subprocess.run([*RAYTOK, *arguments], capture_output=True, text=True)
+    [line] = result.stderr.splitlines()
+    assert result.returncode == 2 and line.startswith("raytok: ") and message in line
+
+
+def test_every_command_and_option_has_help():
+    for command in typer.main.get_command(app).commands.values():
+        assert command.help and all(parameter.help for parameter in command.params), command.name
+
+
+def test_show_prints_each_token_over_its_id_and_the_count():
+    [ids] = expected(folder("gpt2"), [text := "[bold] tide\n\x1b🌊"])
+    labels, numbers, count = invoke("show", text, "-t", folder("gpt2")).stdout.splitlines()
+    assert "".join(labels.split()) == r"[bold]·tide\n\x1b\xf0\x9f\x8c\x8a"
+    assert (list(map(int, numbers.split())), count) == (ids, f"{len(ids)} tokens")
+    starts = [[found.start() for found in re.finditer(r"\S+", row)] for row in (labels, numbers)]
+    assert starts[0] == starts[1]
+
+
+def test_show_reads_standard_input_wraps_and_colours_on_a_terminal():
+    terminal = {"FORCE_COLOR": "1", "TERM": "xterm-256color", "COLUMNS": "40", "NO_COLOR": ""}
+    command = [*RAYTOK, "show", "-", "-t", small("plain"), "--no-add-special-tokens"]
+    output = subprocess.check_output(
+        command, input=prose(300), text=True, env=os.environ | terminal
+    )
+    *rows, _ = re.sub(r"\x1b\[[\d;]*m", "", output).splitlines()
+    assert len(set(re.findall(r"48;[\d;]+m", output))) > 2 and max(map(len, rows)) <= 40
+    ids = list(map(int, " ".join(rows[1::2]).split()))
+    assert [ids] == expected(small("plain"), [prose(300)], False)
 
 
 def test_keep_takes_a_list_and_may_be_repeated(tmp_path):

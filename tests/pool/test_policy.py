@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks import scale
 from raytok import PoolError, Settings
-from raytok.pool import meter
+from raytok.pool import meter, pace
 from raytok.pool.jobs import Backlog
 from raytok.pool.placement import Node, Seat, last_resort, place
 from raytok.pool.policy import NOMINAL_COSTS, Policy, Route
@@ -61,6 +62,25 @@ def test_the_callers_node_is_preferred_when_loads_are_equal():
 def test_clients_with_one_stale_table_do_not_stampede_the_idlest_worker():
     routes = [route(f"cpu{n}", "far", backlog_s={9: n * 0.001}) for n in range(200)]
     assert max(Counter(choose(routes, 100) for _ in range(1000)).values()) < 100
+
+
+def test_others_work_is_taken_to_get_done_as_the_table_ages():
+    routes, own = [route("cpu1", backlog_s={2: 0.05}), route("cpu2")], {"cpu2": 0.01}
+    assert [choose(routes, 100, own, age_s=age_s) for age_s in (0.01, 0.1)] == ["cpu2", "cpu1"]
+
+
+@pytest.mark.parametrize("client_nodes", [64, 4])
+def test_simulated_clients_of_512_gpus_spread_as_evenly_as_chance_and_wait_less(client_nodes):
+    scenario = scale.Scenario(clients=128, client_nodes=client_nodes, table_s=0.4, load=0.7)
+    ours, chance = (scale.simulate(scenario, c) for c in (scale.raytok_client, scale.random_client))
+    assert ours["busiest over even share"] < 1.2 * chance["busiest over even share"]
+    assert ours["p99 ms"] < chance["p99 ms"]
+
+
+def test_the_router_of_a_large_pool_slows_down_to_stay_within_its_budget():
+    assert pace.publish_interval_s(workers=32, clients=32) == pace.POLL_S
+    assert 1024 / pace.poll_interval_s(1024) <= pace.MAX_CALLS_PER_S
+    assert 512 * 1024 / pace.publish_interval_s(1024, 512) <= pace.MAX_ROUTES_PER_S
 
 
 def test_costs_follow_measurements_ignore_one_outlier_and_are_forgotten(monkeypatch):
