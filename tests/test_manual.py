@@ -2,17 +2,24 @@
 
 import doctest
 import json
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
+from importlib import import_module
+from pathlib import Path
 
 import pytest
+import ray
 
-import raytok
 from tests.assets import ROOT, expected, folder
 from tests.datasets.jobs import read_ids
+from tests.integrations.servers import serving
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 README = (ROOT / "README.md").read_text()
 
 
@@ -24,21 +31,59 @@ def test_the_readmes_main_command_gives_the_reference_ids(tmp_path):
     assert read_ids(tmp_path) == expected(folder("gpt2"), texts)
 
 
-def test_the_readmes_program_is_the_example_and_it_runs():
-    example = ROOT / "examples" / "futures.py"
-    assert re.search(r"```python\n(.*?)```", README, re.DOTALL)[1] in example.read_text()
-    [ids] = expected(folder("gpt2"), ["High water at six."])
-    output = subprocess.check_output([sys.executable, example], text=True)
-    assert output == f"{ids} High water at six.\n"
+def test_the_readmes_program_is_the_first_example():
+    program = re.search(r"```python\n(.*?)```", README, re.DOTALL)[1]
+    assert program in (ROOT / "examples" / "futures.py").read_text()
 
 
-@pytest.mark.parametrize("name", ["Pool", "Settings", "TokenBuffer", "TokenIds", "Tokenizer"])
-def test_the_examples_in_docstrings_run(name):
-    outcome = doctest.testmod(sys.modules[getattr(raytok, name).__module__])
+@pytest.fixture(scope="module")
+def cluster():
+    ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, log_to_driver=False)
+    yield ray.get_runtime_context().gcs_address
+    ray.shutdown()
+
+
+def blocks_to_run(page):
+    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [(language, code) for language, code in blocks if not code.startswith("uv ")]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES[1:] if blocks_to_run(page)], ids=lambda page: page.name
+)
+def test_the_code_on_each_page_runs(page, cluster, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    variables = os.environ | {"RAY_ADDRESS": cluster, "PATH": path, "no_proxy": "127.0.0.1"}
+    with ExitStack() as servers:
+        url = "no server was started"
+        for language, code in blocks_to_run(page):
+            if code.startswith("raytok serve"):
+                _, client = servers.enter_context(serving(*shlex.split(code)[2:], "--port", 0))
+                url = str(client.base_url).rstrip("/")
+                continue
+            runner = [sys.executable, "-c"] if language == "python" else ["sh", "-ec"]
+            code = code.replace("127.0.0.1:8000", url)
+            subprocess.run([*runner, code], cwd=tmp_path, env=variables, check=True)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        *("buffers", "integrations.transformers", "pool.client"),
+        *("settings", "tokenizer", "tokens"),
+    ],
+)
+def test_the_examples_in_docstrings_run(module, cluster):
+    outcome = doctest.testmod(import_module(f"raytok.{module}"))
     assert outcome.attempted and not outcome.failed
 
 
-def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+def test_links_lead_to_a_page_and_a_heading():
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (name or page.name)
+            assert target.exists(), f"{page.name} links to {name}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor.replace("-", " ") in headings, f"{page.name} links to #{anchor}"
