@@ -1,5 +1,6 @@
 """The `raytok` command. Each command imports what it needs, so that `--help` is quick."""
 
+import gc
 import logging
 import sys
 
@@ -26,6 +27,7 @@ for command in (encode, merge, verify, show, serve, status, capabilities):
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("raytok: %(message)s"))
     logging.getLogger("raytok").addHandler(handler)

@@ -1,5 +1,6 @@
 """The options and the progress bar that several commands have."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -31,18 +32,19 @@ SkipBadRows = Annotated[
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     """On a terminal's standard error. Anywhere else, nothing."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
     from rich import progress
     from rich.console import Console
 
-    console = Console(stderr=True)
     columns = (
         progress.DownloadColumn(),
         progress.TransferSpeedColumn(),
         progress.TimeRemainingColumn(),
     )
     with progress.Progress(
-        label, progress.BarColumn(), *columns,
-        console=console, transient=True, disable=not console.is_terminal,
-    ) as bar:  # fmt: skip
+        label, progress.BarColumn(), *columns, console=Console(stderr=True), transient=True
+    ) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)

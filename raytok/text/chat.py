@@ -1,22 +1,12 @@
 """Renders chat templates to the text that transformers renders."""
 
 import copy
-import json
 import secrets
-from datetime import datetime
-from functools import lru_cache
-from typing import Any, ClassVar, NoReturn
-
-import jinja2
-import jinja2.ext
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from typing import Any
 
 from raytok.errors import InputError, LoadError
 from raytok.spec.spec import Spec
 from raytok.text.request import Chat
-
-MAX_COMPILED_TEMPLATES = 64
 
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 # The space shows whether the template trims the message.
@@ -25,7 +15,9 @@ _CONTINUE_HERE = f"HERE{secrets.token_hex(8)} "
 
 def render(spec: Spec, chat: Chat, variables: dict[str, Any]) -> str:
     """`variables` are the chat's own, or a sanitised copy of them."""
-    template = _compile(_choose_template(spec, chat), spec.name)
+    from raytok.text.templates import compile_template  # Jinja is slow to import
+
+    template = compile_template(_choose_template(spec, chat), spec.name)
     messages = [_with_reasoning_aliases(message) for message in variables["messages"]]
     if chat.continued_field:
         messages[-1] = _mark_end(messages[-1], chat.continued_field)
@@ -78,39 +70,3 @@ def _mark_end(message: dict[str, Any], field: str) -> dict[str, Any]:
             block["text"] += _CONTINUE_HERE
             return message
     raise InputError(f"the final message has no text in {field!r} to continue")
-
-
-class _Generation(jinja2.ext.Extension):
-    """`{% generation %}` marks the assistant's text for training. Here it changes nothing."""
-
-    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
-
-    def parse(self, parser: Parser) -> jinja2.nodes.Node:
-        line = next(parser.stream).lineno
-        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
-        return jinja2.nodes.Scope(body, lineno=line)
-
-
-def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter sorts keys and escapes HTML, which no model was trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
-
-
-def _raise(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
-
-
-@lru_cache(MAX_COMPILED_TEMPLATES)
-def _compile(source: str, tokenizer_name: str) -> jinja2.Template:
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, _Generation]
-    )
-    environment.filters["tojson"] = _to_json
-    environment.globals["raise_exception"] = _raise
-    environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
-    try:
-        return environment.from_string(source)
-    except jinja2.TemplateSyntaxError as error:
-        raise LoadError(
-            f"{tokenizer_name}: the chat template is broken at line {error.lineno}: {error.message}"
-        ) from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache, partial
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -67,6 +68,8 @@ class Core:
     def warm_up(self) -> None:
         """Do now what some request would otherwise wait for: compiling, and lazy imports."""
         _ = self.cascade.cuts
+        if self.spec.chat_templates:
+            import_module("raytok.text.templates")
         self.cascade.encode(Documents.of(TEXTS), Options(before=(0,)))
         self.cascade.reset()
 
