@@ -86,6 +86,8 @@ RECIPES = {
     ),
     "merged inverted": (None, [split(r"\w+", "merged_with_next", True), byte_level()], PLAIN),
     "digits": (None, [pre.Digits(True), byte_level(True)], PLAIN),
+    "digits, stripping": (None, [pre.Digits(True), byte_level(True)], STRIPPING),
+    "digits in tokens": (None, [pre.Digits(True), byte_level(True)], [*PLAIN, token("<1²>")]),
     "falcon": (
         None,
         [pre.Punctuation("contiguous"), byte_level(True), pre.Digits(), split("[0-9][0-9][0-9]")],

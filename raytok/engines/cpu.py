@@ -1,15 +1,20 @@
 """The CPU engine: fastokens, kept away from the cases where it differs from the reference."""
 
 import re
+from collections.abc import Collection
+from itertools import chain
 from typing import Any
 
 import fastokens
 import numpy as np
 
 from raytok.documents import Documents
+from raytok.engines.digits import Digits
 from raytok.engines.engine import Encoded, Options
 from raytok.errors import EngineError
 from raytok.rows import Rows
+from raytok.settings import Settings
+from raytok.spec.model import BYTE_CHARACTERS
 from raytok.spec.pipeline import flatten
 from raytok.spec.reference import Reference, frame_processor, rust_errors_as
 
@@ -31,7 +36,7 @@ class CpuEngine:
     kind = name = "cpu"
     max_document_bytes = max_call_bytes = MAX_CALL_BYTES
 
-    def __init__(self, reference: Reference) -> None:
+    def __init__(self, reference: Reference, settings: Settings) -> None:
         reference.check_plain_bpe()
         self._frame = reference.frame()
         self._undisputed = _has_undisputed_scanner(reference.layout)
@@ -42,33 +47,50 @@ class CpuEngine:
             # With no normalizer, fastokens would look for both kinds of token in one pass.
             nothing = {"type": "Sequence", "normalizers": []}
             changes["normalizer"] = reference.layout["normalizer"] or nothing
+        self._tokenless = _bytes_without_a_token(reference)
+        self._digits = Digits.of(reference, settings)
+        changes |= self._digits.changes if self._digits else {}
         with rust_errors_as(EngineError, "fastokens cannot load it"):
             text = reference.with_layout(changes, fill_gaps=True)
             self._tokenizer = fastokens.Tokenizer.from_json_str(text)
         self._spellings = self._spell(reference.layout["added_tokens"])
 
     def encode(self, documents: Documents, options: Options) -> Encoded:
-        texts, split = documents.strings, options.split_special_tokens
-        before, after = frame = options.before, options.after
-        if frame == self._frame:
-            rows = self._encode(texts, True, split)
-        elif not before and not after:
-            rows = self._encode(texts, False, split)
-        elif (
-            not split
-            and documents.nbytes >= len(texts) * _LONG_DOCUMENT_BYTES
-            and self._spellings.keys() >= {*before, *after}
-        ):
-            # Spelled out as documents of their own, these ids land in place without a copy.
-            head, tail = ([self._spellings[token] for token in ids] for ids in frame)
-            rows = self._encode([part for text in texts for part in (*head, text, *tail)])
-            rows = Rows(rows.ids, rows.offsets[:: len(head) + 1 + len(tail)].copy())
-        else:
-            rows = self._encode(texts, False, split).frame(before, after)
-        disputed = {} if self._undisputed else _find_disputed(texts)
-        return Encoded(rows, disputed, ["disputed character"] if disputed else [])
+        texts = documents.strings
+        unfinished = {} if self._undisputed else _find_disputed(texts)
+        reasons = ["disputed character"] if unfinished else []
+        are_long = documents.nbytes >= len(texts) * _LONG_DOCUMENT_BYTES
+        try:
+            return Encoded(self._encode_framed(texts, options, are_long), unfinished, reasons)
+        except EngineError:
+            # The reference drops a byte that has no token. fastokens may refuse the whole batch.
+            if not (lacking := _find(self._tokenless, texts, range(len(texts)))):
+                raise
+        rest = ["" if row in lacking else text for row, text in enumerate(texts)]
+        for row, places in lacking.items():
+            unfinished[row] = sorted(places + unfinished.get(row, []))
+        rows = self._encode_framed(rest, options, are_long)
+        return Encoded(rows, unfinished, [*reasons, "no token"])
+
+    def _encode_framed(self, texts: list[str], options: Options, are_long: bool) -> Rows:
+        frame, split = (options.before, options.after), options.split_special_tokens
+        if frame in (self._frame, ((), ())):
+            return self._encode(texts, frame == self._frame, split)
+        if split or not are_long or not self._spellings.keys() >= {*chain(*frame)}:
+            return self._encode(texts, False, split).frame(*frame)
+        # Spelled out as documents of their own, the frame's ids land in place without a copy.
+        head, tail = ([self._spellings[token] for token in ids] for ids in frame)
+        rows = self._encode([part for text in texts for part in (*head, text, *tail)])
+        return Rows(rows.ids, rows.offsets[:: len(head) + 1 + len(tail)].copy())
 
     def _encode(self, texts: list[str], framed: bool = False, split: bool = False) -> Rows:
+        divided = self._digits.divide(texts) if self._digits else []
+        if len(parts := list(chain.from_iterable(divided))) <= len(texts):
+            return self._call(texts, framed, split)
+        rows = self._call(parts, False, split).join(list(map(len, divided)))
+        return rows.frame(*self._frame) if framed else rows
+
+    def _call(self, texts: list[str], framed: bool, split: bool) -> Rows:
         with rust_errors_as(EngineError, "fastokens failed"):
             ids, offsets = self._tokenizer.encode_batch_flat(texts, framed, split)
         return Rows(np.frombuffer(ids, np.int32), np.frombuffer(offsets, np.int64))
@@ -78,6 +100,12 @@ class CpuEngine:
         texts = {token["id"]: token["content"] for token in added_tokens if token["special"]}
         rows = zip(texts.items(), self._encode(list(texts.values())), strict=True)
         return {token: text for (token, text), ids in rows if ids.tolist() == [token]}
+
+
+def _bytes_without_a_token(reference: Reference) -> list[bytes]:
+    if all(step["type"] != "ByteLevel" for step in flatten(reference.layout["pre_tokenizer"])):
+        return []
+    return [bytes([b]) for b, c in enumerate(BYTE_CHARACTERS) if reference.token_id(c) is None]
 
 
 def _has_undisputed_scanner(layout: dict[str, Any]) -> bool:
@@ -98,7 +126,13 @@ def _find_disputed(texts: list[str]) -> dict[int, list[int]]:
         for character in DISPUTED_CHARACTERS
         if character in text
     }
-    if not rows:
+    return _find([character.encode() for character in DISPUTED_CHARACTERS], texts, rows)
+
+
+def _find(needles: list[bytes], texts: list[str], rows: Collection[int]) -> dict[int, list[int]]:
+    """The rows that hold any, each with the bytes where they start."""
+    if not needles or not rows:
         return {}
-    pattern = re.compile("|".join(DISPUTED_CHARACTERS).encode())
-    return {row: [found.start() for found in pattern.finditer(texts[row].encode())] for row in rows}
+    pattern = re.compile(b"|".join(map(re.escape, needles)))
+    places = {row: [m.start() for m in pattern.finditer(texts[row].encode())] for row in rows}
+    return {row: starts for row, starts in places.items() if starts}

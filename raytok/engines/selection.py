@@ -34,7 +34,7 @@ def start_engines(
             if kind == "cuda":
                 engine = CudaEngine(reference, open_device(settings), settings)
             else:
-                engine = CpuEngine(reference)
+                engine = CpuEngine(reference, settings)
             probe(engine, reference)
         except Exception as error:  # a driver or a compiler may raise anything
             message = f"the {kind} engine cannot serve {reference.name}: {error}"

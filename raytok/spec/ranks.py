@@ -9,11 +9,10 @@ of its ways ever comes up, and the order among those does not matter.
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from raytok.errors import LoadError
 from raytok.spec.model import BYTE_CHARACTERS
-from raytok.spec.reference import frame_processor, split_by_regex
+from raytok.spec.reference import added_token, frame_processor, split_by_regex
 
 _MAX_GAP = 1 << 16  # tables have room for every id up to the highest
 _SPELLINGS = dict(enumerate(BYTE_CHARACTERS))
@@ -48,7 +47,7 @@ class Ranks:
         # An added token keeps its id only if the model knows it too.
         model = {"vocab": vocabulary | self.special_ids, "merges": merges, "ignore_merges": True}
         content = {
-            "added_tokens": [_special_token(*entry) for entry in self.special_ids.items()],
+            "added_tokens": [added_token(*entry) for entry in self.special_ids.items()],
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
             "post_processor": frame_processor(self.before, ()),
             "decoder": steps[-1],
@@ -75,8 +74,3 @@ class Ranks:
                     f"{name}: the special token {token!r} could not be told from ordinary text; "
                     "give it a form such as <|name|>"
                 )
-
-
-def _special_token(content: str, token_id: int) -> dict[str, Any]:
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    return {"id": token_id, "content": content, **flags, "special": True}

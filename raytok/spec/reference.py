@@ -163,6 +163,12 @@ class Reference:
         return text if normalizer is None else str(normalizer.normalize_str(text))
 
 
+def added_token(content: str, token_id: int | None, special: bool = True) -> dict[str, Any]:
+    """One that matches its text and no more, as `tokenizer.json` spells it."""
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    return {"id": token_id, "content": content, **flags, "special": special}
+
+
 def frame_processor(before: tuple[int, ...], after: tuple[int, ...]) -> dict[str, Any] | None:
     """The post-processor that puts these ids around a document, as `tokenizer.json` spells it."""
     if not before and not after:

@@ -136,3 +136,11 @@ def test_a_giant_document_is_encoded_in_parts(monkeypatch):
     rows = tokenizer.encode_batch(["a", text, ""]).to_pylist()
     assert rows == expected(folder("gpt2"), ["a", text, ""])
     assert len(rows[1]) == report["expected"]["n_tokens"] and max(longest) <= 1000
+
+
+def test_a_byte_with_no_token_sends_only_its_surroundings_to_the_reference():
+    tokenizer = raytok.Tokenizer.load(folder("smollm2"), "cpu")
+    texts = [prose(9000), f"{prose(9000)} ti\x04de ſ {prose(9000)} \U00040000 {prose(900)}", "\x04"]
+    assert_same(tokenizer.encode_batch(texts), expected(folder("smollm2"), texts), texts)
+    metrics = tokenizer.metrics()
+    assert metrics["fallbacks"]["cpu: no token"] == 1 and metrics["bytes"]["reference"] < 100

@@ -1,10 +1,12 @@
 """Every kind of pipeline that the fast engines accept, on small tokenizers and hard text."""
 
+import numpy as np
 import pytest
 
 import raytok
 from raytok.documents import Documents
 from raytok.engines.engine import Options
+from raytok.spec import unicode
 from tests.assets import DEVICES, assert_same, expected, oracle, settings_for, share_of
 from tests.hard_text import added_tokens, hard_texts, prose
 from tests.small_tokenizers import RECIPES, small
@@ -53,3 +55,16 @@ def test_any_ids_can_go_around_long_documents(name, split):
         rows = cascade.encode(Documents.of(texts), Options(before, after, split))
         wanted = [[*before, *ids, *after] for ids in expected(small(name), texts, False, split)]
         assert_same(rows, wanted, texts)
+
+
+@pytest.mark.parametrize("name", ["digits", "digits, stripping"])
+def test_the_cpu_engine_ends_a_piece_at_every_numeral_and_at_nothing_else(name):
+    tokenizer = raytok.Tokenizer.load(small(name), "cpu")
+    numeric = np.flatnonzero(unicode.members(unicode.DIGIT) | unicode.members(r"\p{N}"))
+    nearby = unicode.text_of(np.unique([numeric - 1, numeric, numeric + 1]))
+    texts = [f"a  {c}{c} 1{c}'s <r> {c} <l>\n\n{c}" for c in nearby]
+    wanted = expected(small(name), texts)
+    share = share_of(
+        "cpu", tokenizer, lambda: assert_same(tokenizer.encode_batch(texts), wanted, texts)
+    )
+    assert share > 0.999 and tokenizer._core.engine._digits
