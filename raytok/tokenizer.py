@@ -22,7 +22,7 @@ from raytok.tokens import TokenIds, as_ids
 class Tokenizer:
     """Encodes in this process, with exactly the ids of Hugging Face `tokenizers`.
 
-    Make one with `load`. One object may be used from many threads.
+    Make one with `load`. One object may be used from many threads. Unpickling one loads it again.
 
     >>> tokenizer = Tokenizer.load("openai-community/gpt2")
     >>> tokenizer.encode("Hello, world")

@@ -1,3 +1,5 @@
+import pickle
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -171,3 +173,11 @@ def test_special_token_text_can_be_kept_from_ending_a_document():
 def test_the_tokenizer_never_imports_ray():
     program = f"import raytok, sys; raytok.Tokenizer.load({str(small('plain'))!r}).encode('a');"
     subprocess.run([sys.executable, "-c", program + "assert 'ray' not in sys.modules"], check=True)
+
+
+def test_a_tokenizer_can_be_pickled_and_needs_no_files_afterwards(tmp_path):
+    source = shutil.copytree(small("plain"), tmp_path / "tokenizer")
+    pickled = pickle.dumps(raytok.Tokenizer.load(source, "reference", add_bos=False))
+    shutil.rmtree(source)
+    duplicate, [ids] = pickle.loads(pickled), expected(small("plain"), ["the tide"])
+    assert (duplicate.engine, duplicate.encode("the tide")) == ("reference", ids[1:])

@@ -76,12 +76,13 @@ def _restore_pipeline(tokenizer: Any, source: files.Source, options: dict[str, A
     for backend in (original, rebuilt):
         backend.no_truncation()
         backend.no_padding()
+    listed = {token.content for token in original.get_added_tokens_decoder().values()}
     for token_id, token in sorted(rebuilt.get_added_tokens_decoder().items()):
-        if original.token_to_id(token.content) is None:  # from the config, or from `options`
+        if token.content not in listed:  # from the config, or from `options`
             original.add_tokens([token])
         if original.token_to_id(token.content) != token_id:
             raise LoadError(f"{source}: its files disagree about the id of {token.content!r}")
-    if any(original.encode(text).ids != rebuilt.encode(text).ids for text in TEXTS):
+    if any(original.encode(probe).ids != rebuilt.encode(probe).ids for probe in TEXTS):
         logger.warning(f"{source}: raytok follows tokenizer.json; AutoTokenizer gives other ids")
     tokenizer._tokenizer = original
 

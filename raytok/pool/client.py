@@ -105,7 +105,10 @@ class Pool:
     @classmethod
     def _connect(cls, name: str, address: str | None, with_local_engine: bool) -> Pool:
         if not cluster.is_running(address):
-            raise PoolError(f"no Ray is running, so no pool named {name!r} is; pass its address")
+            raise PoolError(
+                f"no Ray is running that could hold the pool {name!r}; "
+                "pass its address, or auto for a private one on this machine"
+            )
         return cls._join(namespace_of(name), address, with_local_engine)
 
     @classmethod

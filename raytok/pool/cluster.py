@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,12 +10,15 @@ from unittest import mock
 
 import ray
 from ray._private import node, ray_constants, services, state, worker
+from ray.exceptions import RayError
 
 from raytok.errors import PoolError
 from raytok.pool.placement import Node
 
 MAX_WORKERS_PER_CORE = 2
 """On a private Ray. More than one can pay when they wait for slow storage."""
+
+CONNECT_TIMEOUT_S = 10
 
 _lock = threading.Lock()
 _pools_using_our_ray = 0
@@ -58,6 +62,7 @@ def is_running(address: str | None = None) -> bool:
 def _connect(address: str | None, resources: dict[str, int]) -> None:
     try:
         if is_running(address):
+            _check_reachable(address or os.environ.get("RAY_ADDRESS") or "auto")
             ray.init(address, logging_level=logging.ERROR)
             return
         with private_defaults():
@@ -68,8 +73,21 @@ def _connect(address: str | None, resources: dict[str, int]) -> None:
                 log_to_driver=False,
                 **resources,
             )
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except (ConnectionError, RayError, RuntimeError, ValueError) as error:
         raise PoolError(f"cannot connect to Ray: {error}") from None
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would retry a mistyped address for minutes."""
+    if address in ("auto", "local"):
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not port.isdigit():
+        raise ValueError(f"the address is {address!r}; expected the head's HOST:PORT, or auto")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), CONNECT_TIMEOUT_S).close()
+    except (OSError, OverflowError) as error:
+        raise ConnectionError(f"nothing answers at {address}: {error}") from None
 
 
 @contextmanager

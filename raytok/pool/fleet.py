@@ -24,6 +24,10 @@ QUIET_TABLES = 5
 """A draining worker must hold nothing for this many tables, so that every client has heard."""
 
 
+class NameTaken(PoolError):
+    """Another pool has the name, though it may still be starting."""
+
+
 def namespace_of(name: str) -> str:
     return f"raytok-{name}"
 
@@ -52,7 +56,7 @@ class Fleet:
         try:
             router = start_actor(Router, ROUTER_NAME, shipment, shipment)
         except ValueError:
-            raise PoolError(
+            raise NameTaken(
                 f"a pool named {name!r} is running; join it with Pool.connect"
             ) from None
         shipment.deposit(spec)

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from raytok.errors import LoadError
 Source = str | os.PathLike[str]
 
 TOKENIZER_FILE = "tokenizer.json"
+CONFIG_FILE = "tokenizer_config.json"
 _FILE_SUFFIXES = (".json", ".tiktoken", ".model")
 
 
@@ -65,7 +66,8 @@ def find(
     if names_a_path or name.count("/") > 1 or not isinstance(source, str):
         raise LoadError(f"{name}: no such file or folder")
     hub_options = {"revision": revision, "cache_dir": cache_dir, "token": token}
-    return Files(name, partial(_download, name, hub_options), partial(_list, name, hub_options))
+    download = cache(partial(_download, name, hub_options))
+    return Files(name, download, partial(_list, name, hub_options))
 
 
 def in_memory(name: str, tokenizer_json: str) -> Files:
@@ -91,8 +93,10 @@ def _list(repository: str, options: dict[str, Any], folder: str) -> list[str]:
         )
         return [Path(entry.path).name for entry in entries]
     except Exception:  # no such folder, or offline: then what was downloaded is all there is
-        cached = _download(repository, options | {"local_files_only": True}, TOKENIZER_FILE)
-        return [path.name for path in (cached.parent / folder).glob("*")] if cached else []
+        for filename in (TOKENIZER_FILE, CONFIG_FILE):
+            if isinstance(path := _in_cache(repository, options, filename), str):
+                return [found.name for found in (Path(path).parent / folder).glob("*")]
+        return []
 
 
 def _download(repository: str, options: dict[str, Any], filename: str) -> Path | None:
@@ -103,9 +107,20 @@ def _download(repository: str, options: dict[str, Any], filename: str) -> Path |
     except hub.errors.RemoteEntryNotFoundError:
         return None
     except Exception as error:
-        if isinstance(error, hub.errors.LocalEntryNotFoundError) and filename != TOKENIZER_FILE:
-            return None  # offline, and only `tokenizer.json` is cached
+        if isinstance(error, hub.errors.LocalEntryNotFoundError) and (
+            filename != TOKENIZER_FILE or _in_cache(repository, options, filename)
+        ):
+            return None  # offline; the file is optional, or the cache knows that there is none
         cause = " ".join(str(error).split())
         raise LoadError(
             f"{repository}: no such file or folder, and the hub did not give {filename}: {cause}"
         ) from error
+
+
+def _in_cache(repository: str, options: dict[str, Any], filename: str) -> object:
+    """Its path, a marker if the hub is known to have no such file, or else None."""
+    import huggingface_hub as hub
+
+    return hub.try_to_load_from_cache(
+        repository, filename, options["cache_dir"], options["revision"]
+    )

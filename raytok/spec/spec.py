@@ -4,11 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from raytok.errors import LoadError, SettingsError
-from raytok.spec.files import Files
+from raytok.spec.files import CONFIG_FILE, Files
 from raytok.spec.formats import read_definition
 from raytok.spec.reference import Reference
-
-CONFIG_FILE = "tokenizer_config.json"
 
 Override = bool | Literal["config"] | None
 

@@ -41,7 +41,7 @@ class Core:
         reference: Reference | None = None,
     ) -> None:
         """Starts the engines of `kinds` that work. If `required` does not, that is an error."""
-        self.spec = spec
+        self.spec, self._arguments = spec, (spec, settings, kinds, required)
         self.reference = reference or Reference(spec.json, spec.name)
         engines, self.refusals = start_engines(self.reference, settings, kinds, required)
         self.cascade = Cascade(engines, self.reference, settings)
@@ -56,6 +56,10 @@ class Core:
         cls, spec: Spec, settings: Settings, reference: Reference | None = None
     ) -> Self:
         return cls(spec, settings, KINDS[1:], reference=reference)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts its own engines, with empty caches."""
+        return Core, self._arguments
 
     @cached_property
     def spellings(self) -> Spellings:

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from raytok import PoolError
 from raytok.cli import app
 from raytok.engines.cascade import Cascade
 from raytok.rows import Rows
@@ -84,12 +86,20 @@ def test_a_mistake_is_one_line_with_no_traceback(source, tmp_path):
         (["serve", "-t", "./nowhere", "--port", "0"], "no such file or folder"),
         (["serve", "-t", "./nowhere", "--port", "many"], "Invalid value for '--port'"),
         (["status", "tides"], "no Ray is running"),
+        (["status", "tides", "--address", "ray://head"], "expected the head's HOST:PORT"),
     ],
 )
 def test_a_mistake_in_the_arguments_is_one_line_too(arguments, message):
     result = subprocess.run([*RAYTOK, *arguments], capture_output=True, text=True)
     [line] = result.stderr.splitlines()
     assert result.returncode == 2 and line.startswith("raytok: ") and message in line
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(PoolError, match="nothing answers at 127"):
+            invoke("status", "tides", "--address", f"127.0.0.1:{closed.getsockname()[1]}")
 
 
 def test_every_command_and_option_has_help():

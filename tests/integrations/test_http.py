@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import numpy as np
 import pytest
+import ray
 from prometheus_client.parser import text_string_to_metric_families
 
 from raytok import Pool, PoolError, SettingsError
@@ -257,9 +258,19 @@ def test_without_its_pool_a_server_is_unhealthy_and_still_encodes_prompts(named)
         assert "shut down" in message_of(client.post("/tokenize", json=chat()), 503)
 
 
+def test_servers_that_start_at_once_share_one_pool(cluster):
+    spec, _ = load(files.find(small("plain")))
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(lambda _: server.join_or_start(spec, "flood", None, 0, 1), "ab")
+    assert [ray.get(second.encode("sea"))] == expected(small("plain"), ["sea"])
+    assert [worker["requests"] for worker in first.metrics()["workers"]] == [1]
+    second.close()
+    first.shutdown()
+
+
 def test_a_server_that_cannot_start_says_why(named):
     other, _ = load(files.find(small("nfc")))
-    with pytest.raises(PoolError, match="the pool 'tides' serves"):
+    with pytest.raises(SettingsError, match="the pool 'tides' serves"):
         server.join_or_start(other, "tides", None, None, None)
     with pytest.raises(PoolError, match="no pool named 'ebb'"):
         server.join_or_start(None, "ebb", None, None, None)

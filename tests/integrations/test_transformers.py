@@ -123,7 +123,9 @@ def test_a_tokenizer_that_is_changed_is_compiled_again():
     assert [deep.encode(text)] == expected(folder("gpt2"), [text])
 
 
-@pytest.mark.parametrize("options", [{"add_prefix_space": True}, {"pad_token": "<pad>"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"add_prefix_space": True}, {"pad_token": "<pad>"}, {"sep_token": "ig"}], ids=str
+)
 def test_options_that_change_the_tokenizer_are_followed(options):
     ours, theirs = (
         f(HUB["gpt2"], **options) for f in (from_pretrained, AutoTokenizer.from_pretrained)

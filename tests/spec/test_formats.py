@@ -6,6 +6,7 @@ import random
 from functools import cache
 from importlib import resources
 
+import huggingface_hub
 import pytest
 import tiktoken
 from mistral_common.tokens.tokenizers.base import SpecialTokenPolicy
@@ -161,6 +162,17 @@ def test_sentencepiece_and_custom_code_are_refused_with_what_to_do(tmp_path):
     for source in (tmp_path, tmp_path / "spiece.model"):
         with pytest.raises(LoadError, match=r"a SentencePiece model.*save_pretrained"):
             raytok.Tokenizer.load(source)
+
+
+def test_offline_a_cached_repository_with_no_tokenizer_json_loads(tmp_path, monkeypatch):
+    repository, commit = tmp_path / "models--maker--model", "0" * 40
+    for name in ("refs", f"snapshots/{commit}", f".no_exist/{commit}"):
+        (repository / name).mkdir(parents=True)
+    (repository / "refs/main").write_text(commit)
+    (repository / f".no_exist/{commit}/tokenizer.json").touch()
+    write_ranks(repository / f"snapshots/{commit}/own.tiktoken", BYTES, pat_str=WORDS)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert raytok.Tokenizer.load("maker/model", cache_dir=tmp_path).encode("ab") == list(b"ab")
 
 
 def test_a_tekken_file_that_is_cut_short_is_refused(tmp_path):

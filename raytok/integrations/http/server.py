@@ -7,6 +7,7 @@ import logging
 import signal
 import socket
 import sys
+import time
 
 import uvicorn
 
@@ -14,6 +15,8 @@ from raytok.errors import PoolError, SettingsError
 from raytok.integrations.http.guard import Rules
 from raytok.integrations.http.routes import make_app
 from raytok.pool.client import Pool
+from raytok.pool.fleet import NameTaken
+from raytok.settings import Settings
 from raytok.spec.spec import Spec
 
 logger = logging.getLogger("raytok")
@@ -45,19 +48,29 @@ def join_or_start(
     gpu_workers: int | None,
     cpu_workers: int | None,
 ) -> Pool:
-    try:
-        running = None if name is None else Pool.connect(name, address=address)
-    except PoolError:
-        if spec is None:
-            raise
-        running = None
-    if running is None:
-        assert spec is not None
-        return Pool(spec, gpu_workers, cpu_workers, name=name, address=address)
-    if spec is not None and spec.fingerprint != running._spec.fingerprint:
-        running.close()
-        raise PoolError(f"the pool {name!r} serves {running._spec.name}, not {spec.name}")
-    return running
+    """Several servers may start at once, and all but one then find the name taken."""
+    deadline = time.monotonic() + Settings().start_timeout_s
+    while True:
+        try:
+            if name is not None:
+                return _checked(Pool.connect(name, address=address), name, spec)
+        except PoolError:
+            if spec is None:
+                raise
+        try:
+            assert spec is not None
+            return Pool(spec, gpu_workers, cpu_workers, name=name, address=address)
+        except NameTaken:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
+
+
+def _checked(pool: Pool, name: str, spec: Spec | None) -> Pool:
+    if spec is not None and spec.fingerprint != pool._spec.fingerprint:
+        pool.close()
+        raise SettingsError(f"the pool {name!r} serves {pool._spec.name}, not {spec.name}")
+    return pool
 
 
 def run(pool: Pool, listener: socket.socket, rules: Rules) -> None:
