@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from raytok.errors import Cancelled
@@ -24,30 +24,36 @@ class Work:
     alone: bool = False
     result: Any = None
     """An exception, if it failed."""
+    pending: threading.Lock = field(default_factory=threading.Lock)
+    """Held until there is a result. A condition would wake every waiting caller for each batch."""
+
+    def finish(self, result: Any) -> None:
+        self.result = result
+        self.pending.release()
 
 
 class Batcher:
     def __init__(
         self, run: Callable[[list[Work]], Sequence[Any]], max_batch_bytes: int, thread: Executor
     ) -> None:
-        """`run` gives each item's result, which is never None. `thread` has a single thread."""
+        """`run` gives each item's result. `thread` has a single thread."""
         self._run, self._max_batch_bytes, self._thread = run, max_batch_bytes, thread
         self._queue: deque[Work] = deque()
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
 
     def complete(self, item: Work) -> Any:
-        with self._changed:
+        item.pending.acquire()
+        with self._lock:
             self._queue.append(item)
-            self._thread.submit(self._drain)
-            self._changed.wait_for(lambda: item.result is not None)
-        return item.result
+        self._thread.submit(self._drain)
+        with item.pending:
+            return item.result
 
     def cancel(self, work_id: int) -> None:
-        with self._changed:
+        with self._lock:
             for item in [item for item in self._queue if item.id == work_id]:
                 self._queue.remove(item)
-                item.result = Cancelled("the request was cancelled")
-            self._changed.notify_all()
+                item.finish(Cancelled("the request was cancelled"))
 
     def _drain(self) -> None:
         while batch := self._next_batch():
@@ -55,15 +61,13 @@ class Batcher:
                 results = self._run(batch)
             except BaseException as error:  # those who wait must hear of it
                 results = [error] * len(batch)
-            with self._changed:
-                for item, result in zip(batch, results, strict=True):
-                    item.result = result
-                self._changed.notify_all()
+            for item, result in zip(batch, results, strict=True):
+                item.finish(result)
 
     def _next_batch(self) -> list[Work]:
         batch: list[Work] = []
         room = self._max_batch_bytes
-        with self._changed:
+        with self._lock:
             while self._queue and len(batch) < MAX_BATCH_ITEMS:
                 item = self._queue[0]
                 if batch and (item.alone or batch[0].alone or item.nbytes > room):

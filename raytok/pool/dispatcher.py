@@ -15,11 +15,11 @@ import ray
 
 from raytok.errors import Overloaded, PoolError
 from raytok.pool.fleet import Fleet
+from raytok.pool.message import Ticket, pack
 from raytok.pool.pace import POLL_S
 from raytok.pool.policy import CALL_S, Policy, Route
 from raytok.pool.router import Table
 from raytok.pool.work import Payload
-from raytok.pool.worker import Ticket
 from raytok.text.request import Landmarks
 
 CALL_OVERHEAD_BYTES = 4096
@@ -109,7 +109,7 @@ class Dispatcher:
 
     def send_to(self, route: Route, method: str, payload: Any, nbytes: int) -> Call:
         ticket, sent_at = Ticket(next(self._ids), self._client, nbytes), time.monotonic()
-        ref = getattr(self._workers[route.name], method).remote(ticket, payload)
+        ref = getattr(self._workers[route.name], method).remote(pack(ticket, payload))
         call = Call(ref, route.name, ticket, route.costs.seconds(nbytes), sent_at)
         with self._lock:
             self._pending[ref] = call

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import ray
@@ -19,11 +19,12 @@ from raytok.pool import cluster
 from raytok.pool.batcher import Batcher, Work
 from raytok.pool.crashes import MAX_CRASHES, CrashNotes
 from raytok.pool.export import Exporter
+from raytok.pool.message import Message, Ticket, unpack
 from raytok.pool.meter import Meter
 from raytok.pool.placement import Seat
 from raytok.pool.policy import NOMINAL_COSTS, Route
 from raytok.pool.shipment import Shipment
-from raytok.pool.work import Bundle, Payload, answer
+from raytok.pool.work import answer
 from raytok.settings import MIB
 from raytok.text.core import Core
 
@@ -39,12 +40,6 @@ _ONE_THREAD = {
     "FASTOKENS_BPE_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
 }
-
-
-class Ticket(NamedTuple):
-    id: int
-    client: int
-    nbytes: int
 
 
 @ray.remote(
@@ -81,19 +76,22 @@ class Worker:
         self._exporter, self._exported_at = Exporter(shipment.namespace, name), 0.0
         self._draining = self._needs_restart = False
 
-    def request(self, ticket: Ticket, payload: Payload) -> Any:
+    def request(self, message: Message) -> Any:
+        ticket, payload = unpack(message)
         crashes = self._notes.crashes(ticket.id)
         if crashes >= MAX_CRASHES:
             raise PoolError(f"worker {self._name} died {crashes} times while it ran this request")
         return self._answer(Work(ticket.id, ticket.nbytes, payload, alone=crashes > 0), ticket)
 
     @ray.method(max_task_retries=0)
-    def request_once(self, ticket: Ticket, bundle: Bundle) -> Any:
+    def request_once(self, message: Message) -> Any:
         """For a caller that would rather try another worker than wait for this one to restart."""
+        ticket, bundle = unpack(message)
         return self._answer(Work(ticket.id, ticket.nbytes, bundle), ticket, len(bundle.prompts))
 
     @ray.method(max_task_retries=0, concurrency_group="jobs")
-    def task(self, ticket: Ticket, task: Task) -> Any:
+    def task(self, message: tuple[Ticket, Task]) -> Any:
+        ticket, task = message
         with self._serving(ticket):
             return self._job_threads.submit(task.run, self._core).result()
 

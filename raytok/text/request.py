@@ -54,7 +54,9 @@ class Shape(NamedTuple):
             )
         if truncation_side not in ("left", "right"):
             raise SettingsError(f"truncation_side is {truncation_side!r}; expected left or right")
-        return _shape(before, after, bool(split_special_tokens), max_length, truncation_side)
+        length = None if max_length is None else int(max_length)
+        side: Side = "left" if truncation_side == "left" else "right"  # it may have been an enum
+        return shared_shape(before, after, bool(split_special_tokens), length, side)
 
     def framed(self, before: tuple[int, ...], after: tuple[int, ...]) -> Shape:
         return self._replace(options=Options(before, after, self.options.split_special_tokens))
@@ -68,7 +70,7 @@ class Shape(NamedTuple):
 
 
 @lru_cache(256)  # equal shapes are then one object, which a batch of requests pickles once
-def _shape(
+def shared_shape(
     before: tuple[int, ...], after: tuple[int, ...], split: bool, max_length: int | None, side: Side
 ) -> Shape:
     return Shape(Options(before, after, split), max_length, side)

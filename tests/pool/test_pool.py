@@ -164,6 +164,12 @@ def test_encode_async_is_local_when_short_and_batched_when_not(pool):
         asyncio.run(pool.encode_async(None))
 
 
+def test_a_short_prompt_keeps_its_options_on_the_way_to_a_worker(pool):
+    text, split = "é <s> the 🌊 tide", {"split_special_tokens": True, "add_special_tokens": False}
+    ref = pool.encode(text, max_length=np.int64(9), truncation_side="left", **split)
+    assert ray.get([ref, pool.encode(text)]) == [ids_of(text, **split)[0][-9:], *ids_of(text)]
+
+
 def test_prompts_that_share_a_call_keep_their_own_options(pool, monkeypatch):
     monkeypatch.setattr(pool._async, "_local_bytes", 0)
     text, split = "the <s> tide", {"split_special_tokens": True}
