@@ -4,9 +4,9 @@
 # from the host.
 FROM python:3.11-slim-bookworm
 
-# KubeRay's probes call wget. The cluster launcher needs rsync.
+# KubeRay's probes call wget.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends rsync wget \
+    && apt-get install --yes --no-install-recommends wget \
     && rm -rf /var/lib/apt/lists/*
 
 # cuda12 or cuda13, whichever the nodes' driver supports.

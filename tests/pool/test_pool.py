@@ -179,7 +179,8 @@ def test_prompts_that_share_a_call_keep_their_own_options(pool, monkeypatch):
         return await asyncio.gather(*(pool.encode_async(p, **options) for p, options in calls))
 
     assert asyncio.run(together((text, split), (text, split))) == [apart, apart]
-    assert asyncio.run(together(*[(text, {"max_length": 2})] * 2)) == [plain[:2]] * 2
+    short = {"max_length": 2, "add_special_tokens": False}
+    assert asyncio.run(together((text, short), (text, short))) == [plain[1:3]] * 2
     assert asyncio.run(together((text, {}), (text, split))) == [plain, apart]
     assert asyncio.run(together((text, {}), ([], {}), ([7], {}))) == [plain, [], [7]]
 
