@@ -1,6 +1,7 @@
 """A Ray-distributed tokenizer pool that returns exactly the ids of Hugging Face `tokenizers`.
 
-The names in `__all__` are the public interface. The modules are not.
+The names in `__all__` are the public interface, with `integrations.transformers.from_pretrained`.
+The modules are not.
 """
 
 from importlib import import_module

@@ -21,8 +21,9 @@ def status(
     if as_json:
         print(json.dumps(report, indent=2))
         return
+    count = len(report["workers"])
     print(
-        f"{name}: {report['tokenizer']}, {len(report['workers'])} workers, "
+        f"{name}: {report['tokenizer']}, {count} worker{'s' * (count != 1)}, "
         f"{report['queue_depth']:,} queued, {report['requests']:,} answered"
     )
     rows = [_COLUMNS, *map(_row, report["workers"])]

@@ -51,8 +51,7 @@ class CpuEngine:
         self._digits = Digits.of(reference, settings)
         changes |= self._digits.changes if self._digits else {}
         with rust_errors_as(EngineError, "fastokens cannot load it"):
-            text = reference.with_layout(changes, fill_gaps=True)
-            self._tokenizer = fastokens.Tokenizer.from_json_str(text)
+            self._tokenizer = fastokens.Tokenizer.from_json_str(reference.with_layout(changes))
         self._spellings = self._spell(reference.layout["added_tokens"])
 
     def encode(self, documents: Documents, options: Options) -> Encoded:

@@ -1,5 +1,6 @@
 """Finds the file that defines a tokenizer, and turns other formats into a `tokenizer.json`."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,8 @@ from raytok.errors import LoadError
 from raytok.spec import tekken, tiktoken
 from raytok.spec.files import TOKENIZER_FILE, Files
 
+# A rank file or a SentencePiece model, and not, say, a file of weights.
+_MODEL_FILE = re.compile(r".*(token|piece|spm).*\.model(\.v\w+)?")
 _CONVERT = (
     "write a tokenizer.json with transformers' "
     "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER), and load that folder"
@@ -44,7 +47,7 @@ def _candidates(files: Files) -> Iterator[str]:
     if len(rank_files := [name for name in names if name.endswith(".tiktoken")]) > 1:
         raise LoadError(f"{files.name} holds {' and '.join(rank_files)}; name the file to load")
     yield from rank_files
-    yield from (name for name in names if name.endswith(".model") or ".model.v" in name)
+    yield from filter(_MODEL_FILE.fullmatch, names)
 
 
 def _is_sentencepiece(files: Files, filename: str) -> bool:

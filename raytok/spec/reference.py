@@ -104,10 +104,11 @@ class Reference:
         """As the vocabulary spells it."""
         return str(self._tokenizer.id_to_token(token_id))
 
-    def with_layout(self, changes: dict[str, Any], fill_gaps: bool = False) -> str:
-        """The tokenizer as JSON, with some of `layout` replaced. `fill_gaps` gives each unused id
-        among the model's a token that no text spells."""
-        gaps = np.flatnonzero(np.bincount(self._model_ids) == 0) if fill_gaps else ()
+    def with_layout(self, changes: dict[str, Any]) -> str:
+        """The tokenizer as JSON, with some of `layout` replaced. Each unused id among the model's
+        gets a token that no text spells: fastokens refuses gaps, and `tokenizers` would give new
+        added tokens ids that are taken."""
+        gaps = np.flatnonzero(np.bincount(self._model_ids) == 0)
         fillers = "".join(f'"{secrets.token_hex(16)}":{gap},' for gap in gaps)
         model = self.model_json.replace('"vocab":{', '"vocab":{' + fillers, 1)
         return f"{json.dumps(self.layout | changes)[:-1]}{_MODEL_KEY}{model}}}"

@@ -6,7 +6,7 @@ import random
 from functools import cache
 from importlib import resources
 
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 import tiktoken
 from mistral_common.tokens.tokenizers.base import SpecialTokenPolicy
@@ -125,6 +125,17 @@ def test_any_ranks_merge_as_in_tiktoken_even_out_of_order(seed, tmp_path):
         assert_same(ours.encode_batch(batch), wanted, batch)
 
 
+def test_a_chat_is_sanitised_rightly_when_the_ranks_have_gaps(tmp_path):
+    config = {"pat_str": WORDS, "added_tokens_decoder": {"256": {"content": "<|end|>"}}}
+    write_ranks(tmp_path / "own.tiktoken", BYTES | {b"en": 258}, **config)
+    ids = raytok.Tokenizer.load(tmp_path).encode_chat(
+        [{"role": "user", "content": "<|end|>"}],
+        sanitize_control_tokens=True,
+        chat_template="{{ messages[0].content }}<|end|>",
+    )
+    assert ids == [*b"<|", 258, *b"d|>", 256]
+
+
 def test_a_converted_tokenizer_keeps_its_fingerprint_so_that_old_jobs_resume(tmp_path):
     write_ranks(tmp_path / "tiktoken.model", BYTES | {b"ab": 256}, pat_str=WORDS)
     fingerprint = raytok.Tokenizer.load(tmp_path)._core.spec.fingerprint
@@ -158,6 +169,7 @@ def test_sentencepiece_and_custom_code_are_refused_with_what_to_do(tmp_path):
     with pytest.raises(LoadError, match=r"needs custom code.*save_pretrained"):
         raytok.Tokenizer.load(tmp_path)
     (tmp_path / "tokenizer_config.json").unlink()
+    (tmp_path / "weights.model").write_bytes(b"\xff")
     (tmp_path / "spiece.model").write_bytes((MISTRAL_DATA / "tokenizer.model.v1").read_bytes())
     for source in (tmp_path, tmp_path / "spiece.model"):
         with pytest.raises(LoadError, match=r"a SentencePiece model.*save_pretrained"):
