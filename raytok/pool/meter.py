@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from raytok.pool.pace import POLL_S
 from raytok.pool.policy import Costs
 
 SMALL_BYTES = 1024
@@ -16,6 +17,8 @@ COST_SAMPLES = 9
 COST_MEMORY_S = 30.0
 """Costs are forgotten, or a worker that once looked slow would never get to show otherwise."""
 LATE_S = 0.1
+LATE_MARGIN_S = 3 * POLL_S
+"""Clients take a table's age off its backlogs. A late call must still show at the next table."""
 LATENCY_SAMPLES = 4096
 QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 
@@ -75,7 +78,7 @@ class Meter:
             # A call that has already taken long will probably take as long again.
             oldest = calls[0]
             if (age_s := time.monotonic() - oldest.since) > LATE_S:
-                backlog[oldest.client] = max(backlog[oldest.client], age_s)
+                backlog[oldest.client] = max(backlog[oldest.client], age_s + LATE_MARGIN_S)
         return dict(backlog)
 
     def report(self) -> dict[str, Any]:

@@ -77,6 +77,14 @@ def test_simulated_clients_of_512_gpus_spread_as_evenly_as_chance_and_wait_less(
     assert ours["p99 ms"] < chance["p99 ms"]
 
 
+def test_a_worker_that_is_running_late_is_avoided_until_the_next_table(monkeypatch):
+    worker = meter.Meter(NOMINAL_COSTS["cpu"], measures_costs=True)
+    monkeypatch.setattr(meter, "LATE_S", -1)
+    worker.arrive(call_id=5, client=2, requests=1, nbytes=100)
+    routes = [route("cpu1", backlog_s=worker.backlog_s()), route("cpu2")]
+    assert choose(routes, 100, {"cpu2": 0.01}, age_s=2 * pace.POLL_S) == "cpu2"
+
+
 def test_the_router_of_a_large_pool_slows_down_to_stay_within_its_budget():
     assert pace.publish_interval_s(workers=32, clients=32) == pace.POLL_S
     assert 1024 / pace.poll_interval_s(1024) <= pace.MAX_CALLS_PER_S
