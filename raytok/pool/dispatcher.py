@@ -91,7 +91,7 @@ class Dispatcher:
             self.check_open()
             if not self.policy.routes:
                 raise PoolError("the pool has no workers now: it is being shut down, or lost them")
-            if len(self._pending) <= CHECKED_CALLS_PER_SEND * self._sent_since_check:
+            if len(self._pending) <= CHECKED_CALLS_PER_SEND * (self._sent_since_check + 1):
                 self._settle()
             known = (
                 (self._holders[key], size)

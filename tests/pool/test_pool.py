@@ -96,6 +96,16 @@ def test_a_busy_worker_is_passed_over_by_every_client(pool):
     other_client.close()
 
 
+def test_an_answered_call_no_longer_counts_when_the_next_is_routed(pool):
+    dispatcher = pool._dispatcher
+    with dispatcher._lock:  # so that the follower's own check cannot come between
+        ref = pool.encode("hi")
+        dispatcher._settle()
+        ray.get(ref)
+        dispatcher.choose(100)
+        assert not any(dispatcher._backlog_s.values())
+
+
 def test_a_conversation_goes_back_to_the_worker_that_holds_its_prefix(pool):
     pool.reset()
     turns = [prose(9000, seed=8)[: 6000 + 400 * turn] for turn in range(6)]
