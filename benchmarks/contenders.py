@@ -54,8 +54,8 @@ def _gigatoken(folder, threads):
 def _tiktoken(folder, threads):
     import tiktoken
 
-    from raytok.spec.model import BYTE_CHARACTERS
-    from raytok.spec.pipeline import BYTE_LEVEL_REGEX, flatten
+    from raytok.compiler.pipeline import flatten
+    from raytok.spec.byte_level import BYTE_CHARACTERS, BYTE_LEVEL_REGEX
 
     layout = json.loads((folder / "tokenizer.json").read_text())
     patterns = [s["pattern"]["Regex"] for s in flatten(layout["pre_tokenizer"]) if "pattern" in s]

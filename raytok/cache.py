@@ -60,5 +60,9 @@ def cached_tables(settings: Settings, kind: str, key: str, build: Callable[[], T
 def _code_digest() -> str:
     """Changes with the code that compiles tables, so no version number can be forgotten."""
     package = Path(__file__).parent
-    sources = sorted([*package.glob("spec/*.py"), *package.glob("engines/cuda/*.py")])
+    sources = sorted(
+        path
+        for part in ("spec", "compiler", "engines/cuda")
+        for path in package.glob(f"{part}/*.py")
+    )
     return xxhash.xxh3_128_hexdigest(b"".join(source.read_bytes() for source in sources))

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from raytok.cache import cached_tables
+from raytok.compiler.cuts import Cuts, Span, compile_cuts
 from raytok.documents import Documents, Utf8
 from raytok.engines.engine import KINDS, Encoded, Engine, Options
 from raytok.errors import EngineError, InputError
 from raytok.rows import Rows, offsets_of
 from raytok.settings import Settings
-from raytok.spec.cuts import Cuts, Span, compile_cuts
 from raytok.spec.reference import Reference
 
 logger = logging.getLogger("raytok")

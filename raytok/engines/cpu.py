@@ -8,14 +8,14 @@ from typing import Any
 import fastokens
 import numpy as np
 
+from raytok.compiler.pipeline import flatten
 from raytok.documents import Documents
 from raytok.engines.digits import Digits
 from raytok.engines.engine import Encoded, Options
 from raytok.errors import EngineError
 from raytok.rows import Rows
 from raytok.settings import Settings
-from raytok.spec.model import BYTE_CHARACTERS
-from raytok.spec.pipeline import flatten
+from raytok.spec.byte_level import BYTE_CHARACTERS
 from raytok.spec.reference import Reference, frame_processor, rust_errors_as
 
 # fastokens takes U+180E for a space in regexes that it has no scanner for, and its scanner for

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from raytok.cache import cached
+from raytok.compiler import unicode
+from raytok.compiler.pipeline import flatten
 from raytok.settings import Settings
-from raytok.spec import unicode
-from raytok.spec.pipeline import flatten
 from raytok.spec.reference import Reference, added_token
 
 

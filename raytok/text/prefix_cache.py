@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raytok.spec.cuts import FIRST_WINDOW, LOOKAHEAD, Cuts
+from raytok.compiler.cuts import FIRST_WINDOW, LOOKAHEAD, Cuts
 from raytok.tokens import Ids
 
 KEY_CHARACTERS = 256

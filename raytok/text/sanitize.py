@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from raytok.compiler.cuts import Cuts
 from raytok.errors import InputError
-from raytok.spec.cuts import Cuts
 from raytok.spec.reference import Reference
 from raytok.tokens import Ids
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from raytok.spec.model import BYTE_CHARACTERS
-from raytok.spec.pipeline import flatten
+from raytok.compiler.pipeline import flatten
+from raytok.spec.byte_level import BYTE_CHARACTERS
 from raytok.spec.reference import Reference
 from raytok.tokens import as_ids
 

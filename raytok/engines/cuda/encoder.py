@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from raytok.compiler.pipeline import FindAdded, Normalize, Pipeline, Prefix, Split
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.interface import Argument, Buffer, Stream
 from raytok.engines.cuda.workspace import Workspace
-from raytok.spec.pipeline import FindAdded, Normalize, Pipeline, Prefix, Split
 
 _PREFIX_RULES = {
     "all": 0,

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from raytok.cache import Tables, cached_tables
+from raytok.compiler.pipeline import Pipeline, describe
 from raytok.documents import Documents
 from raytok.engines.cuda import layout, workspace
 from raytok.engines.cuda.interface import Buffer, Device
@@ -24,7 +25,6 @@ from raytok.engines.engine import Encoded, Options
 from raytok.errors import EngineError, InputError
 from raytok.rows import Rows, offsets_of
 from raytok.settings import MIB, Settings
-from raytok.spec.pipeline import Pipeline, describe
 from raytok.spec.reference import Reference
 
 MAX_LANES = 8

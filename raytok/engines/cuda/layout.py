@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from raytok.spec import automaton
+from raytok.compiler import automaton
 
 THREADS = 256
 CHUNK_BYTES = 32

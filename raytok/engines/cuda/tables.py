@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raytok.cache import Tables
+from raytok.compiler import unicode
+from raytok.compiler.automaton import compile_regex
+from raytok.compiler.model import FALLBACK_TOKENS, Model
+from raytok.compiler.pipeline import FindAdded, Normalize, Pipeline, Split
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.hashing import pair_table, piece_table
 from raytok.errors import EngineError
-from raytok.spec import unicode
-from raytok.spec.automaton import compile_regex
-from raytok.spec.model import BYTE_CHARACTERS, FALLBACK_TOKENS, Model
-from raytok.spec.pipeline import FindAdded, Normalize, Pipeline, Split
+from raytok.spec.byte_level import BYTE_CHARACTERS
 from raytok.spec.reference import Reference
 
 

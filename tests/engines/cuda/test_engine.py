@@ -10,12 +10,12 @@ import pytest
 
 import raytok
 from raytok import EngineError, InputError
+from raytok.compiler import unicode
 from raytok.documents import Documents
 from raytok.engines.cuda import engine as engine_module
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.emulator.device import EmulatedStream
 from raytok.engines.engine import Options
-from raytok.spec import unicode
 from raytok.spec.reference import unicode_normalize
 from tests.assets import DEVICES, assert_same, expected, settings_for, share_of
 from tests.hard_text import hard_texts, prose

@@ -6,19 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from raytok.compiler import unicode
 from raytok.errors import EngineError
-from raytok.spec import unicode
 from raytok.spec.reference import Reference
 
-
-def _byte_characters() -> str:
-    """`ByteLevel` spells a printable byte as itself, and the others as U+0100, U+0101, ..."""
-    printable = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
-    stand_ins = iter(range(0x100, 0x200))
-    return "".join(chr(byte if byte in printable else next(stand_ins)) for byte in range(256))
-
-
-BYTE_CHARACTERS = _byte_characters()
 FALLBACK_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 

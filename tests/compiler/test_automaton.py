@@ -4,9 +4,9 @@ import pytest
 from tokenizers import Regex, pre_tokenizers
 
 from raytok import EngineError
-from raytok.spec.automaton import DEAD, END, START, compile_regex
-from raytok.spec.pipeline import BYTE_LEVEL_REGEX
-from raytok.spec.regex import parse
+from raytok.compiler.automaton import DEAD, END, START, compile_regex
+from raytok.compiler.regex import parse
+from raytok.spec.byte_level import BYTE_LEVEL_REGEX
 from tests.hard_text import hard_texts
 from tests.small_tokenizers import PATTERNS
 

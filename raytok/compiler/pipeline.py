@@ -8,11 +8,10 @@ earlier steps have found.
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from raytok.compiler import regex, unicode
 from raytok.errors import EngineError
-from raytok.spec import regex, unicode
+from raytok.spec.byte_level import BYTE_LEVEL_REGEX
 from raytok.spec.reference import Reference
-
-BYTE_LEVEL_REGEX = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 
 @dataclass(frozen=True)

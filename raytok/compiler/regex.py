@@ -10,8 +10,8 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise, product
 
+from raytok.compiler import unicode
 from raytok.errors import EngineError
-from raytok.spec import unicode
 
 
 @dataclass(frozen=True)

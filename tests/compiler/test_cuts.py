@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from raytok.spec.cuts import Cuts, compile_cuts
+from raytok.compiler.cuts import Cuts, compile_cuts
 from raytok.spec.reference import Reference
 from tests.assets import assert_same, expected, folder, loaded, oracle
 from tests.hard_text import added_tokens, hard_texts, prose

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raytok.cache import Tables
+from raytok.compiler import unicode
+from raytok.compiler.automaton import Flags, compile_regex
+from raytok.compiler.model import Model
+from raytok.compiler.pipeline import FindAdded, Normalize, Split, describe
+from raytok.compiler.unicode import Points
 from raytok.documents import Utf8
-from raytok.spec import unicode
-from raytok.spec.automaton import Flags, compile_regex
-from raytok.spec.model import Model
-from raytok.spec.pipeline import FindAdded, Normalize, Split, describe
 from raytok.spec.reference import Reference
-from raytok.spec.unicode import Points
 
 Span = tuple[int, int]
 Text = str | Utf8

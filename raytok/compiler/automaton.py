@@ -11,9 +11,9 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from raytok.compiler import unicode
+from raytok.compiler.regex import Ahead, Atom, Chain, Choice, Node, Repeat
 from raytok.errors import EngineError
-from raytok.spec import unicode
-from raytok.spec.regex import Ahead, Atom, Chain, Choice, Node, Repeat
 
 DEAD, START = 0, 1
 """States."""
