@@ -9,7 +9,7 @@ from raytok.engines.cuda.device import open_device
 from raytok.settings import Settings
 from raytok.tokenizer import Tokenizer
 
-_PACKAGES = ("raytok", "tokenizers", "fastokens", "ray", "pyarrow", "cupy-cuda12x", "cupy-cuda13x")
+_PACKAGES = ("raytok", "tokenizers", "ray", "pyarrow", "cupy-cuda12x", "cupy-cuda13x")
 
 
 def describe(source: str | None, revision: str | None = None) -> dict[str, dict[str, Any]]:

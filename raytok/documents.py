@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,32 +12,29 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raytok.errors import InputError
-from raytok.rows import Offsets, offsets_of, share
+from raytok.forks import lazy
+from raytok.rows import Nulls, Offsets, offsets_of, share, validity
 
 Utf8 = NDArray[np.uint8]
 
+_BINARY = pa.large_binary()
 _TEXT_TYPES = {
     *(pa.string(), pa.large_string(), pa.string_view()),
     *(pa.binary(), pa.large_binary(), pa.binary_view()),
     pa.null(),
 }
 
-# Unlike `str.encode`, this leaves the UTF-8 with the string, where the CPU engines look for it.
-_as_utf8 = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.POINTER(ctypes.c_ssize_t))(
-    ("PyUnicode_AsUTF8AndSize", ctypes.pythonapi)
-)
-
 
 class Documents:
     """Document `i` is `strings[i]`, and also `utf8[offsets[i]:offsets[i + 1]]`.
 
-    Bytes are checked to be UTF-8 by whichever engine reads them, so the check costs no pass
-    of its own.
+    The text is checked by whichever engine reads it, so the check costs no pass of its own. Strings
+    are also checked when they are first measured, which converts them.
     """
 
-    def __init__(self, text: list[str] | Utf8, offsets: Offsets) -> None:
-        self._text = text
-        self.offsets = offsets
+    def __init__(self, text: list[str] | Utf8, offsets: Offsets | None = None) -> None:
+        self._strings = text if isinstance(text, list) else None
+        self._bytes = None if isinstance(text, list) or offsets is None else (text, offsets)
 
     @classmethod
     def of(cls, texts: Any) -> Documents:
@@ -50,25 +45,13 @@ class Documents:
             raise InputError(
                 f"expected a list of strings or an Arrow string array, got {type(texts).__name__}"
             )
-        return cls.from_strings(list(texts))
-
-    @classmethod
-    def from_strings(cls, strings: list[str]) -> Documents:
-        try:
-            sizes = [len(text) if str.isascii(text) else _measure(text) for text in strings]
-        except (TypeError, UnicodeEncodeError):
-            for row, text in enumerate(strings):
-                utf8_size(text, f"item {row}")
-            raise
-        return cls(strings, np.fromiter(accumulate(sizes, initial=0), np.int64, len(sizes) + 1))
+        return cls(list(texts))
 
     @classmethod
     def concatenate(cls, batches: Sequence[Documents]) -> Documents:
         if len(batches) == 1:
             return batches[0]
         offsets = offsets_of(np.concatenate([batch.sizes for batch in batches]))
-        if all(isinstance(batch._text, list) for batch in batches):
-            return cls([text for batch in batches for text in batch.strings], offsets)
         return cls(np.concatenate([batch.utf8 for batch in batches]), offsets)
 
     @classmethod
@@ -77,7 +60,7 @@ class Documents:
         if column.null_count:
             raise InputError(f"item {pc.index(column.is_null(), True)} is null, not text")
         if not len(column):
-            return cls.of([])
+            return cls([])
         if isinstance(column, pa.ChunkedArray):
             column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         _, offsets_buffer, data = column.buffers()
@@ -86,54 +69,61 @@ class Documents:
         return cls(utf8, offsets - offsets[0])
 
     def __len__(self) -> int:
-        return len(self.offsets) - 1
+        return len(self.offsets) - 1 if self._strings is None else len(self._strings)
 
     def __reduce__(self) -> tuple[type[Documents], tuple[Any, ...]]:
-        return Documents, (self._text, self.offsets)
+        return Documents, (self.utf8, self.offsets)  # pickling strings would attach UTF-8 to them
 
     @property
+    def holds_strings(self) -> bool:
+        """And no bytes yet."""
+        return self._bytes is None
+
+    @lazy
     def nbytes(self) -> int:
+        """An engine that reads the strings sets this, having counted on the way."""
         return self.offsets.item(-1)
 
     @property
     def sizes(self) -> Offsets:
-        return self.offsets[1:] - self.offsets[:-1]
+        return np.diff(self.offsets)
 
     @property
     def strings(self) -> list[str]:
-        return self._text if isinstance(self._text, list) else self._decoded
+        if self._strings is None:
+            view, bounds = self.utf8.data, self.offsets.tolist()
+            try:
+                self._strings = [str(view[a:b], "utf-8") for a, b in pairwise(bounds)]
+            except UnicodeDecodeError:
+                self.refuse_bad_text()
+        return self._strings
 
-    @cached_property
-    def _decoded(self) -> list[str]:
-        view, bounds = self.utf8.data, self.offsets.tolist()
-        try:
-            return [str(view[a:b], "utf-8") for a, b in pairwise(bounds)]
-        except UnicodeDecodeError:
-            self.refuse_invalid_utf8()
-
-    @cached_property
+    @property
     def utf8(self) -> Utf8:
-        if not isinstance(self._text, list):
-            return self._text
-        if len(self) == 1:
-            return np.frombuffer(self._text[0].encode(), np.uint8)
-        return self._from_arrow(pa.array(self._text, pa.large_string())).utf8
+        return self._encoded()[0]
+
+    @property
+    def offsets(self) -> Offsets:
+        return self._encoded()[1]
+
+    def _encoded(self) -> tuple[Utf8, Offsets]:
+        if self._bytes is None:
+            try:
+                rows = list(map(str.encode, self.strings))
+            except (TypeError, UnicodeEncodeError):
+                self.refuse_bad_text()
+            self._bytes = np.frombuffer(b"".join(rows), np.uint8), offsets_of(list(map(len, rows)))
+        return self._bytes
 
     def row(self, index: int) -> Utf8:
-        if isinstance(self._text, list):
-            return np.frombuffer(self._text[index].encode(), np.uint8)
-        return self._text[self.offsets[index] : self.offsets[index + 1]]
+        return self.utf8[self.offsets[index] : self.offsets[index + 1]]
 
     def slice(self, start: int, stop: int) -> Documents:
         offsets = self.offsets[start : stop + 1]
-        if isinstance(self._text, list):
-            return Documents(self._text[start:stop], offsets - offsets[0])
-        return Documents(self._text[offsets[0] : offsets[-1]], offsets - offsets[0])
+        return Documents(self.utf8[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, rows: Sequence[int]) -> Documents:
-        if isinstance(self._text, list):
-            return Documents([self._text[row] for row in rows], offsets_of(self.sizes[list(rows)]))
-        return self._from_arrow(self._to_arrow().take(share(np.array(rows, np.int64))))
+        return self._from_arrow(self.to_arrow().take(share(np.array(rows, np.int64))))
 
     def runs(self, max_bytes: int, bytes_per_row: int = 0) -> Iterator[tuple[int, int]]:
         """Divide the rows into runs `(start, stop)` of at most `max_bytes`, or of one row."""
@@ -143,19 +133,18 @@ class Documents:
             stop = int(np.searchsorted(totals, totals[start] + max_bytes, "right")) - 1
             yield start, (start := max(stop, start + 1))
 
-    def decoded(self) -> Documents:
-        """The same batch, held as strings. This checks the UTF-8 on the way."""
-        return Documents(self.strings, self.offsets)
-
     def check_utf8(self) -> None:
-        if not isinstance(self._text, list):
+        self._encoded()
+        if self._strings is None:
             try:
-                self._to_arrow().cast(pa.large_string())
+                self.to_arrow(pa.large_string()).validate(full=True)
             except pa.ArrowInvalid:
-                self.refuse_invalid_utf8()
+                self.refuse_bad_text()
 
-    def refuse_invalid_utf8(self) -> NoReturn:
-        """Name the first byte that is not UTF-8, for a caller who has found that one exists."""
+    def refuse_bad_text(self) -> NoReturn:
+        """Name the first item that is not text, for a caller who has found that one exists."""
+        for row, text in enumerate(self._strings or ()):
+            utf8_size(text, f"item {row}")
         for row in range(len(self)):
             try:
                 str(self.row(row).data, "utf-8")
@@ -165,9 +154,9 @@ class Documents:
                 ) from None
         raise AssertionError("valid UTF-8 was taken for invalid")
 
-    def _to_arrow(self) -> pa.LargeBinaryArray:
-        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.utf8)]
-        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
+    def to_arrow(self, kind: pa.DataType = _BINARY, nulls: Nulls | None = None) -> pa.Array:
+        buffers = [validity(nulls), pa.py_buffer(self.offsets), pa.py_buffer(self.utf8)]
+        return pa.Array.from_buffers(kind, len(self), buffers)
 
 
 def holds_text(kind: pa.DataType) -> bool:
@@ -183,18 +172,12 @@ def as_binary(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     return column.cast(pa.large_binary())
 
 
-def _measure(text: str) -> int:
-    size = ctypes.c_ssize_t()
-    _as_utf8(text, size)
-    return size.value
-
-
 def utf8_size(text: object, name: str) -> int:
     """The size of `text` in UTF-8, or an error that calls it `name`."""
     if not isinstance(text, str):
         raise InputError(f"{name} is {'null' if text is None else type(text).__name__}, not text")
     try:
-        return len(text) if text.isascii() else _measure(text)
+        return len(text) if text.isascii() else len(text.encode())
     except UnicodeEncodeError as error:
         raise InputError(
             f"{name} has a lone surrogate, U+{ord(text[error.start]):04X}, "

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, Literal
@@ -12,9 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raytok.tokens import Ids
+from raytok.errors import InputError
+from raytok.tokens import Ids, as_ids
 
 Offsets = NDArray[np.int64]
+Nulls = NDArray[np.bool_]
 Side = Literal["left", "right"]
 
 _LIST_TYPE = pa.large_list(pa.int32())
@@ -25,6 +28,10 @@ def share(array: Ids | Offsets) -> pa.Array:
     """As an Arrow array. Unlike `pa.array`, this never stops to import pandas."""
     kind = pa.int32() if array.itemsize == 4 else pa.int64()
     return pa.Array.from_buffers(kind, len(array), [None, pa.py_buffer(array)])
+
+
+def validity(nulls: Nulls | None) -> pa.Buffer | None:
+    return None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
 
 
 def offsets_of(lengths: Any) -> Offsets:
@@ -121,9 +128,8 @@ class Rows:
         halves = Rows(self.ids, np.append(np.column_stack([starts, cuts]), stops[-1]))
         return halves.take(np.arange(int(left), len(halves), 2))
 
-    def to_arrow(self, nulls: NDArray[np.bool_] | None = None) -> pa.LargeListArray:
-        valid = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
-        buffers = [valid, pa.py_buffer(self.offsets)]
+    def to_arrow(self, nulls: Nulls | None = None) -> pa.LargeListArray:
+        buffers = [validity(nulls), pa.py_buffer(self.offsets)]
         return pa.Array.from_buffers(_LIST_TYPE, len(self), buffers, children=[share(self.ids)])
 
     # Seen as binary strings, rows are moved by Arrow with one memcpy each.
@@ -139,3 +145,28 @@ class Rows:
         _, byte_offsets, data = rows.buffers()
         offsets = np.frombuffer(byte_offsets, np.int64, len(rows) + 1) // 4
         return Rows(np.frombuffer(data, np.int32, offsets[-1]), offsets)
+
+
+def as_rows(rows: Any) -> tuple[Rows, Nulls | None]:
+    """A caller's batch of ids, and which of its rows are null. Those are left empty."""
+    if isinstance(rows, pa.Array | pa.ChunkedArray):
+        if not hasattr(rows.type, "value_field") or not (
+            pa.types.is_integer(rows.type.value_type) or pa.types.is_null(rows.type.value_type)
+        ):
+            raise InputError(f"expected lists of token ids, got Arrow values of type {rows.type}")
+        nulls = np.asarray(rows.is_null()) if rows.null_count else None
+        with contextlib.suppress(InputError):  # else go on, to find the row
+            ids = np.ascontiguousarray(as_ids(pc.list_flatten(rows)))
+            return Rows(ids, offsets_of(np.asarray(pc.list_value_length(rows).fill_null(0)))), nulls
+        rows = rows.to_pylist()
+    if isinstance(rows, str | bytes | Mapping | pa.Table) or not isinstance(rows, Iterable):
+        raise InputError(f"expected lists of token ids, got {type(rows).__name__}")
+    given, arrays = list(rows), [np.empty(0, np.int32)]
+    for index, ids in enumerate(given):
+        try:
+            arrays.append(as_ids(() if ids is None else ids))
+        except InputError as error:
+            raise InputError(f"item {index}: {error}") from None
+    nulls = np.array([ids is None for ids in given], bool)
+    offsets = offsets_of(list(map(len, arrays[1:])))
+    return Rows(np.concatenate(arrays), offsets), nulls if nulls.any() else None

@@ -7,12 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from raytok.cores import usable_cores
 from raytok.errors import SettingsError
 
 PREFIX = "RAYTOK_"
 API_KEY = PREFIX + "API_KEY"
 """Read by `raytok serve`. It is no setting, because settings are logged and sent to workers."""
 MIB = 1 << 20
+MAX_DEFAULT_THREADS = 16
+"""More would mostly wait to copy their ids out."""
+MAX_THREADS = 1024
 
 _SWITCH_WORDS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 
@@ -28,16 +32,27 @@ class _Kind:
 
 _SWITCH = _Kind("1 or 0", lambda value: _SWITCH_WORDS[str(value).lower()])
 _BYTES = _Kind("a whole number of bytes, 0 or more", lambda v: int(str(v)), lambda v: v >= 0)
+_THREADS = _Kind(
+    f"a whole number from 1 to {MAX_THREADS}",
+    lambda v: int(str(v)),
+    lambda v: 1 <= v <= MAX_THREADS,
+)
 _SECONDS = _Kind("a number of seconds above 0", float, lambda value: 0 < value < math.inf)
 _SHARE = _Kind("a number from 0 to 1", float, lambda value: 0 <= value <= 1)
 _ROUTE = _Kind("auto, gpu or cpu", str, lambda value: value in ("auto", "gpu", "cpu"))
 _FOLDER = _Kind("a path", os.fspath)
 
 
-def _setting(name: str, kind: _Kind, default: object) -> Any:
+def default_threads() -> int:
+    return min(usable_cores(), MAX_DEFAULT_THREADS)
+
+
+def _setting(name: str, kind: _Kind, default: Any) -> Any:
+    """A default may be a function that gives it."""
+    get_default = default if callable(default) else lambda: default
     return field(
-        default_factory=lambda: os.environ.get(PREFIX + name.upper()) or default,
-        metadata={"kind": kind, "default": default},
+        default_factory=lambda: os.environ.get(PREFIX + name.upper()) or get_default(),
+        metadata={"kind": kind, "default": get_default},
     )
 
 
@@ -50,6 +65,10 @@ class Settings:
     >>> Settings(cuda_memory_bytes=256 << 20).cuda_memory_bytes
     268435456
     """
+
+    threads: int = _setting("threads", _THREADS, default_threads)
+    """How many threads encode one large batch or document. By default, the cores that this process
+    may use, up to 16. A pool's worker uses the CPUs that it has reserved instead."""
 
     cuda_emulator: bool = _setting("cuda_emulator", _SWITCH, False)
     """Run the CUDA kernels on the CPU. This proves ids, never speed."""
@@ -112,7 +131,7 @@ class Settings:
 
 def changed(settings: Settings) -> dict[str, Any]:
     """The settings that differ from their defaults."""
-    defaults = {setting.name: setting.metadata["default"] for setting in fields(settings)}
+    defaults = {setting.name: setting.metadata["default"]() for setting in fields(settings)}
     return {name: value for name, value in vars(settings).items() if value != defaults[name]}
 
 

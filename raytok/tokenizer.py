@@ -9,14 +9,14 @@ import pyarrow as pa
 from raytok.documents import Documents
 from raytok.engines.cuda.engine import DeviceRows
 from raytok.engines.selection import candidates
-from raytok.rows import Side
+from raytok.rows import Side, as_rows
 from raytok.settings import Settings
 from raytok.spec import files
 from raytok.spec.spec import Override, load
 from raytok.text.core import Core
 from raytok.text.request import Chat, Prompt, Shape
 from raytok.text.streamer import Streamer
-from raytok.tokens import TokenIds, as_ids
+from raytok.tokens import TokenIds, from_bytes
 
 
 class Tokenizer:
@@ -30,7 +30,10 @@ class Tokenizer:
     """
 
     def __init__(self, core: Core) -> None:
-        self._core = core
+        self._core, self._encode_short = core, core.prompts.encode
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._core,)
 
     @classmethod
     def load(
@@ -53,7 +56,8 @@ class Tokenizer:
         `tokenizer_config.json`. `revision`, `cache_dir` and `token` go to the hub client.
         """
         settings, kinds = settings or Settings(), candidates(engine)
-        spec, reference = load(files.find(source, revision, cache_dir, token), add_bos, add_eos)
+        found = files.find(source, revision, cache_dir, token)
+        spec, reference = load(found, settings, add_bos, add_eos)
         return cls(Core(spec, settings, kinds, engine, reference))
 
     @property
@@ -78,6 +82,10 @@ class Tokenizer:
         >>> Tokenizer.load("openai-community/gpt2").encode([[1, 2], " go", 3], max_length=3)
         TokenIds([1, 2, 467])
         """
+        if max_length is None and truncation_side == "right":
+            ids = self._encode_short(prompt, add_special_tokens, split_special_tokens)
+            if ids is not None:
+                return from_bytes(ids)
         shape = Shape.of(
             self._core.spec, add_special_tokens, split_special_tokens, max_length, truncation_side
         )
@@ -139,7 +147,19 @@ class Tokenizer:
 
     def decode(self, ids: Any, skip_special_tokens: bool = False) -> str:
         """The text of a sequence of ids. An id outside the vocabulary is an error."""
-        return self._core.reference.decode(as_ids(ids), skip_special_tokens)
+        return self._core.decoder.decode(ids, skip_special_tokens)
+
+    def decode_batch(self, rows: Any, skip_special_tokens: bool = False) -> pa.LargeStringArray:
+        """The text of each row of ids. `rows` are lists of ids, or an Arrow list array.
+
+        A row that is null gives null.
+
+        >>> Tokenizer.load("openai-community/gpt2").decode_batch([[17250, 612], []]).to_pylist()
+        ['Hi there', '']
+        """
+        given, nulls = as_rows(rows)
+        texts = self._core.decoder.decode_rows(given, skip_special_tokens)
+        return texts.to_arrow(pa.large_string(), nulls)
 
     def streamer(self, prompt_ids: Any = (), skip_special_tokens: bool = False) -> Streamer:
         """Decodes the ids that follow `prompt_ids` as they come, never half a character.
@@ -148,7 +168,7 @@ class Tokenizer:
         >>> [streamer.put(token) for token in (12520, 234, 232)], streamer.finish()
         ([' ', '', '🌊'], '')
         """
-        return Streamer(self._core.spellings, prompt_ids, skip_special_tokens)
+        return Streamer(self._core.decoder, prompt_ids, skip_special_tokens)
 
     def metrics(self) -> dict[str, Any]:
         """`"calls"`, `"bytes"` and `"tokens"` by engine, `"fallbacks"` by reason, and `"cache"`."""

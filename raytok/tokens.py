@@ -15,6 +15,7 @@ Ids = NDArray[np.int32]
 
 MAX_ID = np.iinfo(np.int32).max
 _FIRST_SEARCH_WINDOW = 1024
+_INT32 = np.dtype(np.int32)
 
 
 class TokenIds(Sequence[int]):
@@ -97,6 +98,13 @@ class TokenIds(Sequence[int]):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._ids.__dlpack_device__()
+
+
+def from_bytes(ids: bytes) -> TokenIds:
+    """With none of the constructor's checks, which would take as long as a short prompt does."""
+    result = object.__new__(TokenIds)
+    result._ids = np.frombuffer(ids, _INT32)
+    return result
 
 
 def _last_match(ids: Ids, needle: Ids) -> int:

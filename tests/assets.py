@@ -6,6 +6,8 @@ All eleven, and the corpora, come from a folder `shared` beside the checkout or 
 
 import json
 import os
+import subprocess
+import sys
 import tarfile
 import time
 from functools import cache, lru_cache
@@ -103,7 +105,7 @@ def settings_for(device, **others):
 
 @lru_cache(6)
 def loaded(name):
-    return raytok.Tokenizer.load(folder(name), "cpu" if name in BPE else "reference")
+    return raytok.Tokenizer.load(folder(name), "cpu")
 
 
 def assert_same(actual, wanted, texts):
@@ -132,3 +134,13 @@ def eventually(condition, timeout_s=60):
         assert time.monotonic() < deadline, "the condition never came to hold"
         time.sleep(0.05)
     return result
+
+
+def in_own_process(*lines):
+    """What a program prints, and the most memory that it held."""
+    peak = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    program = "\n".join(["import raytok", *lines, peak])
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    *output, kibibytes = result.stdout.splitlines()
+    return "\n".join(output), int(kibibytes) * 1024

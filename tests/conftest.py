@@ -1,8 +1,10 @@
 """Gives the tests a home folder of their own, and a Ray that talks to this machine only."""
 
 import atexit
+import importlib.util
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -46,7 +48,16 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="try every Unicode scalar value")
+    parser.addoption("--random-tokenizers", type=int, default=60, help="how many to try")
+    parser.addoption("--extension", type=Path, help="another build of the C++ extension")
     parser.addoption("--kuberay-crds", type=Path, help="KubeRay's ray-operator/config/crd/bases")
+
+
+def pytest_configure(config):
+    if path := config.getoption("--extension"):
+        spec = importlib.util.spec_from_file_location("raytok.engines.native._native", path)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        sys.modules[spec.name] = module
 
 
 def pytest_runtest_setup(item):

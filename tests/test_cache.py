@@ -21,4 +21,4 @@ def test_a_cache_that_cannot_be_written_costs_only_a_warning(tmp_path, caplog):
     (tmp_path / "file").touch()
     settings = Settings(compile_cache_dir=tmp_path / "file" / "cache")
     assert cached(settings, "thing", "key", lambda: b"content") == b"content"
-    assert "cannot keep thing" in caplog.text
+    assert "cannot write to" in caplog.text

@@ -1,6 +1,7 @@
 """The promise itself: on real tokenizers, every engine gives the ids of the reference."""
 
 import random
+import string
 from functools import cache
 
 import pyarrow as pa
@@ -33,7 +34,7 @@ class Subject:
         if self.name not in assets.BPE and engine != "cpu":
             pytest.skip("only BPE runs on a GPU")
         if engine == "cpu":
-            return raytok.Tokenizer.load(self.folder, "cpu" if self.name in assets.BPE else "auto")
+            return raytok.Tokenizer.load(self.folder, "cpu")
         return raytok.Tokenizer.load(self.folder, settings=assets.settings_for(engine))
 
     def check(self, engine, texts, **options):
@@ -50,7 +51,7 @@ def subject(request):
 @pytest.mark.parametrize("corpus", assets.CORPORA)
 def test_the_corpora_get_the_reference_ids_from_the_engine_itself(subject, corpus, engine):
     tokenizer, texts = subject.load(engine), assets.corpus(corpus)
-    kind = "reference" if subject.name not in assets.BPE else "cpu" if engine == "cpu" else "cuda"
+    kind = "cpu" if engine == "cpu" else "cuda"
 
     def encode():
         assert_same(tokenizer.encode_batch(pa.array(texts)), subject.corpus_ids(corpus), texts)
@@ -83,8 +84,6 @@ def test_every_scalar_value_gets_the_reference_ids_in_several_contexts(subject, 
     points = [point for point in range(0x110000) if not 0xD800 <= point < 0xE000]
     if not request.config.getoption("--exhaustive"):
         points = points[:0x250] + random.Random(0).sample(points[:0x32000], 2500) + points[::5000]
-    elif subject.name not in assets.BPE:
-        pytest.skip("the reference serves it")
     # Past plane 1 there are only ideographs and empty or private planes, which get fewer contexts.
     texts = [(CONTEXTS if p < 0x20000 else FEW_CONTEXTS).format(chr(p)) for p in points]
     for start in range(0, len(texts), 100_000):
@@ -115,10 +114,32 @@ def test_anything_may_straddle_the_edge_of_a_chunk_or_a_block(subject, engine):
 
 
 def test_both_sides_of_a_safe_cut_give_the_ids_of_the_whole(subject):
-    cuts = subject.load("cpu")._core.cascade.cuts
-    assert (cuts is not None) == (subject.name in assets.BPE)
-    if cuts:
-        check_every_cut(subject.folder, cuts)
+    check_every_cut(subject.folder, subject.load("cpu")._core.cascade.cuts)
+
+
+def test_a_giant_document_gets_the_reference_ids_on_several_threads(subject):
+    tokenizer = raytok.Tokenizer.load(subject.folder, "cpu", settings=raytok.Settings(threads=3))
+    text = "".join(hard_texts(3000, subject.tokens) + assets.corpus("multilingual")[:60])
+    assert_same(tokenizer.encode_batch([text]), expected(subject.folder, [text]), [text])
+
+
+def test_long_pieces_get_the_reference_ids(subject):
+    alphabets = ["a", " ", "ACGT", "0123456789", string.ascii_letters + "+/", "潮水每天涨落两次"]
+    generator = random.Random(0)
+    sizes = [*range(1, 40), *range(250, 260), 4095, 4096, 4097, 40_000]
+    subject.check("cpu", ["".join(generator.choices(a, k=n)) for a in alphabets for n in sizes])
+
+
+def test_any_ids_decode_natively_as_the_reference_decodes_them(subject):
+    tokenizer, reference, generator = subject.load("cpu"), oracle(subject.folder), random.Random(0)
+    known = sorted(reference.get_vocab().values())
+    odd = known[:600] + known[-300:]  # bytes and special tokens
+    rows = [known, *(generator.choices(ids, k=n % 9) for n in range(900) for ids in (known, odd))]
+    assert tokenizer._core.engine.decoder
+    for skip in (False, True):
+        wanted = reference.decode_batch(rows, skip)
+        assert tokenizer.decode_batch(rows, skip).to_pylist() == wanted
+        assert [tokenizer.decode(row, skip) for row in rows] == wanted
 
 
 def test_a_stream_adds_up_to_what_decode_gives_after_the_prompt(subject):

@@ -5,8 +5,8 @@ from typer import Option
 from raytok.cli import shared
 from raytok.datasets.recipe import Recipe
 
-MAX_IN_PROCESS_BYTES = 32_000_000
-"""Less text than this is done before Ray would have started."""
+POOL_START_S = 8.0
+"""About how long Ray and its workers take to start. A shorter job runs in this process."""
 
 
 def encode(
@@ -39,10 +39,12 @@ def encode(
     """Tokenize files into a folder of parts. Run it again to carry on where it stopped."""
     from dataclasses import replace
 
-    from raytok.datasets.job import Job, LocalRunner
+    from raytok.datasets.job import Job
+    from raytok.datasets.runner import LocalRunner
     from raytok.settings import Settings
     from raytok.spec import files
     from raytok.spec.spec import load
+    from raytok.text.core import Core
 
     settings = replace(Settings(), local_bytes=0)
     recipe = Recipe(
@@ -58,15 +60,14 @@ def encode(
         split_special_tokens=split_special_tokens,
         max_length=max_length,
     )
-    spec, reference = load(files.find(tokenizer, revision), add_bos, add_eos)
+    spec, reference = load(files.find(tokenizer, revision), settings, add_bos, add_eos)
     job = Job(spec, reference, inputs, output, recipe, overwrite)
 
     wants_pool = (cpu_workers, gpu_workers, address) != (None, None, None)
+    core = None if wants_pool else Core.without_cuda(spec, settings, reference)
     with shared.progress_bar("Encoding") as progress:
-        if not wants_pool and job.is_smaller_than(MAX_IN_PROCESS_BYTES):
-            from raytok.text.core import Core
-
-            summary = job.run(LocalRunner(Core.without_cuda(spec, settings, reference)), progress)
+        if core and job.is_quicker_than(POOL_START_S, core):
+            summary = job.run(LocalRunner(core, settings.threads), progress)
         else:
             job.check_folder()
             from raytok.pool import cluster

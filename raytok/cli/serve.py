@@ -39,11 +39,12 @@ def serve(
         raise SettingsError(
             f'serving needs {error.name}; install raytok with its extra, pip install ".[serve]"'
         ) from None
+    from raytok.settings import Settings
     from raytok.spec import files
     from raytok.spec.spec import load
 
     rules = Rules(api_key, max_body_bytes, max_model_len, trust_request_chat_template)
     with server.bind(host, port) as listener:  # first, since this fails quickest
-        spec = None if tokenizer is None else load(files.find(tokenizer, revision))[0]
+        spec = None if tokenizer is None else load(files.find(tokenizer, revision), Settings())[0]
         with server.join_or_start(spec, name, address, gpu_workers, cpu_workers) as pool:
             server.run(pool, listener, rules)

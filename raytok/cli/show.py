@@ -21,20 +21,21 @@ def show(
     from rich.console import Console
     from rich.text import Text
 
+    from raytok.engines.decoding import ReferenceDecoder
     from raytok.errors import InputError
+    from raytok.settings import Settings
     from raytok.spec import files
     from raytok.spec.spec import load
-    from raytok.text.streamer import Spellings
 
     try:
         text = (sys.stdin.buffer.read() if text == "-" else os.fsencode(text)).decode()
     except UnicodeDecodeError as error:
         raise InputError(f"the text is not UTF-8 at byte {error.start}") from None
-    spec, reference = load(files.find(tokenizer, revision))  # no engine starts as quickly
+    spec, reference = load(files.find(tokenizer, revision), Settings())  # no engine starts sooner
     [ids] = reference.encode([text], split_special_tokens)
     ids = [*spec.before, *ids, *spec.after] if add_special_tokens else ids
 
-    console, spellings, lines = Console(), Spellings(reference), [(Text(), Text())]
+    console, spellings, lines = Console(), ReferenceDecoder(reference), [(Text(), Text())]
     for index, token in enumerate(ids):
         label = _label(spellings.later(token))
         width = max(cell_len(label), len(str(token)))

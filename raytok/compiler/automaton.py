@@ -6,13 +6,13 @@ A match is reported on reading the character after it, which is all that `(?!\\S
 """
 
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raytok.compiler import unicode
-from raytok.compiler.regex import Ahead, Atom, Chain, Choice, Node, Repeat
+from raytok.compiler import regex, unicode
+from raytok.compiler.regex import Ahead, Atom, Chain, Choice, LineStart, Node, Repeat
 from raytok.errors import EngineError
 
 DEAD, START = 0, 1
@@ -23,6 +23,7 @@ END = 0
 
 MAX_CLASSES = 64
 MAX_TRANSITIONS = 4096
+MAX_REMEMBERED_AUTOMATA = 8
 
 Flags = NDArray[np.bool_]
 
@@ -35,8 +36,10 @@ class Automaton:
     """By state and class."""
     matched: Flags
     """By state and class: whether a match ends just before this character."""
+    line_start: int
+    """The state that takes the place of `START` where `^` holds."""
 
-    @cached_property
+    @property
     def sync_pairs(self) -> Flags:
         """By classes a and b: whether a scanner restarts between them, whatever came before."""
         return np.asarray((self.next_state[self.next_state] == DEAD).all(axis=0))
@@ -45,43 +48,57 @@ class Automaton:
     def cuttable_pairs(self) -> Flags:
         """The sync pairs where the end of the text, in place of b, would give the same matches."""
         after_a = self.matched[self.next_state]
-        return np.asarray(self.sync_pairs & (after_a == after_a[..., [END]]).all(axis=0))
+        pairs = self.sync_pairs & (after_a == after_a[..., [END]]).all(axis=0)
+        # The right side of a cut starts a line.
+        return np.asarray(pairs & (self.next_state[START] == self.next_state[self.line_start]))
 
     @property
     def opens_match(self) -> Flags:
-        """By class: whether an attempt that starts with it succeeds, whatever follows."""
-        return np.asarray(self.matched[self.next_state[START]].all(axis=1))
+        """By class: whether an attempt that starts with it succeeds, whatever follows. So such a
+        character is always part of a match."""
+        return np.asarray(self.matched[self.next_state[[START, self.line_start]]].all(axis=(0, 2)))
+
+    @property
+    def never_matched(self) -> Flags:
+        """By class: whether no match can hold it."""
+        return np.asarray((self.next_state == DEAD).all(axis=0))
 
 
 @dataclass(eq=False)
 class _NfaNode:
     """Reads or looks ahead if it has a `test`; else forks; the one with nowhere to go matches."""
 
-    test: Atom | Ahead | None = None
+    test: Atom | Ahead | LineStart | None = None
     targets: list["_NfaNode"] = field(default_factory=list)
 
 
-@cache
+_State = tuple[tuple[_NfaNode, ...], bool]
+"""The nodes, and whether `^` holds."""
+
+
+@lru_cache(MAX_REMEMBERED_AUTOMATA)
 def compile_regex(tree: Node) -> Automaton:
-    atoms: dict[Atom, None] = {}
-    start = _build_nfa(tree, _NfaNode(), atoms)
+    minds_lines = LineStart() in regex.walk(tree)
+    atoms = dict.fromkeys([regex.ANY, regex.NOT_LINE_FEED] if minds_lines else [])
+    start = (_build_nfa(tree, _NfaNode(), atoms),)
     classes, class_atoms = _classify(list(atoms))
 
-    states: list[tuple[_NfaNode, ...]] = [(), (start,)]
+    states: list[_State] = [((), False), (start, False), *[(start, True)] * minds_lines]
+    numbers = {state: number for number, state in enumerate(states)}
     next_state, matched = [], []
     for state in states:  # grows as new states are found
-        for matching_atoms in class_atoms:
-            target, is_match = _step(state, matching_atoms)
-            if target not in states:
+        for matching in class_atoms:
+            nodes, is_match = _step(state, matching)
+            target = nodes, minds_lines and bool(nodes) and regex.NOT_LINE_FEED not in matching
+            if numbers.setdefault(target, len(states)) == len(states):
                 states.append(target)
-            next_state.append(states.index(target))
+            next_state.append(numbers[target])
             matched.append(is_match)
         if len(states) * len(class_atoms) > MAX_TRANSITIONS:
             raise EngineError(f"its regex needs more than {MAX_TRANSITIONS} transitions")
     shape = len(states), len(class_atoms)
-    return Automaton(
-        classes, np.array(next_state, np.uint16).reshape(shape), np.reshape(matched, shape)
-    )
+    transitions = np.array(next_state, np.uint16).reshape(shape)
+    return Automaton(classes, transitions, np.reshape(matched, shape), START + minds_lines)
 
 
 def _build_nfa(tree: Node, then: _NfaNode, atoms: dict[Atom, None]) -> _NfaNode:
@@ -89,6 +106,8 @@ def _build_nfa(tree: Node, then: _NfaNode, atoms: dict[Atom, None]) -> _NfaNode:
     match tree:
         case Atom() | Ahead():
             atoms[tree if isinstance(tree, Atom) else tree.atom] = None
+            return _NfaNode(tree, [then])
+        case LineStart():
             return _NfaNode(tree, [then])
         case Chain(parts):
             for part in reversed(parts):
@@ -108,22 +127,24 @@ def _build_nfa(tree: Node, then: _NfaNode, atoms: dict[Atom, None]) -> _NfaNode:
 
 def _classify(atoms: list[Atom]) -> tuple[NDArray[np.uint8], list[set[Atom]]]:
     """The class of each code point, and the atoms that each class matches."""
-    classes = np.ones(unicode.CODE_POINTS, np.uint8)
-    class_atoms: list[set[Atom]] = [set(), set()]  # END, and everything else
+    edges = np.zeros(unicode.CODE_POINTS, bool)
+    edges[0] = True
     for atom in atoms:
-        halves = classes * 2 + unicode.members(atom.source)
-        present = [END, *np.flatnonzero(np.bincount(halves))]
-        if len(present) > MAX_CLASSES:
-            raise EngineError(f"its regex tells more than {MAX_CLASSES} kinds of character apart")
-        class_atoms = [class_atoms[half // 2] | ({atom} if half % 2 else set()) for half in present]
-        classes = np.searchsorted(present, np.arange(256)).astype(np.uint8)[halves]
-    return classes, class_atoms
+        edges[1:] |= np.diff(unicode.members(atom.source))
+    runs = np.flatnonzero(edges)
+    rows = np.column_stack([unicode.members(atom.source)[runs] for atom in atoms])
+    kinds, run_classes = np.unique(rows, axis=0, return_inverse=True)
+    if len(kinds) >= MAX_CLASSES:
+        raise EngineError(f"its regex tells more than {MAX_CLASSES} kinds of character apart")
+    lengths = np.diff(runs, append=unicode.CODE_POINTS)
+    classes = np.repeat(run_classes.astype(np.uint8) + 1, lengths)  # 0 is END
+    return classes, [set(), *({atoms[at] for at in np.flatnonzero(kind)} for kind in kinds)]
 
 
-def _step(state: tuple[_NfaNode, ...], atoms: set[Atom]) -> tuple[tuple[_NfaNode, ...], bool]:
-    """The state after a character that matches `atoms`, and whether a match ended before it."""
+def _step(state: _State, atoms: set[Atom]) -> tuple[tuple[_NfaNode, ...], bool]:
+    """The nodes after a character that matches `atoms`, and whether a match ended before it."""
     survivors: dict[_NfaNode, None] = {}
-    pending, seen = list(reversed(state)), set()
+    pending, seen = list(reversed(state[0])), set()
     while pending:
         node = pending.pop()
         if node in seen:
@@ -134,6 +155,9 @@ def _step(state: tuple[_NfaNode, ...], atoms: set[Atom]) -> tuple[tuple[_NfaNode
         if isinstance(node.test, Atom):
             if node.test in atoms:
                 survivors[node.targets[0]] = None
+        elif isinstance(node.test, LineStart):
+            if state[1] and regex.ANY in atoms:
+                pending.append(node.targets[0])
         elif node.test is None or (node.test.atom in atoms) != node.test.negated:
             pending.extend(reversed(node.targets))
     return tuple(survivors), False

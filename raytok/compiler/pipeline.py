@@ -1,17 +1,21 @@
-"""Restates what a BPE tokenizer does before its merges, in four kinds of step.
+"""Restates what a tokenizer does before its model, as a list of steps that any engine can follow.
 
-The text is never respelled. Where the reference would turn each space into `▁`, later steps get
-`space="▁"` and take the two for one character. A *segment* is the text between two ends that
-earlier steps have found.
+Each step works on one *segment* at a time: the text between two ends that earlier steps have
+found. Empty segments vanish. The segments that the last step leaves are the *pieces*.
 """
 
+import base64
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from raytok.compiler import regex, unicode
 from raytok.errors import EngineError
 from raytok.spec.byte_level import BYTE_LEVEL_REGEX
-from raytok.spec.reference import Reference
+from raytok.spec.reference import Reference, flatten
+
+# With the limits in `regex`, these bound the time and the memory that compiling can take.
+MAX_STEPS = 24
+MAX_ADDED_TOKEN_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -29,56 +33,83 @@ class FindAdded:
     """Take added tokens out of the text: the leftmost, and of those the longest."""
 
     tokens: tuple[AddedToken, ...]
-    space: str
 
 
 @dataclass(frozen=True)
 class Normalize:
-    form: Literal["NFC", "NFKC"]
+    form: Literal["NFC", "NFKC", "NFD", "NFKD"]
+
+
+@dataclass(frozen=True)
+class MapCharacters:
+    """Replace each character as one of the reference's normalizers would."""
+
+    normalizer: str
+    arguments: tuple[bool, ...] = ()
+
+
+@dataclass(frozen=True)
+class Precompiled:
+    charsmap: bytes
+
+
+@dataclass(frozen=True)
+class Strip:
+    left: bool
+    right: bool
+
+
+@dataclass(frozen=True)
+class Replace:
+    pattern: regex.Node
+    content: str
 
 
 @dataclass(frozen=True)
 class Prefix:
-    """Put a space before each segment, or before those that lack one, or only the first such."""
+    """Put text before each segment, unless that starts with one of some characters."""
 
-    segments: Literal["all", "bare", "first bare"]
-    space: str
+    text: str
+    unless: str = ""
+    first_only: bool = False
+    """Only before a segment that starts where its document does."""
 
 
 @dataclass(frozen=True)
 class Split:
     pattern: regex.Node
-    space: str
     cut_before: bool = True
     cut_after: bool = True
     drop: Literal["nothing", "matches", "gaps"] = "nothing"
-    bytewise: bool = False
-    """It comes after `ByteLevel`, so it sees one printable character for each byte."""
-
-
-Step = FindAdded | Normalize | Prefix | Split
 
 
 @dataclass(frozen=True)
-class Pipeline:
-    steps: tuple[Step, ...]
-    byte_level: bool
-    """Whether merges start from bytes. If not, they start from characters."""
-    space: str
-    """How the model spells a space, if it works on characters."""
-
-    @property
-    def prefix(self) -> Prefix | None:
-        return next((step for step in self.steps if isinstance(step, Prefix)), None)
+class SpellBytes:
+    """Write each byte as the printable character that `ByteLevel` has for it."""
 
 
-def describe(reference: Reference) -> Pipeline:
-    """The tokenizer's pipeline, or an `EngineError` that names the part that does not fit."""
-    reference.check_plain_bpe()
-    layout = reference.layout
-    builder = _Builder()
+Step = (
+    FindAdded
+    | Normalize
+    | MapCharacters
+    | Precompiled
+    | Strip
+    | Replace
+    | Prefix
+    | Split
+    | SpellBytes
+)
+
+SPACE = regex.literal(" ")
+_WHITESPACE = regex.Atom(r"\s")
+
+
+def describe(reference: Reference) -> tuple[Step, ...]:
+    """The tokenizer's steps, or an `EngineError` that names the part that does not fit."""
+    layout, builder = reference.layout, _Builder()
     builder.find_added([token for token in layout["added_tokens"] if not token["normalized"]])
-    builder.normalize(flatten(layout["normalizer"]))
+    for normalizer in flatten(layout["normalizer"]):
+        builder.normalize(normalizer)
     builder.find_added(
         [
             token | {"content": reference.normalize(token["content"])}
@@ -88,26 +119,26 @@ def describe(reference: Reference) -> Pipeline:
     )
     for pre_tokenizer in flatten(layout["pre_tokenizer"]):
         builder.pre_tokenize(pre_tokenizer)
-    if sum(isinstance(step, Prefix) for step in builder.steps) > 1:
-        raise EngineError("it adds a prefix twice")
-    if builder.byte_level and builder.space != " ":
-        raise EngineError("it replaces spaces and is also byte-level")
-    return Pipeline(tuple(builder.steps), builder.byte_level, builder.space)
-
-
-def flatten(component: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """The normalizers, pre-tokenizers or decoders of a layout, without their `Sequence`s."""
-    if component is None or component["type"] != "Sequence":
-        return [component] if component else []
-    parts = next(value for value in component.values() if isinstance(value, list))
-    return [leaf for part in parts for leaf in flatten(part)]
+    regex.check_size([step.pattern for step in builder.steps if isinstance(step, Split | Replace)])
+    return tuple(builder.steps)
 
 
 class _Builder:
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self.space = " "
-        self.byte_level = False
+
+    def add(self, step: Step) -> None:
+        if len(self.steps) == MAX_STEPS:
+            raise EngineError(f"it has more than {MAX_STEPS} steps before its model")
+        self.steps.append(step)
+        # SentencePiece's `▁` prefix is a space put there before spaces are replaced. Said that
+        # way, a cut can leave out a space for the right side to get back.
+        match self.steps[-2:]:
+            case [Prefix(text, "", False), Replace(pattern, content) as spaces] | [
+                Replace(pattern, content) as spaces,
+                Prefix(text, "", False),
+            ] if pattern == SPACE and content == text:
+                self.steps[-2:] = Prefix(" "), spaces
 
     def find_added(self, entries: list[dict[str, Any]]) -> None:
         fields = AddedToken.__dataclass_fields__
@@ -115,65 +146,77 @@ class _Builder:
         contents = {token.content for token in tokens}
         if "" in contents or len(contents) < len(tokens):
             raise EngineError("its normalizer erases an added token, or makes two alike")
-        blank_lstrip = any(token.lstrip and not token.content.strip() for token in tokens)
-        if blank_lstrip and any(token.rstrip for token in tokens):
-            raise EngineError("one added token can strip another away")
+        if any(len(content.encode()) > MAX_ADDED_TOKEN_BYTES for content in contents):
+            raise EngineError(f"an added token has more than {MAX_ADDED_TOKEN_BYTES} bytes")
         if tokens:
-            self.steps.append(FindAdded(tokens, self.space))
+            self.add(FindAdded(tokens))
 
-    def normalize(self, normalizers: list[dict[str, Any]]) -> None:
-        prefixes = []
-        for normalizer in normalizers:
-            match normalizer:
-                case {"type": "NFC" | "NFKC" as form}:
-                    self.steps.append(Normalize(form))
-                case {"type": "Prepend", "prepend": "▁"}:
-                    prefixes.append(Prefix("all", "▁"))
-                case {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}:
-                    self.space = "▁"
-                case _:
-                    raise EngineError(f"its normalizer {normalizer!s:.100} is not supported")
-        if prefixes and self.space != "▁":
-            raise EngineError("it prepends ▁ but keeps its spaces")
-        self.steps += prefixes
+    def normalize(self, component: dict[str, Any]) -> None:
+        match component:
+            case {"type": "NFC" | "NFKC" | "NFD" | "NFKD" as form}:
+                self.add(Normalize(form))
+            case {"type": "Lowercase" | "StripAccents" | "Nmt" as kind}:
+                self.add(MapCharacters(kind))
+            case {"type": "BertNormalizer", "lowercase": lower, "strip_accents": strip}:
+                cleaning = component["clean_text"], component["handle_chinese_chars"]
+                strip = lower if strip is None else strip
+                if any(cleaning):
+                    self.add(MapCharacters("BertNormalizer", (*cleaning, False, False)))
+                if strip:
+                    self.add(Normalize("NFD"))
+                if strip or lower:
+                    self.add(MapCharacters("BertNormalizer", (False, False, strip, lower)))
+            case {"type": "Precompiled", "precompiled_charsmap": charsmap}:
+                self.add(Precompiled(base64.b64decode(charsmap)))
+            case {"type": "Strip", "strip_left": left, "strip_right": right}:
+                self.add(Strip(left, right))
+            case {"type": "Replace", "pattern": pattern, "content": content}:
+                self.add(Replace(_pattern(pattern), content))
+            case {"type": "Prepend", "prepend": text} if text:
+                self.add(Prefix(text))
+            case _:
+                raise EngineError(f"its normalizer {component!s:.100} is not supported")
 
     def pre_tokenize(self, component: dict[str, Any]) -> None:
         match component:
-            case {"type": "Split", "pattern": {"String": " "}, "invert": False} if (
-                self.space != " "
-            ):
-                pass  # no space is left to split at
-            case {"type": "Split", "pattern": {"String": text}} if text:
-                self.split(regex.literal(text), component["behavior"], component["invert"])
-            case {"type": "Split", "pattern": {"Regex": pattern}}:
-                self.split(regex.parse(pattern), component["behavior"], component["invert"])
+            case {"type": "Split", "pattern": {"String": " "}, "invert": False} if self.spaceless():
+                pass
+            case {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": invert}:
+                self.split(_pattern(pattern), behavior, invert)
+            case {"type": "CharDelimiterSplit", "delimiter": delimiter}:
+                self.split(regex.literal(delimiter), "Removed")
             case {"type": "Digits", "individual_digits": individual}:
                 self.split(regex.Atom(unicode.DIGIT), "Isolated" if individual else "Contiguous")
             case {"type": "Punctuation", "behavior": behavior}:
                 self.split(regex.Atom(unicode.PUNCTUATION), behavior)
             case {"type": "WhitespaceSplit"}:
-                self.split(regex.parse(r"\s+"), "Removed")
+                self.split(_WHITESPACE, "Removed")
+            case {"type": "BertPreTokenizer"}:
+                self.split(_WHITESPACE, "Removed")
+                self.split(regex.Atom(unicode.PUNCTUATION), "Isolated")
             case {"type": "Whitespace"}:
                 kinds = unicode.WORD, unicode.NOT_WORD
                 runs = tuple(regex.Repeat(regex.Atom(kind), 1, None) for kind in kinds)
                 self.split(regex.Choice(runs), "Removed", invert=True)
-            case {"type": "ByteLevel"} if not self.byte_level:
+            case {"type": "ByteLevel"} if SpellBytes() not in self.steps:
                 if component["add_prefix_space"]:
-                    self.steps.append(Prefix("bare", " "))
+                    self.add(Prefix(" ", unless=" "))
                 if component["use_regex"]:
                     self.split(regex.parse(BYTE_LEVEL_REGEX), "Isolated")
-                self.byte_level = True
-            case {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme}:
-                self.space = "▁"
+                self.add(SpellBytes())
+            case {"type": "Metaspace", "replacement": mark, "prepend_scheme": scheme}:
+                if scheme == "first":
+                    self.check_start_is_known()
                 if scheme != "never":
-                    self.steps.append(Prefix("bare" if scheme == "always" else "first bare", "▁"))
+                    self.add(Prefix(" ", " " + mark, first_only=scheme == "first"))
+                self.add(Replace(SPACE, mark))
                 if component["split"]:
-                    self.split(regex.literal("▁"), "MergedWithNext")
+                    self.split(regex.literal(mark), "MergedWithNext")
             case _:
                 raise EngineError(f"its pre-tokenizer {component!s:.100} is not supported")
 
     def split(self, pattern: regex.Node, behavior: str, invert: bool = False) -> None:
-        step = Split(pattern, self.space, bytewise=self.byte_level)
+        step = Split(pattern)
         if behavior == "Contiguous":
             if not isinstance(pattern, regex.Atom):
                 raise EngineError("a Contiguous split must match single characters")
@@ -183,4 +226,25 @@ class _Builder:
         elif behavior != "Isolated":
             opens_piece = (behavior == "MergedWithNext") != invert
             step = replace(step, cut_before=opens_piece, cut_after=not opens_piece)
-        self.steps.append(step)
+        self.add(step)
+
+    def spaceless(self) -> bool:
+        """Whether the last change to the text has left no space in it."""
+        match [step for step in self.steps if not isinstance(step, FindAdded | Split)]:
+            case [*_, Replace(pattern, content)]:
+                return pattern == SPACE and " " not in content
+        return False
+
+    def check_start_is_known(self) -> None:
+        """The reference goes by where each character came from, which these steps blur."""
+        is_split = False
+        for step in self.steps:
+            is_split |= isinstance(step, Split)
+            if isinstance(step, Prefix | SpellBytes) or (is_split and isinstance(step, Replace)):
+                raise EngineError('a Metaspace with the scheme "first" follows another prefix')
+
+
+def _pattern(pattern: dict[str, str]) -> regex.Node:
+    if pattern.get("String") == "":
+        raise EngineError("one of its patterns is empty")
+    return regex.parse(pattern["Regex"]) if "Regex" in pattern else regex.literal(pattern["String"])

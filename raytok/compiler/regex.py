@@ -7,8 +7,9 @@ the reference is asked (`unicode.members`).
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import pairwise
 
 from raytok.compiler import unicode
 from raytok.errors import EngineError
@@ -25,6 +26,11 @@ class Ahead:
 
     atom: Atom
     negated: bool
+
+
+@dataclass(frozen=True)
+class LineStart:
+    """Holds at the start of the text, and after a line feed that does not end it."""
 
 
 @dataclass(frozen=True)
@@ -47,48 +53,89 @@ class Repeat:
     lazy: bool = False
 
 
-Node = Atom | Ahead | Chain | Choice | Repeat
+Node = Atom | Ahead | LineStart | Chain | Choice | Repeat
 
+ANY, NOT_LINE_FEED = Atom(r"[\s\S]"), Atom(r"[^\n]")
+
+MAX_PATTERN_CHARACTERS = 16_384
+MAX_DEPTH = 32
 MAX_REPEAT = 64
+MAX_NODES = 1024
+"""In all of a tokenizer's regexes, with their counted repeats written out."""
+MAX_ATOMS = 64
+"""Different ones, in all of them. Asking the reference about one takes 50 ms."""
 
 _ESCAPE = re.compile(
     r"\\(?:[pP]\{[^}]*\}|x\{[0-9a-fA-F]+\}|x[0-7][0-9a-fA-F]|u[0-9a-fA-F]{4}"
     r"|[sSdDwWhHtnrfvae]|[^0-9A-Za-z])"
 )
-_GROUP = re.compile(r"\((?:\?(?::|i:|=|!|<\w+>)|(?![?*]))")
+_GROUP = re.compile(r"\((?:\?(?::|[im]:|=|!|<\w+>)|(?![?*]))")
+_BRACKET, _BRACKETED = re.compile(r"\[\^?\]?"), re.compile(r"\\?.", re.DOTALL)
 _QUANTIFIER = re.compile(r"[?*+]|\{(\d+)\}|\{(?!,\})(\d*),(\d*)\}")
 _SHORT_QUANTIFIERS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
-_ANCHORS = {"$": r"[^\n]", r"\z": r"[\s\S]"}
+_ANCHORS: dict[str, Node] = {
+    "^": LineStart(),
+    "$": Ahead(NOT_LINE_FEED, True),
+    r"\z": Ahead(ANY, True),
+}
 
 # Ignoring case, each of these also matches one character (ß, ﬆ, ﬀ, ...), which atoms cannot say.
 _LIGATURES = ("ss", "st", "ff", "fi", "fl")
 _FOLD_TO_ASCII = "\u017f\u212a"
+_MAX_FOLDED = 0x80 + len(_FOLD_TO_ASCII) + 1  # so many members show one that is neither
 
 
 def parse(pattern: str) -> Node:
     """The pattern's tree, or an `EngineError` that points at what cannot be run."""
+    _check_length(pattern)
     parser = _Parser(pattern)
     tree = parser.choice()
     if parser.at < len(pattern):
         raise parser.refusal("this syntax")
     if _can_be_empty(tree):
-        raise EngineError(f"the regex {pattern} can match empty text")
+        raise EngineError(f"the regex {pattern:.200} can match empty text")
+    check_size([tree])
     return tree
 
 
 def literal(text: str) -> Node:
+    _check_length(text)
     return _chain([Atom(f"\\x{{{ord(character):x}}}") for character in text])
+
+
+def check_size(trees: list[Node]) -> None:
+    if sum(map(_size, trees)) > MAX_NODES:
+        raise EngineError(f"written out, its regexes have more than {MAX_NODES} parts")
+    if len({node for tree in trees for node in walk(tree) if isinstance(node, Atom)}) > MAX_ATOMS:
+        raise EngineError(f"its regexes name more than {MAX_ATOMS} sets of characters")
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """A node and all that is in it."""
+    yield node
+    match node:
+        case Chain(children) | Choice(children):
+            for child in children:
+                yield from walk(child)
+        case Repeat(child) | Ahead(child):
+            yield from walk(child)
+
+
+def _check_length(pattern: str) -> None:
+    if len(pattern) > MAX_PATTERN_CHARACTERS:
+        raise EngineError(f"one of its patterns has more than {MAX_PATTERN_CHARACTERS} characters")
 
 
 class _Parser:
     def __init__(self, pattern: str) -> None:
         self.pattern = pattern
         self.at = 0
-        self.ignore_case = False
+        self.depth = 0
+        self.ignore_case = self.dot_is_any = False
 
     def refusal(self, what: str) -> EngineError:
         return EngineError(
-            f"{what} is not supported, at character {self.at} of the regex {self.pattern}"
+            f"{what} is not supported, at character {self.at} of the regex {self.pattern:.200}"
         )
 
     def take(self, expected: str | re.Pattern[str]) -> re.Match[str] | None:
@@ -106,36 +153,48 @@ class _Parser:
     def chain(self) -> Node:
         parts = []
         while self.at < len(self.pattern) and self.pattern[self.at] not in "|)":
-            node = self.term()
+            node, depth = self.term(), self.depth
             while quantifier := self.take(_QUANTIFIER):
+                self.descend()
                 node = self.repeat(node, quantifier)
+            self.depth = depth
             parts.append(node)
         return _chain(parts)
 
+    def descend(self) -> None:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise self.refusal(f"nesting more than {MAX_DEPTH} deep")
+
     def term(self) -> Node:
-        for anchor, atom in _ANCHORS.items():
+        for anchor, node in _ANCHORS.items():
             if self.take(anchor):
-                return Ahead(Atom(atom), negated=True)
+                return node
+        if self.dot_is_any and self.take("."):
+            return ANY
         if opening := self.take(_GROUP):
             return self.group(opening[0])
         start = self.at
         if self.pattern[start] == "[":
             self.skip_brackets()
         elif not self.take(_ESCAPE):
-            if self.pattern[start] in "\\(^{?*+":
+            if self.pattern[start] in "\\({?*+":
                 raise self.refusal(f"{self.pattern[start : start + 4]!r}")
             self.at += 1
         source = self.pattern[start : self.at]
         return Atom(f"(?i:{source})" if self.ignore_case else source)
 
     def group(self, opening: str) -> Node:
-        outer_case = self.ignore_case
+        outer = self.ignore_case, self.dot_is_any, self.depth
         self.ignore_case |= opening == "(?i:"
+        self.dot_is_any |= opening == "(?m:"
+        self.descend()
         body = self.choice()
-        self.ignore_case = outer_case
+        self.ignore_case, self.dot_is_any, self.depth = outer
         if not self.take(")"):
             raise self.refusal("an unclosed group")
         if opening == "(?i:":
+            check_size([body])
             self.check_case_folding(body)
         if opening not in ("(?=", "(?!"):
             return body
@@ -146,6 +205,7 @@ class _Parser:
     def repeat(self, body: Node, quantifier: re.Match[str]) -> Node:
         if _can_be_empty(body):
             raise self.refusal("repeating what can be empty")
+        check_size([body])  # now, or stacked repeats would make the tree too deep to measure
         exactly, low, high = quantifier.groups()
         short = _SHORT_QUANTIFIERS.get(quantifier[0])
         least, most = short or (
@@ -165,36 +225,37 @@ class _Parser:
         return Choice((body, no_more)) if most else Chain((Repeat(body, least, None), no_more))
 
     def skip_brackets(self) -> None:
-        self.take(re.compile(r"\[\^?\]?"))
-        while not self.take("]"):
-            if self.pattern.startswith("[", self.at):
-                self.skip_brackets()
-            elif not self.take(re.compile(r"\\?.", re.DOTALL)):
+        depth = 0
+        while True:
+            if self.take(_BRACKET):
+                depth += 1
+            elif self.take("]"):
+                if not (depth := depth - 1):
+                    return
+            elif not self.take(_BRACKETED):
                 raise self.refusal("an unclosed bracket")
 
-    def check_case_folding(self, node: Node) -> None:
-        beyond_ascii = ~unicode.set_of(_FOLD_TO_ASCII)
-        beyond_ascii[:0x80] = False
-        for spelling in self.spellings(node):
-            sets = [unicode.members(atom.source) for atom in spelling]
-            if any((found & beyond_ascii).any() for found in sets):
-                raise self.refusal("ignoring the case of letters beyond ASCII")
-            for (first, second), pair in product(pairwise(sets), _LIGATURES):
-                if first[ord(pair[0])] and second[ord(pair[1])]:
-                    raise self.refusal(
-                        f"ignoring the case of {pair!r}, which also matches a ligature,"
-                    )
-
-    def spellings(self, node: Node) -> list[tuple[Atom, ...]]:
+    def check_case_folding(self, node: Node) -> tuple[set[str], set[str]]:
+        """Returns the ASCII characters that a match of `node` can start with, and end with."""
         match node:
-            case Atom():
-                return [(node,)]
+            case Atom(source):
+                characters = unicode.text_of(unicode.members(source).nonzero()[0][:_MAX_FOLDED])
+                if any(not c.isascii() and c not in _FOLD_TO_ASCII for c in characters):
+                    raise self.refusal("ignoring the case of letters beyond ASCII")
+                return set(characters), set(characters)
             case Choice(options):
-                return [spelling for option in options for spelling in self.spellings(option)]
-            case Chain(parts):
-                return [sum(picks, ()) for picks in product(*map(self.spellings, parts))]
-            case _:
-                raise self.refusal("a repeat or lookahead that ignores case")
+                firsts, lasts = zip(*map(self.check_case_folding, options), strict=True)
+                return set().union(*firsts), set().union(*lasts)
+            case Chain(parts) if parts:
+                ends = list(map(self.check_case_folding, parts))
+                for (_, before), (after, _) in pairwise(ends):
+                    for pair in _LIGATURES:
+                        if pair[0] in before and pair[1] in after:
+                            raise self.refusal(
+                                f"ignoring the case of {pair!r}, which also matches a ligature,"
+                            )
+                return ends[0][0], ends[-1][1]
+        raise self.refusal("a repeat, an anchor or an empty group that ignores case")
 
 
 def _chain(parts: list[Node]) -> Node:
@@ -209,4 +270,13 @@ def _can_be_empty(node: Node) -> bool:
             return any(map(_can_be_empty, options))
         case Repeat(least=least):
             return least == 0
-    return isinstance(node, Ahead)
+    return not isinstance(node, Atom)
+
+
+def _size(node: Node) -> int:
+    match node:
+        case Chain(children) | Choice(children):
+            return 1 + sum(map(_size, children))
+        case Repeat(body, least, most):
+            return (1 + _size(body)) * max(least + 1 if most is None else most, 1)
+    return 1

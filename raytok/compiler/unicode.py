@@ -1,24 +1,26 @@
-"""Sets of characters and normalisation data, learned by questioning the reference.
+"""Sets of characters, learned by questioning the reference.
 
 `unicodedata` and `regex` follow other Unicode versions, and differ from it on thousands of
 code points.
 """
 
-from collections import defaultdict
-from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
+import re
+from functools import cache, lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raytok.spec.reference import pre_tokenize, remove_matches, unicode_normalize
+from raytok.cache import Tables
+from raytok.spec.reference import pre_tokenize, remove_matches
 
 CODE_POINTS = 0x110000
 
 Points = NDArray[np.uint32]
 CharacterSet = NDArray[np.bool_]
 """A flag for each code point."""
+
+ByPoint = TypeVar("ByPoint", bound=NDArray[Any])
 
 # Sets that no regex names, because `tokenizers` takes them from Rust and not from its regex
 # engine. Each is what a pre-tokenizer keeps in one piece with the sample character.
@@ -30,8 +32,20 @@ _GROUPED_BY = {
     NOT_WORD: ("Whitespace", {}, "."),
 }
 
+MAX_REMEMBERED_SETS = 128
+BLOCK_POINTS = 256
+_BLOCKS = 1 << 13  # enough for whatever four bytes spell, be it UTF-8 or not
+
 _SURROGATES = slice(0xD800, 0xE000)
-_LOWEST_MARK, _HIGHEST_MARK = "\u0334", "\u0345"  # combining classes 1 and 240
+_LITERAL = re.compile(r"\\x\{([0-9a-f]+)\}|([0-9A-Za-z '])")
+
+# Unicode assigns nothing in planes 4 to 13, and planes 15 and 16 are private. No table tells the
+# code points of such a plane apart, but for its last two, so only its ends need be asked about.
+_PLANE_POINTS = 1 << 16
+_UNIFORM_STRETCHES = [
+    slice(plane * _PLANE_POINTS + 16, (plane + 1) * _PLANE_POINTS - 16)
+    for plane in (*range(4, 14), 15, 16)
+]
 
 
 def points_of(text: str) -> Points:
@@ -48,17 +62,45 @@ def set_of(characters: str) -> CharacterSet:
     return flags
 
 
+def utf8_sizes(points: NDArray[np.integer]) -> NDArray[np.uint8]:
+    return np.uint8(1) + (points >= 0x80) + (points >= 0x800) + (points >= 0x10000)
+
+
+def lead_bytes(points: NDArray[np.integer]) -> NDArray[np.integer]:
+    sizes = utf8_sizes(points)
+    return np.asarray(np.array([0, 0, 0xC0, 0xE0, 0xF0])[sizes] | points >> 6 * (sizes - 1))
+
+
 @cache
 def every_character() -> str:
     return text_of(np.delete(np.arange(CODE_POINTS), _SURROGATES))
 
 
+@cache
+def telling_points() -> Points:
+    """What to ask about to learn a Unicode property. `spread` then fills in the rest."""
+    skipped = np.r_[(_SURROGATES, *_UNIFORM_STRETCHES)]
+    return np.delete(np.arange(CODE_POINTS, dtype=np.uint32), skipped)
+
+
+def spread(values: ByPoint) -> ByPoint:
+    for stretch in _UNIFORM_STRETCHES:
+        values[stretch] = values[stretch.start - 1]
+    return values
+
+
 def members(atom: str) -> CharacterSet:
     """The characters that match `atom`: a regex for one character, or one of the sets above."""
+    if literal := _LITERAL.fullmatch(atom):
+        return set_of(literal[2] or chr(int(literal[1], 16)))
     return np.unpackbits(_packed_members(atom)).view(bool)
 
 
-@cache
+def whitespace() -> CharacterSet:
+    return members(r"\s")
+
+
+@lru_cache(MAX_REMEMBERED_SETS)
 def _packed_members(atom: str) -> NDArray[np.uint8]:
     if atom not in _GROUPED_BY:
         # Bounded, as the regex engine keeps a stack entry for each repeat.
@@ -66,66 +108,24 @@ def _packed_members(atom: str) -> NDArray[np.uint8]:
         others[_SURROGATES] = True
         return np.packbits(~others)
     kind, options, sample = _GROUPED_BY[atom]
-    runs = pre_tokenize(kind, every_character(), **options)
+    runs = pre_tokenize(kind, text_of(telling_points()), **options)
     grouped = (run for run in runs if len(pre_tokenize(kind, sample + run[0], **options)) == 1)
-    return np.packbits(set_of("".join(grouped)))
+    return np.packbits(spread(set_of("".join(grouped))))
 
 
-@dataclass(frozen=True, eq=False)
-class NormalForm:
-    """Enough to tell exactly whether NFC or NFKC leaves a text as it is.
-
-    It does unless a character is `replaced`, a mark follows one of higher `order`, or a
-    `combining` character and the last character of order 0 before it are an `unstable_pair`
-    with only marks of lower order between them.
-    """
-
-    replaced: CharacterSet
-    order: NDArray[np.uint8]
-    """The rank of each character's combining class."""
-    combining: CharacterSet
-    unstable_pairs: NDArray[np.uint32]
-
-    @property
-    def inert(self) -> CharacterSet:
-        """Characters that stay, and shield what is before them from what is after."""
-        return np.asarray(~self.replaced & ~self.combining & (self.order == 0))
+def point_table(values: NDArray[Any], beyond: int = 0) -> Tables:
+    """A value for each code point, with equal blocks stored once. Past the last is `beyond`."""
+    blocks = np.append(values, np.full(BLOCK_POINTS, beyond, values.dtype))
+    numbers: dict[bytes, int] = {}
+    index = [
+        numbers.setdefault(b.tobytes(), len(numbers)) for b in blocks.reshape(-1, BLOCK_POINTS)
+    ]
+    return {
+        "index": np.array(index + index[-1:] * (_BLOCKS - len(index)), np.uint16),
+        "blocks": np.frombuffer(b"".join(numbers), values.dtype).reshape(-1, BLOCK_POINTS),
+    }
 
 
-@cache
-def normal_form(form: str) -> NormalForm:
-    characters = list(remove_matches(r"[\p{Cn}\p{Co}\n]+", every_character()))
-    normal = _normalize_each(form, characters)
-    replaced = "".join(c for c, result in zip(characters, normal, strict=True) if c != result)
-    stable = [c for c, result in zip(characters, normal, strict=True) if c == result]
-    parts = dict(zip(stable, _normalize_each("NFD", stable), strict=True))
-
-    followers: defaultdict[str, set[str]] = defaultdict(set)
-    for decomposition in parts.values():
-        followers[decomposition[0]].update(decomposition[1:])
-    pairs = [c + follower for c in stable for follower in sorted(followers.get(parts[c][0], ()))]
-    results = _normalize_each("NFC", pairs)
-    unstable = "".join(pair for pair, result in zip(pairs, results, strict=True) if pair != result)
-    return NormalForm(
-        replaced=set_of(replaced),
-        order=_combining_order([c for c in stable if parts[c] == c]),
-        combining=set_of(unstable[1::2]),
-        unstable_pairs=points_of(unstable).reshape(-1, 2),
-    )
-
-
-def _combining_order(characters: list[str]) -> NDArray[np.uint8]:
-    """NFD sorts a run of marks by class, and never moves a mark past another character."""
-    trials = [_HIGHEST_MARK + c + _LOWEST_MARK for c in characters]
-    results = _normalize_each("NFD", trials)
-    marks = "".join(t[1] for t, result in zip(trials, results, strict=True) if t != result)
-    ascending = unicode_normalize("NFD", marks)
-    swapped = [b + a for a, b in pairwise(ascending)]
-    rises = np.not_equal(np.array(swapped), np.array(_normalize_each("NFD", swapped)))
-    order = np.zeros(CODE_POINTS, np.uint8)
-    order[points_of(ascending)] = np.cumsum([1, *rises])
-    return order
-
-
-def _normalize_each(form: str, texts: list[str]) -> list[str]:
-    return unicode_normalize(form, "\n".join(texts)).split("\n")
+def look_up(table: Tables, points: Points) -> NDArray[Any]:
+    """In a `point_table`."""
+    return table["blocks"][table["index"][points // BLOCK_POINTS], points % BLOCK_POINTS]

@@ -22,8 +22,8 @@ from raytok.datasets.recipe import Recipe
 from raytok.documents import Documents, as_binary, holds_text
 from raytok.errors import DatasetError, InputError
 from raytok.rows import offsets_of
+from raytok.spec.spec import Spec
 from raytok.text.chat import render
-from raytok.text.core import Core
 from raytok.text.request import Chat
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -62,9 +62,8 @@ class Checked:
 class ShardReader:
     """Is also the `Faults` of the readers that it calls."""
 
-    def __init__(self, shard: Shard, recipe: Recipe, kept: pa.Schema, core: Core) -> None:
-        self._shard, self._recipe, self._kept, self._spec = shard, recipe, kept, core.spec
-        self._wants_strings = core.engine.kind != "cuda"
+    def __init__(self, shard: Shard, recipe: Recipe, kept: pa.Schema, spec: Spec) -> None:
+        self._shard, self._recipe, self._kept, self._spec = shard, recipe, kept, spec
         self._index = 0
         self.rejected: list[dict[str, Any]] = []
         self.extents = [0] * len(shard.slices)
@@ -73,18 +72,24 @@ class ShardReader:
     def __iter__(self) -> Iterator[Checked]:
         pending: list[Checked] = []
         nbytes = 0
-        for index, part in enumerate(self._shard.slices):
-            self._index = index
-            for checked in self._read(part):
-                size = checked.documents.nbytes + sum(column.nbytes for column in checked.kept)
-                size += BYTES_PER_ROW * len(checked.documents)
-                if pending and nbytes + size > BATCH_BYTES:
-                    yield Checked.concatenate(pending)
-                    pending, nbytes = [], 0
-                pending.append(checked)
-                nbytes += size
+        for checked in self.as_read():
+            size = checked.documents.nbytes + sum(column.nbytes for column in checked.kept)
+            size += BYTES_PER_ROW * len(checked.documents)
+            if pending and nbytes + size > BATCH_BYTES:
+                yield Checked.concatenate(pending)
+                pending, nbytes = [], 0
+            pending.append(checked)
+            nbytes += size
         if pending:
             yield Checked.concatenate(pending)
+
+    def as_read(self) -> Iterator[Checked]:
+        """Without gathering small batches into larger ones."""
+        for index, part in enumerate(self._shard.slices):
+            self._index = index
+            with reading(part.file):
+                for batch in READERS[part.file.format].read(part, self._recipe, self):
+                    yield self._check(batch)
 
     def locate(self, index: int, place: int) -> str:
         part = self._shard.slices[index]
@@ -111,11 +116,6 @@ class ShardReader:
     def note_extent(self, places: int) -> None:
         self.extents[self._index] = places
 
-    def _read(self, part: Slice) -> Iterator[Checked]:
-        with reading(part.file):
-            for batch in READERS[part.file.format].read(part, self._recipe, self):
-                yield self._check(batch)
-
     def _check(self, batch: Batch) -> Checked:
         values, count = batch.values, len(batch.places)
         nulls, chats, good = np.zeros(count, bool), np.zeros(count, bool), list(range(count))
@@ -129,9 +129,6 @@ class ShardReader:
             values = pa.Array.from_buffers(pa.large_binary(), count, buffers)  # one is not copied
         try:
             documents = Documents.of(values)
-            # A giant document stays as bytes: it is going to be divided.
-            if self._wants_strings and documents.nbytes <= 2 * BATCH_BYTES:
-                documents = documents.decoded()
             documents.check_utf8()
         except InputError:  # something is not plain text, so look at each row
             items = values.to_pylist() if isinstance(values, pa.Array) else values

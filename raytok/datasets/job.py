@@ -6,12 +6,12 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import xxhash
 
@@ -19,9 +19,10 @@ from raytok.datasets import manifest
 from raytok.datasets.folder import REJECTED, OutputFolder, locked
 from raytok.datasets.inputs import InputFile, expand
 from raytok.datasets.plan import Plan, make_plan, survey
-from raytok.datasets.readers.reader import Survey
+from raytok.datasets.readers.reader import BATCH_BYTES, Survey
 from raytok.datasets.recipe import Recipe
-from raytok.datasets.shard import COUNTS, Order, encode_shard
+from raytok.datasets.runner import Runner, Task
+from raytok.datasets.shard import COUNTS, Order, encode_shard, seconds_per_byte
 from raytok.errors import SettingsError
 from raytok.spec.reference import Reference
 from raytok.spec.spec import Spec
@@ -31,36 +32,12 @@ from raytok.text.request import Shape
 logger = logging.getLogger("raytok")
 
 MAX_SURVEY_TASKS = 256
+MAX_TIMED_BYTES = 4 << 30
+"""No process gets through more in seconds, and even surveying it is work for a pool."""
 
 Location = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
 """Called with the bytes done and the bytes in all."""
-
-
-@dataclass(frozen=True)
-class Task:
-    name: str
-    run: Callable[[Core], Any]
-    nbytes: int
-    chain: Hashable
-
-
-class Runner(Protocol):
-    def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
-        """Each task's index and result, as they finish."""
-
-    def engine_bytes(self) -> dict[str, int]: ...
-
-
-class LocalRunner:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-
-    def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
-        return ((index, task.run(self._core)) for index, task in enumerate(tasks))
-
-    def engine_bytes(self) -> dict[str, int]:
-        return dict(self._core.metrics()["bytes"])
 
 
 class Job:
@@ -93,12 +70,16 @@ class Job:
         )
         self._identity = _identity(spec, reference, self._shape, recipe, self._files)
 
-    def is_smaller_than(self, nbytes: int) -> bool:
-        """Whether the text is. Small files may hold much text, so those are surveyed here."""
-        if sum(file.size for file in self._files) >= nbytes:
+    def is_quicker_than(self, seconds: float, core: Core) -> bool:
+        """In this process, going by its first batch: chats take far longer than plain text."""
+        if sum(file.size for file in self._files) > MAX_TIMED_BYTES:
             return False
-        self._plan = make_plan(survey(self._files, self._recipe), self._recipe)
-        return sum(shard.nbytes for shard in self._plan.shards) < nbytes
+        plan = self._plan = make_plan(survey(self._files, self._recipe), self._recipe)
+        nbytes = sum(shard.nbytes for shard in plan.shards)
+        if nbytes <= 2 * BATCH_BYTES:
+            return True
+        order = Order(self._recipe, plan.kept, self._shape, self._eod, self._output)
+        return nbytes * seconds_per_byte(core, order, plan.shards[0]) < seconds
 
     def check_folder(self) -> None:
         """Raise now what `run` would raise about the output folder."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ import pyarrow as pa
 from raytok.datasets.checking import Checked, ShardReader
 from raytok.datasets.manifest import describe_file, writing
 from raytok.datasets.plan import Shard
+from raytok.datasets.readers.reader import BATCH_BYTES, BYTES_PER_ROW
 from raytok.datasets.recipe import Recipe
 from raytok.datasets.writers import WRITERS
 from raytok.errors import DatasetError, EngineError
@@ -42,7 +44,7 @@ def encode_shard(core: Core, order: Order, shard: Shard) -> dict[str, Any]:
             f"a worker on {os.uname().nodename} cannot see {order.drafts.parents[1]}; "
             "on a cluster, the output folder must be on a disk that every node shares"
         )
-    reader = ShardReader(shard, order.recipe, order.kept, core)
+    reader = ShardReader(shard, order.recipe, order.kept, core.spec)
     counts = Counter(dict.fromkeys(COUNTS, 0))
     with writing(order.drafts.parents[1]):
         # A folder for each attempt: a worker that was given up for lost may still be writing.
@@ -65,6 +67,18 @@ def encode_shard(core: Core, order: Order, shard: Shard) -> dict[str, Any]:
     counts.update(rejected=len(reader.rejected), surrogates=reader.surrogates)
     record = {"name": shard.name, "files": files, **counts}
     return {"record": record, "drafts": str(folder), "extents": reader.extents}
+
+
+def seconds_per_byte(core: Core, order: Order, shard: Shard) -> float:
+    """To read and encode the start of a shard. Nothing is written."""
+    started, reader = time.perf_counter(), ShardReader(shard, order.recipe, order.kept, core.spec)
+    nbytes = 0
+    for checked in reader.as_read():
+        _encode_or_reject(core, order, checked, reader)
+        nbytes += checked.documents.nbytes + BYTES_PER_ROW * len(checked.documents)
+        if nbytes >= BATCH_BYTES / 2:
+            break
+    return (time.perf_counter() - started) / max(nbytes, BATCH_BYTES / 2)
 
 
 def _encode_or_reject(

@@ -35,7 +35,7 @@ def verify(core: Core, inputs: Iterable[str], recipe: Recipe, progress: Progress
     documents = tokens = done = 0
     total = sum(shard.nbytes for shard in plan.shards)
     for shard in plan.shards:
-        reader = ShardReader(shard, recipe, plan.kept, core)
+        reader = ShardReader(shard, recipe, plan.kept, core.spec)
         for checked in reader:
             actual = core.cascade.encode(checked.documents, options)
             expected = reference.encode(checked.documents, options).rows

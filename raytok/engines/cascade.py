@@ -4,7 +4,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ import numpy as np
 from raytok.cache import cached_tables
 from raytok.compiler.cuts import Cuts, Span, compile_cuts
 from raytok.documents import Documents, Utf8
-from raytok.engines.engine import KINDS, Encoded, Engine, Options
+from raytok.engines.engine import KINDS, NO_LIMIT, Encoded, Engine, Options
 from raytok.errors import EngineError, InputError
+from raytok.forks import lazy, renew_now_and_after_forks
 from raytok.rows import Rows, offsets_of
 from raytok.settings import Settings
 from raytok.spec.reference import Reference
@@ -30,17 +31,22 @@ class Cascade:
         self.engines = engines
         self._reference = reference
         self._settings = settings
+        renew_now_and_after_forks(self)
+
+    def renew(self) -> None:
         self._lock = threading.Lock()
         self.reset()
 
-    @cached_property
+    @lazy
     def cuts(self) -> Cuts | None:
-        """None for a tokenizer whose safe cuts are not known. Its documents are never divided."""
+        """None for a tokenizer that has no known safe cuts. Its documents are never divided."""
+        tables = next(filter(None, (engine.cut_tables for engine in self.engines)), None)
         build = partial(compile_cuts, self._reference)
         try:
-            return Cuts(cached_tables(self._settings, "cuts", self._reference.key, build))
+            tables = tables or cached_tables(self._settings, "cuts", self._reference.key, build)
         except EngineError:
             return None
+        return Cuts(tables) if tables["pairs"].any() else None
 
     def reset(self) -> None:
         with self._lock:
@@ -63,7 +69,7 @@ class Cascade:
     def encode(self, documents: Documents, options: Options, level: int = 0) -> Rows:
         """Encode with the engine at `level` and those below it."""
         limit = self.engines[level].max_document_bytes
-        if documents.nbytes <= limit or documents.sizes.max() <= limit or not self.cuts:
+        if not _is_over(documents, limit) or documents.sizes.max() <= limit or not self.cuts:
             return self._attempt(documents, options, level)
         documents.check_utf8()
         long_rows = np.flatnonzero(documents.sizes > limit).tolist()
@@ -77,7 +83,7 @@ class Cascade:
         if not len(documents):
             return Rows.empty(0)
         engine = self.engines[level]
-        if len(documents) > 1 and documents.nbytes > engine.max_call_bytes:
+        if len(documents) > 1 and _is_over(documents, engine.max_call_bytes):
             documents.check_utf8()  # here, where an error can still give the caller's row number
             runs = (documents.slice(*run) for run in documents.runs(engine.max_call_bytes))
             return Rows.concatenate(self._attempt(run, options, level, may_cut) for run in runs)
@@ -147,6 +153,11 @@ class _Parts:
 
     def join(self, rows: Rows, options: Options) -> Rows:
         return rows.join(self._counts).frame(options.before, options.after)
+
+
+def _is_over(documents: Documents, limit: int) -> bool:
+    """Measuring strings costs a pass over them, which an engine with no limit is spared."""
+    return limit != NO_LIMIT and documents.nbytes > limit
 
 
 def _divide(text: Utf8, spans: list[Span]) -> Documents:

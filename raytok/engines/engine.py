@@ -1,15 +1,20 @@
 """The interface that every engine has."""
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
+from raytok.cache import Tables
 from raytok.documents import Documents
+from raytok.engines.decoding import Decoder
 from raytok.rows import Rows
 
 KINDS = ("cuda", "cpu", "reference")
 """Fastest first."""
+
+NO_LIMIT = sys.maxsize
 
 
 @dataclass(frozen=True)
@@ -40,5 +45,38 @@ class Engine(Protocol):
     max_call_bytes: int
     """And larger batches, to bound what a library holds at once."""
 
+    @property
+    def cut_tables(self) -> Tables | None:
+        """Those of the tokenizer's safe cuts, if it has compiled them anyway."""
+
+    @property
+    def decoder(self) -> Decoder | None: ...
+
     def encode(self, documents: Documents, options: Options) -> Encoded:
         """Raises `InputError` if the text is not UTF-8. Safe to call from several threads."""
+
+
+class Prompts(Protocol):
+    """A way past the cascade, for one short string."""
+
+    def encode(self, prompt: object, add_special: object, split: object, /) -> bytes | None:
+        """The int32 ids, or None if the prompt must take the long way."""
+
+    def take_counts(self) -> tuple[int, int, int]:
+        """The calls, bytes and tokens since the last time."""
+
+
+@runtime_checkable
+class ServesPrompts(Protocol):
+    def prompts(self, frame: Options, max_characters: int) -> Prompts: ...
+
+
+class _NoPrompts:
+    def encode(self, prompt: object, add_special: object, split: object, /) -> None:
+        return None
+
+    def take_counts(self) -> tuple[int, int, int]:
+        return 0, 0, 0
+
+
+NO_PROMPTS = _NoPrompts()

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from raytok.cache import cached_json
 from raytok.documents import Documents
 from raytok.engines.engine import Engine, Options
 from raytok.errors import EngineError
+from raytok.settings import Settings
 from raytok.spec.reference import Reference
 
 TEXTS = [
@@ -30,12 +32,15 @@ TEXTS = [
 ADDED_TOKENS_PER_KIND = 8
 
 
-def probe(engine: Engine, reference: Reference) -> None:
+def probe(engine: Engine, reference: Reference, settings: Settings) -> None:
     """Raise an `EngineError` that shows the first text on which the two differ."""
     texts = TEXTS + _added_token_texts(reference.layout["added_tokens"])
-    for split, expected_rows in reference.encode_both_ways(texts).items():
-        before, after = ((), ()) if split else reference.frame()
-        encoded = engine.encode(Documents.of(texts), Options(before, after, split))
+    answers = cached_json(
+        settings, "probe", reference.key, lambda: reference.encode_both_ways(texts)
+    )
+    for split, expected_rows in enumerate(answers):
+        before, after = ((), ()) if split else reference.frame
+        encoded = engine.encode(Documents.of(texts), Options(before, after, bool(split)))
         if len(encoded.unfinished) > len(texts) / 2:
             raise EngineError(f"it left most of the probe undone: {', '.join(encoded.reasons)}")
         for row, content in enumerate(expected_rows):

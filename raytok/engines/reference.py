@@ -1,6 +1,7 @@
 """The engine of last resort: `tokenizers` itself."""
 
 from raytok.documents import Documents
+from raytok.engines.decoding import ReferenceDecoder
 from raytok.engines.engine import Encoded, Options
 from raytok.rows import Rows
 from raytok.spec.reference import Reference
@@ -12,9 +13,11 @@ MAX_CALL_BYTES = 1 << 20
 class ReferenceEngine:
     kind = name = "reference"
     max_document_bytes = max_call_bytes = MAX_CALL_BYTES
+    cut_tables = None
 
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
+        self.decoder = ReferenceDecoder(reference)
 
     def encode(self, documents: Documents, options: Options) -> Encoded:
         rows = self._reference.encode(documents.strings, options.split_special_tokens)

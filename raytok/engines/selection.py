@@ -1,8 +1,8 @@
 """Starts the engines that a tokenizer will use."""
 
 import logging
+from functools import cache
 
-from raytok.engines.cpu import CpuEngine
 from raytok.engines.cuda.device import NoDevice, open_device
 from raytok.engines.cuda.engine import CudaEngine
 from raytok.engines.engine import KINDS, Engine
@@ -13,6 +13,16 @@ from raytok.settings import Settings
 from raytok.spec.reference import Reference
 
 logger = logging.getLogger("raytok")
+
+_HOW_TO_BUILD = (
+    "raytok's C++ extension is not built, so the far slower reference encodes. Install Python's "
+    "headers (python3-dev on Debian) and a C++20 compiler, then reinstall raytok with no cache, "
+    "and with -v to see the build"
+)
+
+
+class _NotBuilt(EngineError):
+    pass
 
 
 def candidates(engine: str) -> tuple[str, ...]:
@@ -34,14 +44,29 @@ def start_engines(
             if kind == "cuda":
                 engine = CudaEngine(reference, open_device(settings), settings)
             else:
-                engine = CpuEngine(reference, settings)
-            probe(engine, reference)
+                engine = _native_engine(reference, settings)
+            probe(engine, reference, settings)
         except Exception as error:  # a driver or a compiler may raise anything
             message = f"the {kind} engine cannot serve {reference.name}: {error}"
             if kind == required:
                 raise EngineError(message) from error
-            logger.log(logging.INFO if isinstance(error, NoDevice) else logging.WARNING, message)
+            is_known = isinstance(error, NoDevice | _NotBuilt)
+            logger.log(logging.INFO if is_known else logging.WARNING, message)
             refusals[kind] = str(error)
         else:
             engines.append(engine)
     return [*engines, ReferenceEngine(reference)], refusals
+
+
+def _native_engine(reference: Reference, settings: Settings) -> Engine:
+    try:
+        from raytok.engines.native.engine import NativeEngine
+    except ImportError as error:
+        _warn_not_built()
+        raise _NotBuilt(f"{_HOW_TO_BUILD} ({error})") from None
+    return NativeEngine(reference, settings)
+
+
+@cache
+def _warn_not_built() -> None:
+    logger.warning(_HOW_TO_BUILD)

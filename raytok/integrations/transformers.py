@@ -7,7 +7,7 @@ padding and truncation already resolved. That one method is replaced.
 import logging
 import threading
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from transformers import AutoTokenizer, BatchEncoding, TokenizersBackend
 from raytok.documents import Documents
 from raytok.engines.probe import TEXTS
 from raytok.errors import LoadError, RaytokError
+from raytok.forks import lazy, renew_now_and_after_forks
 from raytok.settings import Settings
 from raytok.spec import files
 from raytok.spec.spec import load
@@ -95,7 +96,11 @@ class _Compiled:
     """
 
     def __init__(self, state: tuple[object, Core | None] = (None, None)) -> None:
-        self.state, self._lock = state, threading.Lock()
+        self.state = state
+        renew_now_and_after_forks(self)
+
+    def renew(self) -> None:
+        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Compiled, ()
@@ -117,10 +122,11 @@ class _Compiled:
 
 
 def _compile(backend: Any) -> Core | None:
-    if type(backend.model).__name__ != "BPE":
-        return None
-    spec, reference = load(files.in_memory("the transformers tokenizer", backend.to_str()))
-    core = Core.without_cuda(spec, Settings(), reference)  # the card belongs to the model
+    settings = Settings()
+    spec, reference = load(
+        files.in_memory("the transformers tokenizer", backend.to_str()), settings
+    )
+    core = Core.without_cuda(spec, settings, reference)  # the card belongs to the model
     core.warm_up()
     return core if core.engine.kind == "cpu" else None
 
@@ -190,7 +196,7 @@ class _Encoding(BatchEncoding):  # type: ignore[misc]
         del self._encodings
         return self
 
-    @cached_property
+    @lazy
     def _encodings(self) -> Any:
         return self._encode().encodings
 

@@ -1,7 +1,7 @@
 """Self-clocked batching: whatever queued while the last batch ran is the next batch.
 
-There is no timer. Callers come on many threads, but one thread runs every batch: fastokens keeps
-a cache for each thread that calls it, which takes up to 110 MB and starts cold.
+There is no timer. Callers come on many threads, but one thread runs every batch, so that none
+of them is kept from returning its own result.
 """
 
 import threading

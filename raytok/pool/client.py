@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from raytok.datasets.job import Job, Location, Progress
 from raytok.datasets.recipe import Recipe
 from raytok.documents import Documents
 from raytok.errors import PoolError, SettingsError
+from raytok.forks import lazy
 from raytok.pool import cluster, reports
 from raytok.pool.asynchronous import AsyncEncoder, local_core
 from raytok.pool.dispatcher import Dispatcher
@@ -75,7 +76,7 @@ class Pool:
         spec, reference = (
             (source, None)
             if isinstance(source, Spec)
-            else load(files.find(source, revision, cache_dir, token), add_bos, add_eos)
+            else load(files.find(source, revision, cache_dir, token), settings, add_bos, add_eos)
         )
         with ExitStack() as on_close, ExitStack() as on_failure:
             resources = cluster.private_resources(gpu_workers, cpu_workers, settings.cuda_emulator)
@@ -134,10 +135,10 @@ class Pool:
         if local:
             self._async.adopt(local)
 
-    @cached_property
+    @lazy
     def _reference(self) -> Reference:
-        local = self._async.local
-        return local.reference if local else Reference(self._spec.json, self._spec.name)
+        local, spec = self._async.local, self._spec
+        return local.reference if local else Reference(spec.json, spec.name, self._fleet.settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pool can be passed to Ray tasks and actors, which then call its workers directly."""

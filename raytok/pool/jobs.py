@@ -8,7 +8,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError, TaskCancelledError
 
-from raytok.datasets.job import Task
+from raytok.datasets.runner import Task
 from raytok.errors import PoolError, RaytokError
 from raytok.pool.dispatcher import Dispatcher
 from raytok.pool.fleet import Fleet

@@ -71,7 +71,7 @@ def _answer_or_isolate(core: Core, payloads: list[Any]) -> list[Any]:
 
 def _answer_together(core: Core, payloads: list[Any]) -> list[Any]:
     if isinstance(payloads[0], Decode):
-        return [core.reference.decode(*payload) for payload in payloads]
+        return [core.decoder.decode(*payload) for payload in payloads]
     if isinstance(payloads[0], Bundle):
         return [_answer_bundle(core, bundle) for bundle in payloads]
     if not isinstance(payloads[0], EncodeBatch):
@@ -84,7 +84,7 @@ def _answer_together(core: Core, payloads: list[Any]) -> list[Any]:
 
 def _answer_bundle(core: Core, bundle: Bundle) -> tuple[Ids, list[int]]:
     if bundle.shape:
-        rows = core.encode_documents(Documents.from_strings(bundle.prompts), bundle.shape)
+        rows = core.encode_documents(Documents(bundle.prompts), bundle.shape)
         return rows.ids, rows.offsets.tolist()
     each = core.encode_requests(bundle.prompts)
     return np.concatenate(each), [0, *accumulate(map(len, each))]

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import ray
 
-from raytok.datasets.job import Task
+from raytok.datasets.runner import Task
 from raytok.engines.engine import KINDS
 from raytok.errors import PoolError
 from raytok.pool import cluster
@@ -35,11 +35,7 @@ MAX_BATCH_BYTES = {"cpu": 64 * 1024, "gpu": 32 * MIB}
 """A CPU gains little from a large batch, and its small requests would wait for all of it."""
 EXPORT_INTERVAL_S = 2.0
 
-_ONE_THREAD = {
-    "RAYON_NUM_THREADS": "1",
-    "FASTOKENS_BPE_THREADS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
-}
+_ONE_THREAD = {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 
 @ray.remote(
@@ -59,14 +55,13 @@ class Worker:
         self._name, kind = name, seat.kind
         self._seat = replace(seat, node_id=context.get_node_id())  # a restart may have moved it
         self._notes = CrashNotes(str(context.get_actor_id()))
-        spec, settings = shipment.receive(), shipment.settings
+        spec, settings = shipment.receive(), replace(shipment.settings, threads=max(seat.cpus, 1))
         self._core = (
             Core(spec, settings, KINDS) if kind == "gpu" else Core.without_cuda(spec, settings)
         )
         engine_thread = ThreadPoolExecutor(1, "raytok-engine")
         self._job_threads = ThreadPoolExecutor(JOB_SLOTS[kind], "raytok-job")
-        for threads in (engine_thread, self._job_threads):  # fastokens sets each thread up apart
-            threads.submit(self._core.warm_up).result()
+        self._core.warm_up()
         with contextlib.suppress(AttributeError):  # glibc keeps what parsing the JSON has freed
             ctypes.CDLL(None).malloc_trim(0)
         engine = self._core.engine

@@ -11,3 +11,14 @@ def _byte_characters() -> str:
 
 
 BYTE_CHARACTERS = _byte_characters()
+
+# A character that spells no byte becomes one that Latin-1 refuses.
+_TO_BYTES = dict.fromkeys(range(256), 0x100) | {ord(c): b for b, c in enumerate(BYTE_CHARACTERS)}
+
+
+def bytes_of(token: str) -> bytes | None:
+    """None unless each of its characters spells one."""
+    try:
+        return token.translate(_TO_BYTES).encode("latin-1")
+    except UnicodeEncodeError:
+        return None

@@ -1,10 +1,8 @@
 """Hugging Face `tokenizers`, whose ids raytok promises. No other file imports it."""
 
 import json
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,10 +10,11 @@ import tokenizers
 import xxhash
 from numpy.typing import NDArray
 
+from raytok.cache import cached_json
 from raytok.errors import EngineError, InputError, LoadError, RaytokError
+from raytok.forks import lazy
+from raytok.settings import Settings
 from raytok.tokens import MAX_ID, Ids
-
-_MODEL_KEY = ',"model":'
 
 
 @contextmanager
@@ -30,15 +29,57 @@ def rust_errors_as(kind: type[RaytokError], doing: str) -> Iterator[None]:
 
 
 class Reference:
-    """A `tokenizer.json` as `tokenizers` runs it, without saved truncation and padding."""
+    """A `tokenizer.json` as `tokenizers` runs it, without saved truncation and padding.
 
-    def __init__(self, text: str, name: str) -> None:
+    Loading one takes up to seconds. With `settings`, its outline is cached on disk, and it is
+    loaded only when something needs more than that.
+    """
+
+    def __init__(self, text: str, name: str, settings: Settings | None = None) -> None:
         self.name = name
         self._text = text
-        self._tokenizer = self._load()
         self.fingerprint = xxhash.xxh3_128_hexdigest(text.encode())
         self.key = f"{self.fingerprint} {tokenizers.__version__}"
         """For caching what is learned from this object."""
+        outline = (
+            cached_json(settings, "outline", self.key, self._outline)
+            if settings
+            else self._outline()
+        )
+        self.layout: dict[str, Any] = outline["layout"]
+        """Everything in the file but the model, with the defaults and ids that are in force."""
+        self.model_type: str = outline["model_type"]
+        self.id_limit: int = outline["id_limit"]
+        """One more than the highest id."""
+        self.frame: tuple[tuple[int, ...], tuple[int, ...]]
+        """The ids that the post-processor puts before and after a document."""
+        self.frame = tuple(outline["before"]), tuple(outline["after"])
+
+    def _outline(self) -> dict[str, Any]:
+        id_limit = int(self._known_ids.max(initial=-1)) + 1
+        if id_limit > MAX_ID:
+            raise LoadError(f"{self.name}: it has the id {id_limit - 1}, and ids must fit in int32")
+        # The model is nearly all of the file, so an empty one stands in while it is written out.
+        model, self._tokenizer.model = self._tokenizer.model, tokenizers.models.BPE()
+        layout = json.loads(self._tokenizer.to_str())
+        self._tokenizer.model = model
+        del layout["model"]
+        facts = {"model_type": type(model).__name__, "id_limit": id_limit}
+        return {"layout": layout, **facts, **self._frame()}
+
+    def _frame(self) -> dict[str, list[int]]:
+        document = self._tokenizer.encode("", add_special_tokens=False)
+        document.pad(1, pad_id=MAX_ID)
+        with rust_errors_as(LoadError, f"{self.name}: the post-processor fails"):
+            ids = self._tokenizer.post_process(document).ids
+        if ids.count(MAX_ID) != 1:
+            raise LoadError(f"{self.name}: a post-processor must hold the text exactly once")
+        at = ids.index(MAX_ID)
+        return {"before": ids[:at], "after": ids[at + 1 :]}
+
+    @lazy
+    def _tokenizer(self) -> Any:
+        return self._load()
 
     def _load(self) -> Any:
         with rust_errors_as(LoadError, f"{self.name}: not a tokenizer.json that can be loaded"):
@@ -47,7 +88,7 @@ class Reference:
         tokenizer.no_padding()
         return tokenizer
 
-    @cached_property
+    @lazy
     def _splitting_tokenizer(self) -> Any:
         # The switch belongs to the tokenizer, not to the call, so threads cannot share one.
         tokenizer = self._load()
@@ -60,14 +101,14 @@ class Reference:
         with rust_errors_as(EngineError, "tokenizers cannot encode this text"):
             return [row.ids for row in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
-    def encode_both_ways(self, texts: list[str]) -> dict[bool, list[list[int]]]:
+    def encode_both_ways(self, texts: list[str]) -> list[list[list[int]]]:
         """By `split_special_tokens`, with no second load. Only while one thread has this object."""
         self._tokenizer.encode_special_tokens = True
         try:
             split = self.encode(texts)
         finally:
             self._tokenizer.encode_special_tokens = False
-        return {False: self.encode(texts), True: split}
+        return [self.encode(texts), split]
 
     def decode(self, ids: Ids, skip_special_tokens: bool = False) -> str:
         self.check_ids(ids)  # `tokenizers` would silently leave unknown ids out
@@ -75,93 +116,87 @@ class Reference:
             return str(self._tokenizer.decode(ids.tolist(), skip_special_tokens))
 
     def check_ids(self, ids: Ids) -> None:
-        known = (ids >= 0) & (ids < self.id_limit) & self._known_ids.take(ids, mode="clip")
+        known = self._known_ids[self._known_ids.searchsorted(ids, "right") - 1] == ids
         if not known.all():
             position = int(known.argmin())
-            raise InputError(
-                f"id {ids[position]} at position {position} is not in the vocabulary of "
-                f"{self.name}, whose highest id is {self.id_limit - 1}"
-            )
+            raise self.unknown_id(ids[position], position)
 
-    @property
-    def id_limit(self) -> int:
-        """One more than the highest id."""
-        return len(self._known_ids)
+    def unknown_id(self, token_id: int, position: int) -> InputError:
+        return InputError(
+            f"id {token_id} at position {position} is not in the vocabulary of "
+            f"{self.name}, whose highest id is {self.id_limit - 1}"
+        )
 
-    @cached_property
-    def _known_ids(self) -> NDArray[np.bool_]:
+    @lazy
+    def _known_ids(self) -> NDArray[np.int64]:
+        """Ascending. The first is below any id, so that a search always lands on one."""
         added = self._tokenizer.get_added_tokens_decoder()
-        return np.bincount(np.append(self._model_ids, list(added)).astype(np.int64)).astype(bool)
+        return np.sort(np.r_[np.iinfo(np.int64).min, self._model_ids, np.fromiter(added, np.int64)])
 
-    @cached_property
+    @lazy
     def _model_ids(self) -> NDArray[np.int64]:
+        model = self._tokenizer.model
+        if isinstance(model, tokenizers.models.Unigram):  # a list, which may hold a token twice
+            return np.arange(self._tokenizer.get_vocab_size(False))
         return np.fromiter(self._tokenizer.get_vocab(False).values(), np.int64)
 
     def token_id(self, token: str) -> int | None:
+        for added in self.layout["added_tokens"]:
+            if added["content"] == token:
+                return int(added["id"])
         return self._tokenizer.token_to_id(token)  # type: ignore[no-any-return]
 
     def token_text(self, token_id: int) -> str:
         """As the vocabulary spells it."""
         return str(self._tokenizer.id_to_token(token_id))
 
-    def with_layout(self, changes: dict[str, Any]) -> str:
-        """The tokenizer as JSON, with some of `layout` replaced. Each unused id among the model's
-        gets a token that no text spells: fastokens refuses gaps, and `tokenizers` would give new
-        added tokens ids that are taken."""
-        gaps = np.flatnonzero(np.bincount(self._model_ids) == 0)
-        fillers = "".join(f'"{secrets.token_hex(16)}":{gap},' for gap in gaps)
-        model = self.model_json.replace('"vocab":{', '"vocab":{' + fillers, 1)
-        return f"{json.dumps(self.layout | changes)[:-1]}{_MODEL_KEY}{model}}}"
+    def skipped_ids(self) -> list[int]:
+        """Those that `skip_special_tokens` leaves out: not one that the normalizer respells."""
+        added = self.layout["added_tokens"]
+        special = {token["content"] for token in added if token["special"]}
+        return [token["id"] for token in added if self.token_text(token["id"]) in special]
 
-    def frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The ids that the post-processor puts before and after a document."""
-        document = self._tokenizer.encode("", add_special_tokens=False)
-        document.pad(1, pad_id=MAX_ID)
-        with rust_errors_as(LoadError, f"{self.name}: the post-processor fails"):
-            ids = self._tokenizer.post_process(document).ids
-        if ids.count(MAX_ID) != 1:
-            raise LoadError(f"{self.name}: a post-processor must hold the text exactly once")
-        at = ids.index(MAX_ID)
-        return tuple(ids[:at]), tuple(ids[at + 1 :])
+    def with_added_tokens(self, added: list[dict[str, Any]]) -> tuple["Reference", dict[int, int]]:
+        """This tokenizer with other added tokens, and what each of its ids stands for here.
 
-    @property
-    def layout(self) -> dict[str, Any]:
-        """Everything in the file but the model, with the defaults and ids that are in force."""
-        return self._serialised[0]
+        Its vocabulary is numbered without gaps, or new added tokens would get ids that are taken.
+        """
+        model = json.loads(self._text)["model"]
+        ids = {}
+        if isinstance(model["vocab"], dict):
+            ids = dict(enumerate(model["vocab"].values()))
+            model["vocab"] = {token: number for number, token in enumerate(model["vocab"])}
+        changes = {"added_tokens": added, "model": model, "post_processor": None}
+        twin = Reference(json.dumps(self.layout | changes), self.name)
+        wanted = {token["content"]: token["id"] for token in added}
+        return twin, ids | {t["id"]: wanted[t["content"]] for t in twin.layout["added_tokens"]}
 
-    @property
-    def model_json(self) -> str:
-        return self._serialised[1]
+    def model(self) -> dict[str, Any]:
+        """As `tokenizers` writes it, not as the file has it: some scores change in the last bit.
 
-    @cached_property
-    def _serialised(self) -> tuple[dict[str, Any], str]:
-        # The model is nearly all of the file, and the last key. Few callers need it parsed.
-        layout, _, model = self._tokenizer.to_str().rpartition(_MODEL_KEY + "{")
-        return json.loads(layout + "}"), "{" + model[:-1]
-
-    def check_plain_bpe(self) -> None:
-        """Refuse a model that only `tokenizers` itself can run."""
-        model = self._tokenizer.model
-        if not isinstance(model, tokenizers.models.BPE):
-            raise EngineError(f"its model is {type(model).__name__}, not BPE")
-        for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
-            if getattr(model, option):
-                raise EngineError(f"its BPE model uses {option}")
+        This takes time and memory for each id below `id_limit`, used or not.
+        """
         if np.bincount(self._model_ids).max(initial=0) > 1:
             raise EngineError("two entries of its vocabulary share an id")
-
-    @property
-    def ignores_merges(self) -> bool:
-        """Whether a piece that is in the vocabulary is one token, whatever the merges say."""
-        return bool(self._tokenizer.model.ignore_merges)
+        return json.loads(self._tokenizer.model.__getstate__())  # type: ignore[no-any-return]
 
     def merge(self, piece: str) -> list[int]:
         """The ids that the model alone gives one piece, spelled as in the vocabulary."""
         return [token.id for token in self._tokenizer.model.tokenize(piece)]
 
     def normalize(self, text: str) -> str:
-        normalizer = self._tokenizer.normalizer
-        return text if normalizer is None else str(normalizer.normalize_str(text))
+        if not flatten(self.layout["normalizer"]):
+            return text
+        with rust_errors_as(EngineError, "its normalizer fails"):
+            return str(self._tokenizer.normalizer.normalize_str(text))
+
+
+def flatten(component: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """The normalizers, pre-tokenizers or decoders of a layout, without their `Sequence`s."""
+    if component is None or component["type"] != "Sequence":
+        return [component] if component else []
+    parts = next(value for value in component.values() if isinstance(value, list))
+    return [leaf for part in parts for leaf in flatten(part)]
 
 
 def added_token(content: str, token_id: int | None, special: bool = True) -> dict[str, Any]:
@@ -198,8 +233,14 @@ def remove_matches(regex: str, text: str) -> str:
         return str(tokenizers.decoders.Replace(tokenizers.Regex(regex), "").decode([text]))
 
 
-def unicode_normalize(form: str, text: str) -> str:
-    return str(getattr(tokenizers.normalizers, form)().normalize_str(text))
+def normalize(kind: str, text: str, *arguments: Any) -> str:
+    return str(getattr(tokenizers.normalizers, kind)(*arguments).normalize_str(text))
+
+
+def clean_up(tokens: list[str]) -> list[str]:
+    """What the `WordPiece` decoder does to each token, apart from its prefix."""
+    decoder = tokenizers.decoders.WordPiece(cleanup=True)
+    return [decoder.decode([token]) if " " in token else token for token in tokens]
 
 
 def pre_tokenize(kind: str, text: str, **options: Any) -> list[str]:

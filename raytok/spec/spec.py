@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from raytok.errors import LoadError, SettingsError
+from raytok.settings import Settings
 from raytok.spec.files import CONFIG_FILE, Files
 from raytok.spec.formats import read_definition
 from raytok.spec.reference import Reference
@@ -29,12 +30,12 @@ class Spec:
 
 
 def load(
-    files: Files, add_bos: Override = None, add_eos: Override = None
+    files: Files, settings: Settings, add_bos: Override = None, add_eos: Override = None
 ) -> tuple[Spec, Reference]:
-    """The spec, and the reference that had to be built to check it."""
+    """The spec, and the reference that it was read from."""
     config = files.mapping(CONFIG_FILE)
     text, implied_tokens = read_definition(files, config)
-    reference = Reference(text, files.name)
+    reference = Reference(text, files.name, settings)
     named_tokens = implied_tokens | (
         _named_tokens(config) or _named_tokens(files.mapping("special_tokens_map.json"))
     )
@@ -50,7 +51,7 @@ def load(
             raise SettingsError(f'add_{role} is {override!r}; expected True, False or "config"')
         return (ids or (_special_id(role, files, named_tokens, reference),)) if override else ()
 
-    before, after = reference.frame()
+    before, after = reference.frame
     length = config.get("model_max_length")  # transformers writes 10**30 for "unknown"
     spec = Spec(
         name=files.name,

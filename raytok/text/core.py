@@ -1,7 +1,7 @@
 """Answers checked requests. `Tokenizer` and the pool's workers are both shells around this."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any, Self
 
@@ -10,19 +10,19 @@ import numpy as np
 from raytok.documents import Documents
 from raytok.engines.cascade import Cascade
 from raytok.engines.cuda.engine import CudaEngine, DeviceRows
-from raytok.engines.engine import KINDS, Options
+from raytok.engines.engine import KINDS, NO_PROMPTS, Options, Prompts, ServesPrompts
 from raytok.engines.probe import TEXTS
 from raytok.engines.selection import start_engines
 from raytok.errors import EngineError, InputError
+from raytok.forks import lazy
 from raytok.rows import Rows
 from raytok.settings import Settings
 from raytok.spec.reference import Reference
 from raytok.spec.spec import Spec
 from raytok.text.chat import render
-from raytok.text.prefix_cache import Lookup, PrefixCache
+from raytok.text.prefix_cache import MIN_PROMPT_CHARACTERS, Lookup, PrefixCache
 from raytok.text.request import Chat, Prompt, Shape
 from raytok.text.sanitize import Sanitizer
-from raytok.text.streamer import Spellings
 from raytok.tokens import Ids
 
 Request = Prompt | Chat
@@ -42,10 +42,15 @@ class Core:
     ) -> None:
         """Starts the engines of `kinds` that work. If `required` does not, that is an error."""
         self.spec, self._arguments = spec, (spec, settings, kinds, required)
-        self.reference = reference or Reference(spec.json, spec.name)
+        self.reference = reference or Reference(spec.json, spec.name, settings)
         engines, self.refusals = start_engines(self.reference, settings, kinds, required)
         self.cascade = Cascade(engines, self.reference, settings)
         self.engine = engines[0]
+        self.decoder = next(filter(None, (engine.decoder for engine in engines)))
+        self.prompts: Prompts = NO_PROMPTS
+        if isinstance(self.engine, ServesPrompts):  # those too short for the prefix cache
+            frame = Options(spec.before, spec.after)
+            self.prompts = self.engine.prompts(frame, MIN_PROMPT_CHARACTERS - 1)
         self._caches = {
             "prompt": PrefixCache(settings.prompt_cache_bytes),
             "chat": PrefixCache(settings.chat_cache_bytes),
@@ -61,11 +66,7 @@ class Core:
         """A copy starts its own engines, with empty caches."""
         return Core, self._arguments
 
-    @cached_property
-    def spellings(self) -> Spellings:
-        return Spellings(self.reference)
-
-    @cached_property
+    @lazy
     def _sanitizer(self) -> Sanitizer:
         return Sanitizer(self.reference)
 
@@ -78,10 +79,13 @@ class Core:
         self.cascade.reset()
 
     def metrics(self) -> dict[str, Any]:
+        calls, nbytes, tokens = self.prompts.take_counts()
+        self.cascade.count(self.engine, calls=calls, bytes=nbytes, tokens=tokens)
         caches = {name: cache.metrics() for name, cache in self._caches.items()}
         return self.cascade.metrics() | {"cache": caches}
 
     def reset(self) -> None:
+        self.prompts.take_counts()
         self.cascade.reset()
         for cache in self._caches.values():
             cache.reset()
@@ -114,12 +118,16 @@ class Core:
             raise
 
     def encode_request(self, request: Request) -> Ids:
+        if (ids := self._encode_short(request)) is not None:
+            return ids
         parts, lookup = self._plan(request)
         encoded = self._encode_texts(parts, request.shape.options.split_special_tokens)
         return self._assemble(request, parts, encoded, lookup)
 
     def encode_requests(self, requests: Sequence[Request]) -> list[Ids]:
         """All their text goes to the engine in one call, or two if they differ about splitting."""
+        if len(requests) == 1:
+            return [self.encode_request(requests[0])]
         plans = list(map(self._plan, requests))
         splits = [request.shape.options.split_special_tokens for request in requests]
         parts_by_split: dict[bool, list[Part]] = {False: [], True: []}
@@ -131,10 +139,21 @@ class Core:
             for request, split, (parts, lookup) in zip(requests, splits, plans, strict=True)
         ]
 
+    def _encode_short(self, request: Request) -> Ids | None:
+        options, max_length, _ = request.shape
+        if not isinstance(request, Prompt) or len(request.parts) != 1 or max_length is not None:
+            return None
+        frame = options.before, options.after
+        is_framed = frame == (self.spec.before, self.spec.after)
+        if not is_framed and any(frame):
+            return None
+        ids = self.prompts.encode(request.parts[0], is_framed, options.split_special_tokens)
+        return None if ids is None else np.frombuffer(ids, np.int32)
+
     def _encode_texts(self, parts: list[Part], split: bool) -> Iterator[Ids]:
         if not (texts := [part for part in parts if isinstance(part, str)]):
             return iter(())
-        return iter(self.cascade.encode(Documents.from_strings(texts), _UNFRAMED[split]))
+        return iter(self.cascade.encode(Documents(texts), _UNFRAMED[split]))
 
     def _plan(self, request: Request) -> tuple[list[Part], Lookup | None]:
         """The request's parts, with what is cached of the first one already turned into ids."""

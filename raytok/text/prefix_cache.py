@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raytok.compiler.cuts import FIRST_WINDOW, LOOKAHEAD, Cuts
+from raytok.forks import renew_now_and_after_forks
 from raytok.tokens import Ids
 
 KEY_CHARACTERS = 256
@@ -63,6 +64,9 @@ class Lookup(NamedTuple):
 class PrefixCache:
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
+        renew_now_and_after_forks(self)
+
+    def renew(self) -> None:
         self._lock = threading.Lock()
         self.reset()
 

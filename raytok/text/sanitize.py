@@ -9,13 +9,13 @@ template's are renamed to match, and the messages' are restored and match nothin
 import re
 import secrets
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from raytok.compiler.cuts import Cuts
 from raytok.errors import InputError
+from raytok.forks import lazy
 from raytok.spec.reference import Reference
 from raytok.tokens import Ids
 
@@ -92,16 +92,14 @@ class Sanitizer:
         [ids] = twin.encode(["".join([*pieces, masked[done:]]).translate(self._restore)])
         return np.array([real_ids.get(token_id, token_id) for token_id in ids], np.int32)
 
-    @cached_property
+    @lazy
     def _special(self) -> set[str]:
         return {t["content"] for t in self._reference.layout["added_tokens"] if t["special"]}
 
-    @cached_property
-    def _twin(self) -> tuple[Reference, dict[str, str], dict[int | None, int]]:
+    @lazy
+    def _twin(self) -> tuple[Reference, dict[str, str], dict[int, int]]:
         secret, added = secrets.token_hex(8), self._reference.layout["added_tokens"]
         names = {token: f"q{secret}n{token_id}q" for token, token_id in self._ids.items()}
         renamed = [t | {"content": names.get(t["content"], t["content"])} for t in added]
-        twin = Reference(
-            self._reference.with_layout({"added_tokens": renamed}), self._reference.name
-        )
-        return twin, names, {twin.token_id(token["content"]): token["id"] for token in renamed}
+        twin, real_ids = self._reference.with_added_tokens(renamed)
+        return twin, names, real_ids

@@ -17,7 +17,8 @@ def scan(automaton, text):
     matches, attempts, start = [], set(), 0
     while start < len(text):
         attempts.add(start)
-        state, position, end = START, start, None
+        state = automaton.line_start if text[start - 1 : start] in ("", "\n") else START
+        position, end = start, None
         while state != DEAD:
             if automaton.matched[state, classes[position]]:
                 end = position
@@ -27,7 +28,10 @@ def scan(automaton, text):
     return matches, attempts
 
 
-@pytest.mark.parametrize("pattern", [BYTE_LEVEL_REGEX, *PATTERNS.values(), "a|ab|(?<n>x)s*?"])
+OTHERS = ["a|ab|(?<n>x)s*?", r"^\s+", "(?m:.)", r"\w+|[^\w\s]+"]
+
+
+@pytest.mark.parametrize("pattern", [BYTE_LEVEL_REGEX, *PATTERNS.values(), *OTHERS])
 def test_the_dfa_matches_as_the_reference_does_and_restarts_at_every_sync_pair(pattern):
     automaton = compile_regex(parse(pattern))
     splitter = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
@@ -45,7 +49,6 @@ def test_the_dfa_matches_as_the_reference_does_and_restarts_at_every_sync_pair(p
         (r"a*", "can match empty text"),
         (r"(?<=a)b", r"'\(\?<=' is not supported, at character 0"),
         (r"a\b", "at character 1"),
-        (r"^a", "not supported"),
         (r"(a)\1", "not supported"),
         (r"a(?=bc)", "more than one character ahead"),
         (r"(?:ab)++", "possessive group"),

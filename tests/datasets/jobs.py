@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import raytok
-from raytok.datasets.job import Job, LocalRunner
+from raytok.datasets.job import Job
 from raytok.datasets.recipe import Recipe
+from raytok.datasets.runner import LocalRunner
 from tests.small_tokenizers import small
 
 
@@ -22,7 +23,7 @@ def core_of(tokenizer):
 def run(inputs, output, tokenizer=None, overwrite=False, progress=None, **options):
     core = core_of(tokenizer or small("plain"))
     job = Job(core.spec, core.reference, inputs, output, Recipe(**options), overwrite)
-    return job.run(LocalRunner(core), progress)
+    return job.run(LocalRunner(core, threads=2), progress)
 
 
 def write_jsonl(path, texts):

@@ -8,11 +8,12 @@ import pytest
 
 import raytok
 from raytok import EngineError, SettingsError
-from raytok.engines.cpu import CpuEngine
 from raytok.engines.cuda.engine import CudaEngine
 from raytok.engines.engine import Encoded
+from raytok.engines.native.engine import NativeEngine
+from raytok.engines.reference import ReferenceEngine
 from raytok.rows import Rows
-from tests.assets import assert_same, expected, field_report, folder, has_gpu, loaded, settings_for
+from tests.assets import assert_same, expected, field_report, folder, has_gpu, settings_for
 from tests.hard_text import prose
 from tests.small_tokenizers import edited, small
 
@@ -29,7 +30,9 @@ def spoil(monkeypatch, engine):
     monkeypatch.setattr(engine, "encode", encode)
 
 
-@pytest.mark.parametrize(("engine", "next_down"), [(CudaEngine, "cpu"), (CpuEngine, "reference")])
+@pytest.mark.parametrize(
+    ("engine", "next_down"), [(CudaEngine, "cpu"), (NativeEngine, "reference")]
+)
 def test_an_engine_that_fails_the_probe_is_passed_over_or_refused(
     monkeypatch, caplog, engine, next_down
 ):
@@ -51,7 +54,7 @@ def test_an_error_in_one_call_is_retried_on_the_next_engine_and_counted(monkeypa
     def fail(*arguments):
         raise MemoryError("out of memory")
 
-    for engine, finished in (CudaEngine, "cpu"), (CpuEngine, "reference"):
+    for engine, finished in (CudaEngine, "cpu"), (NativeEngine, "reference"):
         monkeypatch.setattr(engine, "encode", fail)
         assert [tokenizer.encode("the tide")] == expected(small("plain"), ["the tide"])
         assert tokenizer.metrics()["bytes"][finished] == len("the tide")
@@ -61,24 +64,39 @@ def test_an_error_in_one_call_is_retried_on_the_next_engine_and_counted(monkeypa
     assert tokenizer.metrics()["fallbacks"] == {"cuda: error": 2, "cpu: error": 1}
 
 
-@pytest.mark.parametrize("engine", ["cuda", "cpu"])
-def test_a_model_that_is_not_bpe_is_refused_with_the_reason(engine):
+def test_the_kernels_refuse_a_model_that_is_not_bpe():
     with pytest.raises(EngineError, match="its model is WordPiece, not BPE"):
-        raytok.Tokenizer.load(folder("bert"), engine, settings=EMULATED)
+        raytok.Tokenizer.load(folder("bert"), "cuda", settings=EMULATED)
+
+
+def with_model(**changes):
+    return lambda layout: layout["model"].update(changes)
+
+
+def with_part(part, **component):
+    return lambda layout: layout.update({part: component})
 
 
 @pytest.mark.parametrize(
-    ("change", "reason"),
+    ("engines", "change", "reason"),
     [
-        (lambda layout: layout["model"].update(dropout=0.1), "uses dropout"),
-        (lambda layout: layout["model"]["vocab"].update(twin=5), "share an id"),
-        (lambda layout: layout.update(normalizer={"type": "Lowercase"}), "Lowercase"),
-        (lambda layout: layout.update(pre_tokenizer={"type": "BertPreTokenizer"}), "BertPre"),
+        ("cuda cpu", with_model(dropout=0.1), "uses dropout"),
+        ("cuda cpu", with_model(end_of_word_suffix="</w>"), "uses end_of_word_suffix"),
+        ("cuda cpu", with_model(type="WordLevel", unk_token="a"), "its model is WordLevel"),
+        ("cuda cpu", lambda layout: layout["model"]["vocab"].update(twin=5), "share an id"),
+        ("cuda cpu", with_part("pre_tokenizer", type="UnicodeScripts"), "UnicodeScripts"),
+        ("cuda cpu", with_part("normalizer", type="ByteLevel"), "normalizer .*ByteLevel"),
+        ("cuda", with_part("normalizer", type="Lowercase"), "Lowercase"),
     ],
 )
-def test_a_tokenizer_that_cannot_be_compiled_is_refused_with_the_reason(tmp_path, change, reason):
-    with pytest.raises(EngineError, match=reason):
-        raytok.Tokenizer.load(edited(small("plain"), tmp_path, change), "cuda", settings=EMULATED)
+def test_a_tokenizer_that_cannot_be_compiled_is_refused_with_the_reason(
+    tmp_path, engines, change, reason
+):
+    path = edited(small("plain"), tmp_path, change)
+    for engine in engines.split():
+        with pytest.raises(EngineError, match=reason):
+            raytok.Tokenizer.load(path, engine, settings=EMULATED)
+    assert raytok.Tokenizer.load(path).engine == ("reference" if "cpu" in engines else "cpu")
 
 
 def test_gaps_in_the_ids_of_added_tokens_are_numbered_as_the_reference_does(tmp_path):
@@ -98,17 +116,8 @@ def test_asking_for_an_engine_that_is_not_there_says_why():
             raytok.Tokenizer.load(small("plain"), "cuda")
 
 
-def test_a_character_that_fastokens_disputes_costs_only_the_text_around_it():
-    tokenizer, text = (
-        raytok.Tokenizer.load(small("qwen3.5"), "cpu"),
-        prose(900) + " it'ſ " + prose(900),
-    )
-    assert [tokenizer.encode(text)] == expected(small("qwen3.5"), [text])
-    assert 0 < tokenizer.metrics()["bytes"]["reference"] < 20
-
-
 @pytest.mark.parametrize("name", ["llama3", "qwen3"])
-def test_the_scanners_that_are_trusted_split_disputed_characters_as_the_reference(tmp_path, name):
+def test_characters_that_regex_engines_dispute_are_split_as_by_the_reference(tmp_path, name):
     """In a small vocabulary that has merges across these characters, a wrong split shows."""
     splitter = json.loads((folder(name) / "tokenizer.json").read_text())["pre_tokenizer"]
     path = edited(small("plain"), tmp_path, lambda layout: layout.update(pre_tokenizer=splitter))
@@ -124,23 +133,36 @@ def test_text_that_makes_the_reference_panic_is_an_ordinary_error():
         tokenizer.encode_batch([" " * 10_000_000])
 
 
-def test_a_giant_document_is_encoded_in_parts(monkeypatch):
-    report, tokenizer = field_report("giant_document"), loaded("gpt2")
+def test_the_reference_gets_a_giant_document_in_parts(monkeypatch):
+    report = field_report("giant_document")
     text, longest = report["input"]["unit"] * report["input"]["repeat"], []
-    honest = CpuEngine.encode
-    monkeypatch.setattr(CpuEngine, "max_document_bytes", 1000)
-    monkeypatch.setattr(CpuEngine, "max_call_bytes", 1000)
+    honest = ReferenceEngine.encode
+    monkeypatch.setattr(ReferenceEngine, "max_document_bytes", 1000)
+    monkeypatch.setattr(ReferenceEngine, "max_call_bytes", 1000)
     monkeypatch.setattr(
-        CpuEngine, "encode", lambda self, d, o: longest.append(d.nbytes) or honest(self, d, o)
+        ReferenceEngine, "encode", lambda self, d, o: longest.append(d.nbytes) or honest(self, d, o)
     )
+    tokenizer = raytok.Tokenizer.load(folder("gpt2"), "reference")
     rows = tokenizer.encode_batch(["a", text, ""]).to_pylist()
     assert rows == expected(folder("gpt2"), ["a", text, ""])
     assert len(rows[1]) == report["expected"]["n_tokens"] and max(longest) <= 1000
 
 
-def test_a_byte_with_no_token_sends_only_its_surroundings_to_the_reference():
-    tokenizer = raytok.Tokenizer.load(folder("smollm2"), "cpu")
+def test_a_byte_with_no_token_sends_only_its_surroundings_down_from_the_kernels():
+    tokenizer = raytok.Tokenizer.load(folder("smollm2"), settings=EMULATED)
     texts = [prose(9000), f"{prose(9000)} ti\x04de ſ {prose(9000)} \U00040000 {prose(900)}", "\x04"]
     assert_same(tokenizer.encode_batch(texts), expected(folder("smollm2"), texts), texts)
     metrics = tokenizer.metrics()
-    assert metrics["fallbacks"]["cpu: no token"] == 1 and metrics["bytes"]["reference"] < 100
+    assert metrics["fallbacks"] == {"cuda: no token": 1} and 0 < metrics["bytes"]["cpu"] < 100
+
+
+def test_text_that_needs_an_unknown_token_which_the_vocabulary_lacks_fails_as_in_the_reference(
+    tmp_path,
+):
+    def rename(layout):
+        layout["model"]["unk_token"] = "[LOST]"
+
+    tokenizer = raytok.Tokenizer.load(edited(folder("bert"), tmp_path, rename), "cpu")
+    assert [tokenizer.encode("tide")] == expected(folder("bert"), ["tide"])
+    with pytest.raises(EngineError, match="tokenizers cannot encode this text"):
+        tokenizer.encode("tide 🌊")

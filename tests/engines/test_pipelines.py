@@ -40,9 +40,10 @@ def test_the_kernels_give_the_reference_ids(name, options, device):
 
 
 @every_model
-def test_without_a_gpu_the_ids_are_the_reference_ids_whichever_engine_serves(name, options):
+def test_the_cpu_engine_gives_the_reference_ids(name, options):
     folder = small(name, **options)
-    check(raytok.Tokenizer.load(folder), folder)
+    tokenizer = raytok.Tokenizer.load(folder, "cpu")
+    assert share_of("cpu", tokenizer, lambda: check(tokenizer, folder)) == 1
 
 
 @pytest.mark.parametrize("name", ["stripping", "prefix space", "prepend, normalized tokens"])
@@ -67,4 +68,4 @@ def test_the_cpu_engine_ends_a_piece_at_every_numeral_and_at_nothing_else(name):
     share = share_of(
         "cpu", tokenizer, lambda: assert_same(tokenizer.encode_batch(texts), wanted, texts)
     )
-    assert share > 0.999 and tokenizer._core.engine._digits
+    assert share > 0.999

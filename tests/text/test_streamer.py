@@ -1,12 +1,13 @@
 """`test_real_tokenizers.py` checks that a stream adds up to `decode`. These are the edges."""
 
-import pickle
+import codecs
 import random
 
 import pytest
 
 from raytok import InputError
-from tests.assets import field_report, loaded
+from raytok.spec.byte_level import BYTE_CHARACTERS
+from tests.assets import field_report, folder, loaded, oracle
 
 
 def test_the_space_after_the_prompt_is_kept():
@@ -39,9 +40,13 @@ def test_an_unknown_id_is_refused_and_the_stream_goes_on():
     assert streamer.put(ids[1:]) == "🌊"
 
 
-def test_a_stream_keeps_no_history_even_of_invalid_bytes():
-    streamer, generator = loaded("gpt2").streamer(), random.Random(0)
-    for _ in range(200):
-        streamer.put([generator.randrange(256) for _ in range(500)])
-    own_state = {name: value for name, value in vars(streamer).items() if name != "_spellings"}
-    assert len(pickle.dumps(own_state)) < 300
+def test_a_stream_holds_back_no_more_than_a_character_even_of_invalid_bytes():
+    tokenizer, generator = loaded("gpt2"), random.Random(0)
+    ids = [oracle(folder("gpt2")).token_to_id(character) for character in BYTE_CHARACTERS]
+    streamer, obvious = tokenizer.streamer(), codecs.getincrementaldecoder("utf-8")("replace")
+    streamed = decoded = ""
+    for byte in generator.choices(range(0x70, 0x100), k=5000):
+        streamed += streamer.put(ids[byte])
+        decoded += obvious.decode(bytes([byte]))
+        assert streamed.startswith(decoded)
+    assert streamed + streamer.finish() == decoded + obvious.decode(b"", final=True)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raytok.compiler.pipeline import FindAdded, Normalize, Pipeline, Prefix, Split
+from raytok.compiler.pipeline import Normalize
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.interface import Argument, Buffer, Stream
+from raytok.engines.cuda.steps import FindAdded, Pipeline, Prefix, Split
 from raytok.engines.cuda.workspace import Workspace
 
 _PREFIX_RULES = {

@@ -5,7 +5,6 @@ and moves the ids out. So both host copies, both transfers and the kernels all o
 """
 
 import queue
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -15,13 +14,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from raytok.cache import Tables, cached_tables
-from raytok.compiler.pipeline import Pipeline, describe
 from raytok.documents import Documents
 from raytok.engines.cuda import layout, workspace
 from raytok.engines.cuda.interface import Buffer, Device
 from raytok.engines.cuda.lane import Lane, MalformedText
+from raytok.engines.cuda.steps import Pipeline, lower
 from raytok.engines.cuda.tables import compile_tables
-from raytok.engines.engine import Encoded, Options
+from raytok.engines.engine import NO_LIMIT, Encoded, Options
 from raytok.errors import EngineError, InputError
 from raytok.rows import Rows, offsets_of
 from raytok.settings import MIB, Settings
@@ -45,14 +44,15 @@ class DeviceRows(NamedTuple):
 
 class CudaEngine:
     kind = "cuda"
-    max_call_bytes = sys.maxsize  # it divides a batch itself, to keep its lanes busy
+    cut_tables = decoder = None
+    max_call_bytes = NO_LIMIT  # it divides a batch itself, to keep its lanes busy
 
     def __init__(self, reference: Reference, device: Device, settings: Settings) -> None:
         self.name = "cuda-emulated" if device.emulated else "cuda"
         self.device = device
         self.broken = False
         """The CUDA context has failed for good. Only a new process can use the card again."""
-        self.pipeline = describe(reference)
+        self.pipeline = lower(reference)
         tables = cached_tables(
             settings, "tables", reference.key, lambda: compile_tables(self.pipeline, reference)
         )
@@ -172,7 +172,7 @@ class CudaEngine:
             wait(futures)
             return [future.result() for future in futures]
         except (MalformedText, InputError):
-            documents.refuse_invalid_utf8()
+            documents.refuse_bad_text()
 
     def _gather(self, lane: Lane, buffers: list[Buffer]) -> Buffer:
         starts = offsets_of([buffer.count for buffer in buffers]).tolist()

@@ -10,18 +10,21 @@ from numpy.typing import NDArray
 from raytok.cache import Tables
 from raytok.compiler import unicode
 from raytok.compiler.automaton import compile_regex
-from raytok.compiler.model import FALLBACK_TOKENS, Model
-from raytok.compiler.pipeline import FindAdded, Normalize, Pipeline, Split
+from raytok.compiler.model import FALLBACK_TOKENS, Bpe, read_model
+from raytok.compiler.normalization import normal_form, unstable_pairs
+from raytok.compiler.pipeline import Normalize
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.hashing import pair_table, piece_table
+from raytok.engines.cuda.steps import FindAdded, Pipeline, Split
 from raytok.errors import EngineError
-from raytok.spec.byte_level import BYTE_CHARACTERS
+from raytok.spec.byte_level import BYTE_CHARACTERS, bytes_of
 from raytok.spec.reference import Reference
 
 
 def compile_tables(pipeline: Pipeline, reference: Reference) -> Tables:
     """The model's tables by name, and those of step `i` as `"i.name"`."""
-    model = Model.of(reference)
+    model = read_model(reference)
+    assert isinstance(model, Bpe)
     if reference.id_limit >= (1 << layout.ID_BITS) - 1:
         raise EngineError(f"its ids need more than {layout.ID_BITS} bits")
     if len(model.merges) >= (1 << layout.RANK_BITS) - 1:
@@ -29,15 +32,15 @@ def compile_tables(pipeline: Pipeline, reference: Reference) -> Tables:
     if not pipeline.byte_level and pipeline.space not in model.vocabulary:
         if pipeline.space != " ":
             raise EngineError(f"{pipeline.space} stands for a space but is not a token")
-    elif pipeline.space != " " and reference.ignores_merges:
+    elif pipeline.space != " " and model.ignores_merges:
         raise EngineError("it replaces spaces and also sets ignore_merges")
 
     tables = _alphabet(pipeline, model) | _merges(model)
     tables["entries"], tables["long_keys"] = piece_table(
         dict(_whole_pieces(pipeline, model, reference))
     )
-    if not pipeline.byte_level and not reference.ignores_merges:
-        tables |= _joinable_pairs(model.joinable_pairs(pipeline.space))
+    if not pipeline.byte_level and not model.ignores_merges:
+        tables |= _joinable_pairs(model, pipeline.space)
     for index, step in enumerate(pipeline.steps):
         own = {}
         if isinstance(step, FindAdded):
@@ -50,7 +53,7 @@ def compile_tables(pipeline: Pipeline, reference: Reference) -> Tables:
     return tables
 
 
-def _alphabet(pipeline: Pipeline, model: Model) -> Tables:
+def _alphabet(pipeline: Pipeline, model: Bpe) -> Tables:
     """The symbols that merges start from."""
     vocabulary = model.vocabulary
     byte_tokens = BYTE_CHARACTERS if pipeline.byte_level else FALLBACK_TOKENS
@@ -59,14 +62,14 @@ def _alphabet(pipeline: Pipeline, model: Model) -> Tables:
         return {"byte_ids": byte_ids}
     if not model.byte_fallback:
         byte_ids[:] = layout.NONE
-    characters = [token for token in vocabulary if len(token) == 1]
+    characters = model.characters
     point_ids = np.full(unicode.CODE_POINTS, layout.NONE, np.uint32)
-    point_ids[unicode.points_of("".join(characters))] = [vocabulary[c] for c in characters]
+    point_ids[unicode.points_of(characters)] = [vocabulary[c] for c in characters]
     point_ids[ord(" ")] = point_ids[ord(pipeline.space)]
     return {"byte_ids": byte_ids, "point_ids": point_ids}
 
 
-def _merges(model: Model) -> Tables:
+def _merges(model: Bpe) -> Tables:
     ids = model.vocabulary
     # A pair that is listed twice has its later rank, as in the reference.
     ranks = {(ids[left], ids[right]): rank for rank, (left, right) in enumerate(model.merges)}
@@ -77,30 +80,37 @@ def _merges(model: Model) -> Tables:
 
 
 def _whole_pieces(
-    pipeline: Pipeline, model: Model, reference: Reference
+    pipeline: Pipeline, model: Bpe, reference: Reference
 ) -> Iterator[tuple[bytes, int]]:
     """The pieces that are one token, as they stand in the text."""
-    ignores_merges = reference.ignores_merges
-    # A character that spells no byte becomes one that Latin-1 refuses.
-    to_bytes = defaultdict(lambda: 0x100, zip(map(ord, BYTE_CHARACTERS), range(256), strict=True))
     if model.byte_fallback and not pipeline.byte_level:
         for byte, token in enumerate(FALLBACK_TOKENS[:0x80]):
             if token in model.vocabulary:
                 yield bytes([byte]), model.vocabulary[token]  # unless a token replaces it below
     for token, token_id in model.vocabulary.items():
         if pipeline.byte_level:
-            piece = token.translate(to_bytes).encode("latin-1", "ignore")
-            reachable = len(piece) == len(token)
+            piece, reachable = bytes_of(token) or b"", True
         else:
             piece = token.replace(pipeline.space, " ").encode()
             reachable = pipeline.space == " " or " " not in token
         if not reachable or not 0 < len(piece) <= layout.MAX_PIECE_BYTES:
             continue
-        if ignores_merges or reference.merge(token) == [token_id]:
+        if model.ignores_merges or reference.merge(token) == [token_id]:
             yield piece, token_id
 
 
-def _joinable_pairs(pairs: NDArray[np.uint32]) -> Tables:
+def _joinable_pairs(model: Bpe, space: str) -> Tables:
+    """A space, which the model spells as `space`, is listed under both spellings."""
+    if model.byte_fallback and not model.spells_any_byte:
+        raise EngineError("it has byte fallback, but not all 256 byte tokens")
+    spellings = {} if space == " " else {" ": "", space: space + " "}
+    respelled = [
+        a + b
+        for pair in map(unicode.text_of, model.joinable_pairs())
+        for a in spellings.get(pair[0], pair[0])
+        for b in spellings.get(pair[1], pair[1])
+    ]
+    pairs = unicode.points_of("".join(sorted(respelled))).reshape(-1, 2)
     is_ascii = (pairs < 0x80).all(axis=1)
     return {
         "ascii_pairs": _pair_bitmap(pairs[is_ascii], 0x80),
@@ -142,7 +152,7 @@ def _added_tokens(step: FindAdded) -> Tables:
     }
     traits = np.zeros(unicode.CODE_POINTS, np.uint8)
     if any(token.lstrip or token.rstrip for token in step.tokens):
-        traits[unicode.members(r"\s")] |= layout.IS_SPACE
+        traits[unicode.whitespace()] |= layout.IS_SPACE
         tables["traits"] = traits
     if any(token.single_word for token in step.tokens):
         traits[unicode.members(unicode.WORD)] |= layout.IS_WORD
@@ -152,11 +162,11 @@ def _added_tokens(step: FindAdded) -> Tables:
 
 
 def _normal_form(step: Normalize) -> Tables:
-    form = unicode.normal_form(step.form)
+    form = normal_form(step.form)
     properties = form.order | layout.COMBINING * form.combining | layout.REPLACED * form.replaced
     return {
         "properties": properties.astype(np.uint8),
-        "unstable_pairs": pair_table(form.unstable_pairs),
+        "unstable_pairs": pair_table(unstable_pairs(step.form)),
     }
 
 

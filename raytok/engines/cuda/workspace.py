@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
-from raytok.compiler.pipeline import Pipeline
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.interface import Buffer, Device
+from raytok.engines.cuda.steps import Pipeline
 
 _TALLY_WORDS = len(layout.MERGE_KERNELS) + len(layout.REASONS)
 

@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from ray.exceptions import RayError, RayTaskError
 from starlette.exceptions import HTTPException
 
+from raytok.engines.decoding import ReferenceDecoder
 from raytok.errors import Overloaded, PoolError, RaytokError
 from raytok.integrations.http import bodies
 from raytok.integrations.http.guard import Guard, Rules
@@ -29,6 +30,8 @@ _IDS_PER_SLICE = 1 << 16  # no call that holds the GIL gets more
 def make_app(pool: Pool, rules: Rules) -> FastAPI:
     app = FastAPI(openapi_url=None)
     guard, metrics, spec, reference = Guard(rules), Metrics(pool), pool._spec, pool._reference
+    decoder = pool._async.local.decoder if pool._async.local else ReferenceDecoder(reference)
+    reference.token_text(0)  # loading it holds the GIL, so not while requests wait
     guarded = APIRouter(dependencies=[Depends(guard.check_key)])
     max_model_len = rules.max_model_len or spec.model_max_length
 
@@ -75,7 +78,7 @@ def make_app(pool: Pool, rules: Rules) -> FastAPI:
             ids = await _call(len(content), bodies.read_ids, content, is_raw)
             check_size(ids.nbytes)
             if ids.nbytes <= MAX_ON_LOOP_BYTES:
-                text = reference.decode(ids)
+                text = decoder.decode(ids, False)
             else:
                 text = await (await asyncio.to_thread(pool.decode, ids))
             return _json(orjson.dumps({"prompt": text}))

@@ -10,13 +10,13 @@ import pytest
 
 import raytok
 from raytok import EngineError, InputError
-from raytok.compiler import unicode
+from raytok.compiler import normalization, unicode
 from raytok.documents import Documents
 from raytok.engines.cuda import engine as engine_module
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.emulator.device import EmulatedStream
 from raytok.engines.engine import Options
-from raytok.spec.reference import unicode_normalize
+from raytok.spec.reference import normalize
 from tests.assets import DEVICES, assert_same, expected, settings_for, share_of
 from tests.hard_text import hard_texts, prose
 from tests.small_tokenizers import edited, small
@@ -108,10 +108,10 @@ def test_the_kernels_work_grows_no_faster_than_a_run_does(run):
 @pytest.mark.parametrize("form", ["NFC", "NFKC"])
 def test_the_kernels_flag_exactly_the_text_that_normalization_changes(form, device):
     engine, generator = load(form.lower(), device)._core.engine, random.Random(0)
-    data = unicode.normal_form(form)
+    data = normalization.normal_form(form)
     marks = unicode.text_of(np.flatnonzero(data.order | data.combining))
     composed = [c for c in map(chr, range(0x3100)) if unicodedata.decomposition(c)] + ["가", "각"]
-    texts = [unicode.text_of(pair) for pair in data.unstable_pairs[::3]]
+    texts = [unicode.text_of(pair) for pair in normalization.unstable_pairs(form)[::3]]
     for character in composed:
         parts = unicodedata.normalize("NFD", character)
         for start in (character, parts, parts[0]):
@@ -124,7 +124,7 @@ def test_the_kernels_flag_exactly_the_text_that_normalization_changes(form, devi
     wrong = [
         ascii(text)
         for row, text in enumerate(texts)
-        if (row in encoded.unfinished) != (unicode_normalize(form, text) != text)
+        if (row in encoded.unfinished) != (normalize(form, text) != text)
     ]
     assert wrong == []
 
@@ -132,7 +132,7 @@ def test_the_kernels_flag_exactly_the_text_that_normalization_changes(form, devi
 def test_indic_and_thai_text_in_nfc_stays_on_the_device(device):
     tokenizer = load("nfc", device)
     texts = ["জোয়ার ভাটা নদীতে", "கடல் அலைகள் கொண்டு வரும் பாதை", "ज़्वार-भाटा आता है", "น้ำขึ้นน้ำลงที่นี่"]
-    texts = [unicode_normalize("NFC", text) for text in texts]
+    texts = [normalize("NFC", text) for text in texts]
     assert share_of("cuda", tokenizer, lambda: tokenizer.encode_batch(texts)) == 1
 
 

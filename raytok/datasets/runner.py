@@ -1,0 +1,57 @@
+"""What runs a job's tasks, and the runner that needs no Ray."""
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from raytok.text.core import Core
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    run: Callable[[Core], Any]
+    nbytes: int
+    chain: Hashable
+
+
+class Runner(Protocol):
+    def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
+        """Each task's index and result, as they finish."""
+
+    def engine_bytes(self) -> dict[str, int]: ...
+
+
+class LocalRunner:
+    """A thread follows one chain of tasks. With few chains, the engine's threads fill the cores."""
+
+    def __init__(self, core: Core, threads: int) -> None:
+        self._core, self._threads = core, threads
+
+    def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
+        """In order, so that of several bad rows the first is reported."""
+        results = [Future[Any]() for _ in tasks]
+        chains = defaultdict(list)
+        for task, result in zip(tasks, results, strict=True):
+            chains[task.chain].append((task, result))
+        with ThreadPoolExecutor(self._threads, "raytok-job") as threads:
+            try:
+                for chain in chains.values():
+                    threads.submit(self._follow, chain)
+                yield from enumerate(map(Future.result, results))
+            finally:
+                for result in results:
+                    result.cancel()
+
+    def _follow(self, chain: list[tuple[Task, Future[Any]]]) -> None:
+        for task, result in chain:
+            if result.set_running_or_notify_cancel():
+                try:
+                    result.set_result(task.run(self._core))
+                except BaseException as error:
+                    result.set_exception(error)
+
+    def engine_bytes(self) -> dict[str, int]:
+        return dict(self._core.metrics()["bytes"])

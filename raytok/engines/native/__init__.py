@@ -1,0 +1,1 @@
+"""The `cpu` engine: tables compiled in Python, and run by the C++ in `csrc`."""

@@ -1,0 +1,70 @@
+"""The compiled half of the engine. `csrc/module.cpp` is its binding."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raytok.cache import Tables
+
+_Ids = NDArray[np.int32]
+_Offsets = NDArray[np.int64]
+_Bytes = NDArray[np.uint8]
+_Words = NDArray[np.uint32]
+
+_Encoded = tuple[_Ids, _Offsets, int, list[int]]
+"""The ids, their offsets, the bytes of text, and the rows that only the reference can finish."""
+
+class BadText(ValueError):
+    """An item is no string, has a lone surrogate, or is not UTF-8."""
+
+class TooLong(ValueError):
+    """A gibibyte of text has no safe cut in it."""
+
+class Engine:
+    def __init__(self, tables: Tables, max_threads: int, max_encoders: int, /) -> None: ...
+    def encode_strings(
+        self, strings: list[str], before: Sequence[int], after: Sequence[int], split: bool, /
+    ) -> _Encoded: ...
+    def encode_utf8(
+        self,
+        utf8: _Bytes,
+        offsets: _Offsets,
+        before: Sequence[int],
+        after: Sequence[int],
+        split: bool,
+        /,
+    ) -> _Encoded: ...
+
+class Prompts:
+    def __init__(
+        self, engine: Engine, before: Sequence[int], after: Sequence[int], max_characters: int, /
+    ) -> None: ...
+    def encode(self, prompt: object, add_special: object, split: object, /) -> bytes | None:
+        """The int32 ids of a short string. None for anything that needs more care, or a wait."""
+
+    def take_counts(self) -> tuple[int, int, int]:
+        """The calls, bytes and tokens since the last time."""
+
+class Decoder:
+    """Takes a list of plain integers or an int32 array, and returns None for anything else. An id
+    with no token raises `KeyError`, with its position."""
+
+    def __init__(self, tables: Tables, /) -> None: ...
+    def decode(self, ids: object, skip_special: bool, /) -> str | None: ...
+    def decode_rows(
+        self, ids: _Ids, offsets: _Offsets, skip_special: bool, /
+    ) -> tuple[_Bytes, _Offsets]: ...
+    def stream(self, skip_special: bool, /) -> Stream: ...
+
+class Stream:
+    def put(self, ids: object, /) -> str | None:
+        """Like `Decoder.decode`, and it also takes one integer."""
+
+    def finish(self) -> str: ...
+
+def build_trie(keys: _Bytes, offsets: _Offsets, values: _Words, /) -> NDArray[np.uint64]: ...
+def build_pair_table(
+    entries: NDArray[np.uint64], /
+) -> tuple[NDArray[np.uint16], NDArray[np.uint64]]: ...
+def live_merges(ranks: Tables, results: _Words, tokens: _Words, offsets: _Offsets, /) -> _Words: ...

@@ -1,0 +1,102 @@
+// A perfect hash from two numbers of 21 bits to a third: two loads and no branch.
+//
+// A key's hash picks a bucket. The bucket's seed was chosen so that, mixed with the hash, it sends
+// each of the bucket's keys to a slot of its own.
+#pragma once
+
+#include <numeric>
+#include <stdexcept>
+#include <vector>
+
+#include "base/tables.h"
+
+namespace raytok {
+
+constexpr u64 kGoldenRatio = 0x9E3779B97F4A7C15;
+
+class PairTable {
+ public:
+  struct Arrays {
+    Buffer<u16> seeds;
+    Buffer<u64> slots;
+  };
+
+  explicit PairTable(const Tables& tables)
+      : PairTable(tables.get<u16>("seeds"), tables.get<u64>("slots")) {}
+
+  u32 find(u32 left, u32 right) const {
+    return value(*slot(hash(key(left, right))), key(left, right));
+  }
+
+  // The steps of `find`, for a caller who overlaps many.
+  static u64 key(u32 left, u32 right) { return u64{left} << kSymbolBits | right; }
+  static u64 hash(u64 key) {
+    return (key * kGoldenRatio ^ key * kGoldenRatio >> 32) * kGoldenRatio;
+  }
+  const u16* seed(u64 hash) const { return &seeds_[hash >> shift_]; }
+  const u64* slot(u64 hash) const { return &slots_[place(hash, *seed(hash))]; }
+  static u32 value(u64 entry, u64 key) {
+    return (static_cast<u32>(entry) | -u32{entry >> kSymbolBits != key}) & kNone;
+  }
+
+  // An entry is a key, shifted past its value. No key may come twice.
+  static Arrays build(std::span<const u64> entries) {
+    for (size_t room = entries.size() + 16; room < 64 * (entries.size() + 16); room *= 2) {
+      Arrays arrays;
+      arrays.seeds.resize(std::bit_ceil(room / 4));
+      arrays.slots.resize(room + room / 4);
+      if (fill(entries, arrays)) return arrays;
+    }
+    throw std::runtime_error("no perfect hash was found");
+  }
+
+ private:
+  static constexpr u64 kEmpty = ~u64{0};
+
+  PairTable(std::span<const u16> seeds, std::span<const u64> slots)
+      : seeds_(seeds), slots_(slots), shift_(64 - std::countr_zero(seeds.size())) {}
+
+  size_t place(u64 hash, u32 seed) const {
+    const u32 spread = static_cast<u32>(hash) * (2 * seed + 1);
+    return spread * slots_.size() >> 32;
+  }
+
+  static bool fill(std::span<const u64> entries, Arrays& arrays) {
+    const PairTable table(arrays.seeds.view(), arrays.slots.view());
+    std::fill(arrays.slots.begin(), arrays.slots.end(), kEmpty);
+    std::vector<std::vector<u64>> buckets(arrays.seeds.size());
+    for (const u64 entry : entries) {
+      buckets[hash(entry >> kSymbolBits) >> table.shift_].push_back(entry);
+    }
+    std::vector<size_t> order(buckets.size());  // the fullest go first, while there is room
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return buckets[i].size(); });
+
+    const auto try_seed = [&](const std::vector<u64>& bucket, u32 seed) {
+      const auto slot = [&](size_t i) -> u64& {
+        return arrays.slots[table.place(hash(bucket[i] >> kSymbolBits), seed)];
+      };
+      size_t placed = 0;
+      for (; placed < bucket.size() && slot(placed) == kEmpty; ++placed) {
+        slot(placed) = bucket[placed];
+      }
+      if (placed == bucket.size()) return true;
+      while (placed > 0) slot(--placed) = kEmpty;
+      return false;
+    };
+    for (const size_t index : order) {
+      u32 seed = 0;
+      while (!try_seed(buckets[index], seed)) {
+        if (++seed > UINT16_MAX) return false;
+      }
+      arrays.seeds[index] = seed;
+    }
+    return true;
+  }
+
+  std::span<const u16> seeds_;
+  std::span<const u64> slots_;
+  int shift_;
+};
+
+}  // namespace raytok

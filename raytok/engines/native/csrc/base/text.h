@@ -1,0 +1,102 @@
+// A document where its owner keeps it: UTF-8 that nobody has checked, or an array of code points.
+#pragma once
+
+#include <stdexcept>
+
+#include "base/utf8.h"
+
+namespace raytok {
+
+// Bytes that are not UTF-8, or a lone surrogate. The caller can look for where.
+struct BadText : std::runtime_error {
+  BadText() : std::runtime_error("the text is not Unicode") {}
+};
+
+class Text {
+ public:
+  enum class Form : u8 { kUtf8, kAscii, kLatin1, kUcs2, kUcs4 };
+
+  Text(const void* data, size_t size, Form form)
+      : data_(static_cast<const u8*>(data)), size_(size), form_(form) {}
+
+  // Sizes and positions count bytes in UTF-8, and characters in the other forms.
+  size_t size() const { return size_; }
+
+  Text slice(size_t start, size_t stop) const {
+    const size_t width = form_ == Form::kUcs4 ? 4 : form_ == Form::kUcs2 ? 2 : 1;
+    return {data_ + start * width, stop - start, form_};
+  }
+
+  // Where the first character after `at` starts.
+  size_t next(size_t at) const {
+    ++at;
+    while (form_ == Form::kUtf8 && at < size_ && is_continuation(data_[at])) ++at;
+    return at;
+  }
+
+  u32 point(size_t at) const {
+    if (form_ == Form::kUtf8) return read_character({data_, size_}, at).point;
+    if (form_ == Form::kUcs4) return load<u32>(data_ + 4 * at);
+    return form_ == Form::kUcs2 ? load<u16>(data_ + 2 * at) : data_[at];
+  }
+
+  // Valid UTF-8: the text itself if it can be, and else a copy in `scratch`.
+  Bytes utf8(Buffer<u8>& scratch) const {
+    if (form_ == Form::kLatin1) return transcode<u8>(scratch);
+    if (form_ == Form::kUcs2) return transcode<u16>(scratch);
+    if (form_ == Form::kUcs4) return transcode<u32>(scratch);
+    if (form_ == Form::kUtf8 && !is_utf8({data_, size_})) throw BadText();
+    return {data_, size_};
+  }
+
+ private:
+  static constexpr size_t kBlock = 16;
+
+  // Even in other scripts much of a text is ASCII, and a block of that is only narrowed.
+  template <class Unit>
+  Bytes transcode(Buffer<u8>& scratch) const {
+    using Block = std::array<Unit, kBlock>;
+    u8* out = scratch.resize(size_ * std::min<size_t>(sizeof(Unit) + 1, 4));
+    const size_t rest = size_ % kBlock;
+    const u8* in = data_;
+    for (size_t blocks = size_ / kBlock; blocks > 0; --blocks, in += sizeof(Block)) {
+      out = write_block(load<Block>(in), out);
+    }
+    Block last = {};
+    std::memcpy(last.data(), in, rest * sizeof(Unit));
+    scratch.set_end(write_block(last, out) - (kBlock - rest));
+    return scratch.view();
+  }
+
+  // Each loop but the last is one that the compiler runs on vectors.
+  template <class Unit>
+  static u8* write_block(const std::array<Unit, kBlock>& units, u8* out) {
+    constexpr u64 kBeyondAscii = ~(u64{0x7F} * (~u64{0} / Unit(~0)));
+    u64 any = 0;
+    for (const u64 word : load<std::array<u64, sizeof units / 8>>(&units)) any |= word;
+    if ((any & kBeyondAscii) == 0) {
+      std::array<u8, kBlock> narrow;
+      for (size_t i = 0; i < kBlock; ++i) narrow[i] = units[i];
+      store(out, narrow);
+      return out + kBlock;
+    }
+    std::array<u32, kBlock> bytes;
+    std::array<u32, kBlock> sizes;
+    u32 surrogates = 0;
+#pragma GCC unroll 1
+    for (size_t i = 0; i < kBlock; ++i) {
+      bytes[i] = utf8_bytes(units[i]);
+      sizes[i] = utf8_size(units[i]);
+      surrogates |= u32{units[i] >> 11 == 0xD800 >> 11};
+    }
+    if (surrogates != 0) throw BadText();
+    for (size_t i = 0; i < kBlock; out += sizes[i++]) store(out, bytes[i]);
+    return out;
+  }
+
+  const u8* data_;
+  size_t size_;
+  Form form_;
+};
+
+}  // namespace raytok

@@ -1,0 +1,136 @@
+// A bounded cache from a chunk's bytes to its ids. It starts empty.
+//
+// Most chunks have at most 15 bytes and 4 ids, and their entry holds both, so a hit touches one
+// cache line. The others keep theirs in an arena, which is emptied when it is full.
+#pragma once
+
+#include <array>
+
+#include "base/pair_table.h"
+
+namespace raytok {
+
+constexpr u32 kInlineBytes = 15;
+constexpr u32 kInlineIds = 4;
+
+// The first 15 bytes of a chunk, and its size in the last byte.
+struct Key {
+  u64 low;
+  u64 high;
+};
+
+// For a chunk of some size: masks for the two words of its key, and for its last eight bytes.
+struct KeyShape {
+  u64 low, high, size, tail;
+};
+
+constexpr auto kKeyShapes = [] {
+  std::array<KeyShape, 128> shapes = {};
+  for (u64 size = 0; size < shapes.size(); ++size) {
+    shapes[size] = {0, 0, size << 56, size > kInlineBytes ? ~u64{0} : 0};
+    for (u64 at = 0; at < std::min<u64>(size, kInlineBytes); ++at) {
+      (at < 8 ? shapes[size].low : shapes[size].high) |= u64{0xFF} << 8 * (at % 8);
+    }
+  }
+  return shapes;
+}();
+
+// Two entries share a cache line, and a chunk may be in either.
+struct alignas(32) Entry {
+  static constexpr u64 kIndirect = u64{1} << 63;  // set in `key.high`, so that `holds` fails
+  static constexpr u32 kPending = ~0U;
+
+  struct Indirect {
+    u32 count;  // or kPending
+    u32 where;  // in the arena (the ids, then the bytes of a long chunk), or else which miss
+    u32 size;   // of the chunk
+  };
+
+  Key key;
+  union {
+    std::array<u32, 4> ids;  // their count is in the top byte of the last
+    Indirect indirect;
+  };
+
+  bool holds(Key other) const { return ((key.low ^ other.low) | (key.high ^ other.high)) == 0; }
+  bool refers_to(Key other) const { return holds({other.low, other.high | kIndirect}); }
+  bool awaits(u32 miss) const {
+    return (key.high & kIndirect) != 0 && indirect.count == kPending && indirect.where == miss;
+  }
+
+  // Writes four ids, of which some may be rubbish, and returns the end of the real ones.
+  u32* copy_to(u32* out) const {
+    const u32 count = reinterpret_cast<const u8*>(&ids)[15];
+    store(out, ids);
+    reinterpret_cast<u8*>(out)[15] = 0;
+    return out + count;
+  }
+};
+
+class ChunkCache {
+ public:
+  ChunkCache()
+      : pages_(kEntries * sizeof(Entry) + kArenaWords * sizeof(u32)),
+        entries_(static_cast<Entry*>(pages_.start())),
+        arena_(reinterpret_cast<u32*>(entries_ + kEntries)) {}
+
+  // Makes the chunk's key and returns its hash, with no branch. It reads past both ends.
+  static u64 hash(const u8* chunk, u32 size, Key& key) {
+    const KeyShape& shape = kKeyShapes[std::min<size_t>(size, kKeyShapes.size() - 1)];
+    key = {load<u64>(chunk) & shape.low, (load<u64>(chunk + 8) & shape.high) | shape.size};
+    const u64 tail = load<u64>(chunk + size - 8) & shape.tail;
+    return (key.low * 0xD6E8FEB86659FD93 + key.high + 3 * tail) * kGoldenRatio;
+  }
+
+  Entry* entries() const { return entries_; }
+  static size_t index(u64 hash) { return hash >> (64 - kIndexBits); }
+  Entry* neighbour(const Entry* entry) const { return entries_ + ((entry - entries_) ^ 1); }
+  const u32* arena(u32 where) const { return arena_ + where; }
+
+  // Completes a pending entry. No chunk is kept with more ids than its bytes and `kInlineIds`.
+  void fill(Entry& entry, Bytes chunk, std::span<const u32> ids) {
+    if (chunk.size() <= kInlineBytes && ids.size() <= kInlineIds) {
+      entry.key.high &= ~Entry::kIndirect;
+      entry.ids = load<decltype(entry.ids)>(ids.data());
+      entry.ids[3] = (entry.ids[3] & 0xFFFFFF) | ids.size() << 24;
+      return;
+    }
+    const size_t words = ids.size() + (chunk.size() > kInlineBytes ? (chunk.size() + 3) / 4 : 0);
+    const bool is_wanted = chunk.size() <= kMaxBytes && ids.size() <= chunk.size() + kInlineIds;
+    if (!is_wanted || arena_used_ + words + kSlackWords > kArenaWords) {
+      is_full_ |= is_wanted;
+      entry = {};
+      return;
+    }
+    entry.indirect = {u32(ids.size()), arena_used_, u32(chunk.size())};
+    u32* const bytes = std::ranges::copy(ids, arena_ + arena_used_).out;
+    if (chunk.size() > kInlineBytes) std::memcpy(bytes, chunk.data(), chunk.size());
+    arena_used_ += words;
+  }
+
+  // Once the arena is full, forgets the entries that use it. No entry may be pending.
+  void tidy() {
+    if (!std::exchange(is_full_, false)) return;
+    for (Entry& entry : std::span(entries_, kEntries)) {
+      if ((entry.key.high & Entry::kIndirect) != 0) entry = {};
+    }
+    arena_used_ = 0;
+  }
+
+  bool holds_unfinished = false;  // or once did
+
+ private:
+  static constexpr int kIndexBits = 18;
+  static constexpr size_t kEntries = size_t{1} << kIndexBits;  // 8 MB
+  static constexpr size_t kArenaWords = size_t{2} << 20;       // 8 MB
+  static constexpr size_t kSlackWords = 16;
+  static constexpr size_t kMaxBytes = 1024;
+
+  Pages pages_;
+  Entry* entries_;
+  u32* arena_;
+  u32 arena_used_ = 0;
+  bool is_full_ = false;
+};
+
+}  // namespace raytok

@@ -1,0 +1,142 @@
+// BPE: a piece is spelled in symbols, those are merged, and what is left is turned into ids.
+//
+// Symbols are the 256 bytes, the unknown token, the characters, and then what merges make.
+#pragma once
+
+#include "base/trie.h"
+#include "models/batch_merger.h"
+#include "models/long_merger.h"
+
+namespace raytok {
+
+class Bpe : public Model {
+ public:
+  explicit Bpe(const Tables& tables)
+      : symbol_ids_(tables.get<u32>("symbol_ids")),
+        unmergeable_(tables.get<u64>("unmergeable")),
+        batch_merger_(tables),
+        long_merger_(tables) {}
+
+  void take(Bytes piece, bool /*is_first*/) final {
+    // With `ignore_merges`, a token that no merge makes can still be a whole piece.
+    if (const u32 id = unmergeable_.follow(piece).value; id != kNone) return take_id(id);
+    u32* const first = open_run(piece.size());
+    u32* end = spell(piece, first);
+    if (end - first > BatchMerger::kMaxSymbols) {
+      end = first + long_merger_.merge(first, end - first);
+    }
+    spelled_.push(runs.size());
+    close_run(end);
+  }
+
+  void finish() final {
+    batch_merger_.merge({runs.data(), runs.size()}, ids.data());
+    for (const u32 index : spelled_) {
+      const Run run = runs[index];
+      for (u32& symbol : std::span(&ids[run.first], run.count)) symbol = symbol_ids_[symbol];
+    }
+    spelled_.clear();
+  }
+
+ protected:
+  // Writes no more symbols than the piece has bytes, but for some rubbish past the end.
+  virtual u32* spell(Bytes piece, u32* out) const = 0;
+
+  bool has_id(u32 symbol) const { return symbol_ids_[symbol] != kNone; }
+
+ private:
+  std::span<const u32> symbol_ids_;
+  Trie unmergeable_;
+  Buffer<u32> spelled_;  // the runs that hold symbols
+  BatchMerger batch_merger_;
+  LongMerger long_merger_;
+};
+
+class ByteBpe final : public Bpe {
+ public:
+  explicit ByteBpe(const Tables& tables)
+      : Bpe(tables), whole_characters_(tables.get<WholeCharacter>("whole_characters")) {
+    for (u32 byte = 0; byte < 256; ++byte) lacks_bytes_ |= !has_id(byte);
+  }
+
+ private:
+  // A symbol to start from in place of a character's bytes, or 0. That could change the result
+  // only beside the bytes in the two masks.
+  struct WholeCharacter {
+    u32 symbol;
+    u32 after;
+    u64 before;
+  };
+
+  u32* spell(Bytes piece, u32* out) const override {
+    const auto is_kept = [&](u8 byte) { return has_id(byte); };
+    if (lacks_bytes_ && !std::ranges::all_of(piece, is_kept)) {  // the reference drops them
+      return std::ranges::copy_if(piece, out, is_kept).out;
+    }
+    u8 any = 0;
+    for (size_t at = 0; at < piece.size(); ++at) any |= out[at] = piece[at];
+    return any < 0x80 ? out + piece.size() : spell_whole_characters(piece, out);
+  }
+
+  // In Chinese or Russian this spares half of the merges.
+  u32* spell_whole_characters(Bytes piece, u32* out) const {
+    const u8* const end = piece.data() + piece.size();
+    u64 before = 0;
+    for (const u8* at = piece.data(); at < end; before = u64{1} << at[-1] % 64) {
+      if (*at < 0x80) {
+        *out++ = *at++;
+        continue;
+      }
+      const auto [point, size] = read_wide(at);
+      const WholeCharacter& whole = whole_characters_[std::min(point, 0x10000U)];
+      const u32 in_bytes = u32{(whole.before & before) != 0} | u32{whole.symbol == 0} |
+                           (whole.after >> at[size] % 32 & u32{at + size < end});
+      out[0] = (whole.symbol & (in_bytes - 1)) | (*at & -in_bytes);
+      for (int i = 1; i < 4; ++i) out[i] = at[i];
+      out += 1 + ((size - 1) & -in_bytes);
+      at += size;
+    }
+    return out;
+  }
+
+  std::span<const WholeCharacter> whole_characters_;
+  bool lacks_bytes_ = false;
+};
+
+class CharacterBpe final : public Bpe {
+ public:
+  explicit CharacterBpe(const Tables& tables)
+      : Bpe(tables),
+        alphabet_(tables.within("alphabet")),
+        fuses_unknown_(tables.flag("fuses_unknown")) {
+    has_given_up = tables.get<u32>("symbol_ids")[kUnknown] == kUnfinished;  // named, but no token
+  }
+
+ private:
+  static constexpr u32 kUnknown = 256;
+
+  // As in the reference, an unknown token is written only at the next known character, and so
+  // after any fallback bytes in between. With no unknown token, the character is dropped.
+  u32* spell(Bytes piece, u32* out) const override {
+    bool owes_unknown = false;
+    for (size_t at = 0; at < piece.size();) {
+      const auto [point, size] = read_character(piece, at);
+      const Bytes bytes = piece.subspan(std::exchange(at, at + size), size);
+      if (const u32 symbol = alphabet_[point]; symbol != kNone) [[likely]] {
+        if (std::exchange(owes_unknown, false)) *out++ = kUnknown;
+        *out++ = symbol;
+      } else if (std::ranges::all_of(bytes, [&](u8 byte) { return has_id(byte); })) {
+        out = std::ranges::copy(bytes, out).out;
+      } else if (has_id(kUnknown)) {
+        if (std::exchange(owes_unknown, true) && !fuses_unknown_) *out++ = kUnknown;
+      }
+    }
+    if (owes_unknown) *out++ = kUnknown;
+    return out;
+  }
+
+  PointTable<u32> alphabet_;
+  bool fuses_unknown_;
+};
+
+}  // namespace raytok

@@ -1,0 +1,86 @@
+// Unigram: the tokens with the highest sum of scores, by Viterbi.
+//
+// Sums are made in the reference's order, and the earlier of two equal ones wins, as it does there.
+#pragma once
+
+#include "base/trie.h"
+#include "models/model.h"
+
+namespace raytok {
+
+class Unigram final : public Model {
+ public:
+  explicit Unigram(const Tables& tables)
+      : trie_(tables.get<u64>("trie")),
+        scores_(tables.get<double>("scores")),
+        byte_ids_(tables.get<u32>("byte_ids")),
+        unknown_score_(tables.get<double>("unknown_score")[0]),
+        unknown_id_(tables.number("unknown_id")) {}
+
+  void take(Bytes piece, bool /*is_first*/) override {
+    u32* const first = open_run(piece.size());
+    if (!find_best_paths(piece)) return take_id(kUnfinished);
+    u32* out = first;
+    for (size_t stop = piece.size(), start = 0; stop > 0; stop = start) {
+      start = best_[stop].start;
+      if (best_[stop].id != unknown_id_) {
+        *out++ = best_[stop].id;
+        continue;
+      }
+      while (start > 0 && best_[start].id == unknown_id_) start = best_[start].start;
+      out = spell_unknown_backwards(between(piece, start, stop), out);
+    }
+    std::reverse(first, out);
+    close_run(out);
+  }
+
+ private:
+  // The last token of the best path to a position.
+  struct Best {
+    double score;
+    u32 start;
+    u32 id;
+  };
+
+  // False if it needs an unknown token, and there is none.
+  bool find_best_paths(Bytes piece) {
+    Best* const best = best_.resize(piece.size() + 1);
+    std::fill_n(best, piece.size() + 1, Best{0, 0, kNone});
+    for (size_t at = 0, next = 0; at < piece.size(); at = next) {
+      next = at + read_character(piece, at).size;
+      const auto offer = [&, so_far = best[at].score](size_t stop, u32 id, double score) {
+        if (best[stop].id == kNone || score + so_far > best[stop].score) {
+          best[stop] = {score + so_far, static_cast<u32>(at), id};
+        }
+      };
+      bool is_known = false;
+      trie_.for_each_match(trie_.root(), piece, at, [&](Trie::Match match) {
+        offer(match.stop, match.value, scores_[match.value]);
+        is_known |= match.stop == next;
+      });
+      if (is_known) continue;
+      if (unknown_id_ == kUnfinished) return false;
+      offer(next, unknown_id_, unknown_score_);
+    }
+    return true;
+  }
+
+  // Unknown tokens in a row are one text: a token if it happens to be one, or else its bytes.
+  u32* spell_unknown_backwards(Bytes text, u32* out) const {
+    const u32 id = trie_.follow(text).value;
+    if (id == kNone && std::ranges::all_of(text, [&](u8 b) { return byte_ids_[b] != kNone; })) {
+      return std::transform(text.rbegin(), text.rend(), out, [&](u8 b) { return byte_ids_[b]; });
+    }
+    *out = id == kNone ? unknown_id_ : id;
+    return out + 1;
+  }
+
+  Trie trie_;
+  std::span<const double> scores_;
+  std::span<const u32> byte_ids_;
+  double unknown_score_;
+  u32 unknown_id_;
+  Buffer<Best> best_;
+};
+
+}  // namespace raytok

@@ -1,0 +1,334 @@
+// The Python binding, and the only file that knows Python. `_native.pyi` describes it.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+
+#include "batch.h"
+#include "decoder.h"
+#include "models/live_merges.h"
+
+namespace nb = nanobind;
+
+namespace raytok {
+namespace {
+
+// A call that is shorter than this is over before another thread could have made use of the GIL.
+constexpr size_t kLongSize = 4096;
+
+template <class T>
+using Array = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+template <class T>
+std::span<const T> view(const Array<T>& array) {
+  return {array.data(), array.size()};
+}
+
+// A negative id becomes one that is too high.
+std::span<const u32> view_ids(const Array<int32_t>& ids) {
+  return {reinterpret_cast<const u32*>(ids.data()), ids.size()};
+}
+
+template <class As, class T>
+nb::object to_numpy(Buffer<T>& buffer) {
+  static_assert(sizeof(As) == sizeof(T));
+  const size_t size = buffer.size();
+  void* const data = buffer.release();
+  const nb::capsule owner(data, [](void* memory) noexcept { std::free(memory); });
+  return nb::ndarray<nb::numpy, As, nb::ndim<1>>(data, {size}, owner).cast();
+}
+
+nb::str to_str(Bytes text) {
+  return nb::str(reinterpret_cast<const char*>(text.data()), text.size());
+}
+
+template <class T>
+std::vector<std::span<const T>> rows_of(std::span<const T> values, const Array<i64>& offsets) {
+  const std::span<const i64> bounds = view(offsets);
+  if (bounds.empty() || bounds.front() < 0 || bounds.back() > std::ssize(values) ||
+      !std::ranges::is_sorted(bounds)) {
+    throw nb::value_error("the offsets must ascend within the data");
+  }
+  std::vector<std::span<const T>> rows;
+  rows.reserve(bounds.size());
+  for (size_t i = 1; i < bounds.size(); ++i) {
+    rows.push_back(values.subspan(bounds[i - 1], bounds[i] - bounds[i - 1]));
+  }
+  return rows;
+}
+
+// Reads the string's own array. Asking Python for UTF-8 would leave a copy attached to it.
+Text text_of(PyObject* object) {
+  if (!PyUnicode_Check(object)) throw BadText();
+#if PY_VERSION_HEX < 0x030C0000
+  if (PyUnicode_READY(object) != 0) throw nb::python_error();
+#endif
+  const auto kind = PyUnicode_KIND(object);
+  const Text::Form form = PyUnicode_IS_ASCII(object)     ? Text::Form::kAscii
+                          : kind == PyUnicode_1BYTE_KIND ? Text::Form::kLatin1
+                          : kind == PyUnicode_2BYTE_KIND ? Text::Form::kUcs2
+                                                         : Text::Form::kUcs4;
+  return {PyUnicode_DATA(object), size_t(PyUnicode_GET_LENGTH(object)), form};
+}
+
+// Runs `work`, without the GIL if `is_long`. That is taken back outside any destructor, because
+// Python ends a daemon thread there by unwinding its stack.
+template <class Work>
+void run(bool is_long, Work work) {
+  if (!is_long) return work();
+  std::exception_ptr error;
+  PyThreadState* const state = PyEval_SaveThread();
+  try {
+    work();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  PyEval_RestoreThread(state);
+  if (error) std::rethrow_exception(error);
+}
+
+// The caller's arrays, which must not change. The copy of the dictionary keeps them alive.
+struct HeldTables {
+  explicit HeldTables(const nb::dict& arrays)
+      : owner(arrays.attr("copy")()), tables(read(arrays)) {}
+
+  static Tables::Arrays read(const nb::dict& arrays) {
+    Tables::Arrays result;
+    for (const auto [name, value] : arrays) {
+      const auto array = nb::cast<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>(value, false);
+      result[nb::cast<std::string>(name)] = {static_cast<const u8*>(array.data()), array.nbytes()};
+    }
+    return result;
+  }
+
+  nb::object owner;
+  Tables tables;
+};
+
+bool is_unfinished(std::span<const u32> ids) {
+  return std::ranges::find(ids, kUnfinished) != ids.end();
+}
+
+struct Engine : HeldTables {
+  Engine(const nb::dict& arrays, size_t max_threads, size_t max_encoders)
+      : HeldTables(arrays),
+        cuts(tables.within("cuts")),
+        encoders(tables, max_encoders),
+        threads(max_threads) {}
+
+  nb::tuple encode_strings(const nb::list& strings, std::vector<u32> before, std::vector<u32> after,
+                           bool split_special_tokens) {
+    const nb::tuple held(strings);  // another thread may change the list
+    std::vector<Text> documents;
+    documents.reserve(held.size());
+    for (const nb::handle string : held) documents.push_back(text_of(string.ptr()));
+    return encode(documents, {std::move(before), std::move(after), split_special_tokens});
+  }
+
+  nb::tuple encode_utf8(const Array<u8>& utf8, const Array<i64>& offsets, std::vector<u32> before,
+                        std::vector<u32> after, bool split_special_tokens) {
+    std::vector<Text> documents;
+    documents.reserve(offsets.size());
+    for (const Bytes row : rows_of(view(utf8), offsets)) {
+      documents.emplace_back(row.data(), row.size(), Text::Form::kUtf8);
+    }
+    return encode(documents, {std::move(before), std::move(after), split_special_tokens});
+  }
+
+  nb::tuple encode(std::span<const Text> documents, const Options& options) {
+    Output output;
+    std::vector<size_t> unfinished;
+    run(true, [&] {
+      output = Batch(documents, cuts, options, encoders).encode(threads);
+      for (size_t row = 0; output.may_be_unfinished && row < documents.size(); ++row) {
+        if (is_unfinished({&output.ids[output.ends[row]], &output.ids[output.ends[row + 1]]})) {
+          unfinished.push_back(row);
+        }
+      }
+    });
+    return nb::make_tuple(to_numpy<int32_t>(output.ids), to_numpy<i64>(output.ends),
+                          output.text_bytes, unfinished);
+  }
+
+  CutRule cuts;
+  EncoderPool encoders;
+  size_t threads;
+};
+
+// One string in, its ids out, with nothing allocated but the result. The GIL guards it.
+class Prompts {
+ public:
+  Prompts(Engine& engine, const std::vector<u32>& before, const std::vector<u32>& after,
+          size_t max_size)
+      : engine_(engine),
+        options_{{{{}, {}, false}, {{}, {}, true}, {before, after, false}, {before, after, true}}},
+        max_size_(std::min(max_size, kLongSize)) {}
+
+  nb::object encode(nb::handle prompt, nb::handle add_special, nb::handle split_special) {
+    if (!PyUnicode_Check(prompt.ptr())) return nb::none();
+    const Part part = {text_of(prompt.ptr()), true, true};
+    if (part.text.size() > max_size_) return nb::none();
+    const Options& options = options_[2 * truth(add_special) + truth(split_special)];
+    output_.ids.clear();
+    output_.ends.clear();
+    output_.text_bytes = 0;
+    try {
+      if (!engine_.encoders.encode({&part, 1}, options, output_, false)) return nb::none();
+    } catch (const BadText&) {
+      return nb::none();
+    }
+    if (output_.may_be_unfinished && is_unfinished(output_.ids.view())) return nb::none();
+    ++calls_;
+    bytes_ += output_.text_bytes;
+    tokens_ += output_.ids.size();
+    return nb::bytes(output_.ids.data(), output_.ids.size() * sizeof(u32));
+  }
+
+  nb::tuple take_counts() {
+    return nb::make_tuple(std::exchange(calls_, 0), std::exchange(bytes_, 0),
+                          std::exchange(tokens_, 0));
+  }
+
+ private:
+  static size_t truth(nb::handle flag) { return size_t{bool(nb::bool_(flag))}; }
+
+  Engine& engine_;
+  std::array<Options, 4> options_;
+  size_t max_size_;
+  Output output_;
+  size_t calls_ = 0;
+  size_t bytes_ = 0;
+  size_t tokens_ = 0;
+};
+
+std::optional<u32> id_of(PyObject* object) {
+  if (!PyLong_CheckExact(object)) return std::nullopt;
+  int overflow = 0;
+  const long id = PyLong_AsLongAndOverflow(object, &overflow);  // -1 if it overflows
+  return id >= 0 && id <= INT32_MAX ? std::optional<u32>(id) : std::nullopt;
+}
+
+// Calls `use(ids)` for a list of plain integers or an int32 array. Anything else gives None.
+template <class Use>
+nb::object with_ids(nb::handle given, Use use) {
+  if (PyList_CheckExact(given.ptr())) {
+    Buffer<u32> ids;
+    ids.resize(PyList_GET_SIZE(given.ptr()));
+    for (size_t at = 0; at < ids.size(); ++at) {
+      const std::optional<u32> id = id_of(PyList_GET_ITEM(given.ptr(), at));
+      if (!id) return nb::none();
+      ids[at] = *id;
+    }
+    return use(ids.view());
+  }
+  Array<int32_t> array;
+  const bool is_array = PyObject_CheckBuffer(given.ptr()) != 0 && nb::try_cast(given, array, false);
+  return is_array ? use(view_ids(array)) : nb::none();
+}
+
+struct HeldDecoder : HeldTables {
+  explicit HeldDecoder(const nb::dict& arrays) : HeldTables(arrays), decoder(tables) {}
+
+  nb::object decode(nb::handle given, bool skips_special) const {
+    return with_ids(given, [&](std::span<const u32> ids) -> nb::object {
+      Buffer<u8> text;
+      run(ids.size() > 4 * kLongSize, [&] { decoder.decode(ids, skips_special, text); });
+      return to_str(text.view());
+    });
+  }
+
+  nb::tuple decode_rows(const Array<int32_t>& ids, const Array<i64>& offsets,
+                        bool skips_special) const {
+    const auto rows = rows_of(view_ids(ids), offsets);
+    Buffer<u8> text;
+    Buffer<i64> ends;
+    run(true, [&] {
+      ends.push(0);
+      for (const std::span<const u32> row : rows) {
+        try {
+          decoder.decode(row, skips_special, text);
+        } catch (const UnknownId& error) {
+          throw UnknownId(row.data() - view_ids(ids).data() + error.position);
+        }
+        ends.push(i64(text.size()));
+      }
+    });
+    return nb::make_tuple(to_numpy<u8>(text), to_numpy<i64>(ends));
+  }
+
+  Decoder decoder;
+};
+
+nb::object put(Stream& stream, nb::handle given) {
+  const auto use = [&](std::span<const u32> ids) -> nb::object {
+    return to_str(stream.put(ids, false));
+  };
+  const std::optional<u32> id = id_of(given.ptr());
+  return id ? use({&*id, 1}) : with_ids(given, use);
+}
+
+void bind_encoding(nb::module_& module) {
+  nb::exception<BadText>(module, "BadText", PyExc_ValueError);
+  nb::exception<TooLong>(module, "TooLong", PyExc_ValueError);
+  nb::class_<Engine>(module, "Engine")
+      .def(nb::init<const nb::dict&, size_t, size_t>())
+      .def("encode_strings", &Engine::encode_strings)
+      .def("encode_utf8", &Engine::encode_utf8);
+  nb::class_<Prompts>(module, "Prompts")
+      .def(nb::init<Engine&, const std::vector<u32>&, const std::vector<u32>&, size_t>(),
+           nb::keep_alive<1, 2>())
+      .def("encode", &Prompts::encode, nb::arg().none(), nb::arg().none(), nb::arg().none())
+      .def("take_counts", &Prompts::take_counts);
+}
+
+void bind_decoding(nb::module_& module) {
+  nb::register_exception_translator([](const std::exception_ptr& error, void* /*payload*/) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const UnknownId& unknown) {
+      PyErr_SetObject(PyExc_KeyError, nb::int_(unknown.position).ptr());
+    }
+  });
+  nb::class_<HeldDecoder>(module, "Decoder")
+      .def(nb::init<const nb::dict&>())
+      .def("decode", &HeldDecoder::decode, nb::arg().none(), nb::arg())
+      .def("decode_rows", &HeldDecoder::decode_rows)
+      .def(
+          "stream", [](const HeldDecoder& held, bool skips) { return Stream(held.decoder, skips); },
+          nb::keep_alive<0, 1>());
+  nb::class_<Stream>(module, "Stream")
+      .def("put", put, nb::arg().none())
+      .def("finish", [](Stream& stream) { return to_str(stream.put({}, true)); });
+}
+
+void bind_compiling(nb::module_& module) {
+  module.def("build_trie",
+             [](const Array<u8>& keys, const Array<i64>& offsets, const Array<u32>& values) {
+               Buffer<Trie::Node> nodes = Trie::build(rows_of(view(keys), offsets), view(values));
+               return to_numpy<u64>(nodes);
+             });
+  module.def("build_pair_table", [](const Array<u64>& entries) {
+    PairTable::Arrays arrays = PairTable::build(view(entries));
+    return nb::make_tuple(to_numpy<u16>(arrays.seeds), to_numpy<u64>(arrays.slots));
+  });
+  module.def("live_merges", [](const nb::dict& ranks, const Array<u32>& results,
+                               const Array<u32>& tokens, const Array<i64>& offsets) {
+    const HeldTables held(ranks);
+    Buffer<u32> live =
+        live_merges(PairTable(held.tables), view(results), rows_of(view(tokens), offsets));
+    return to_numpy<u32>(live);
+  });
+}
+
+}  // namespace
+}  // namespace raytok
+
+NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // a daemon thread may hold a tokenizer at exit
+  raytok::bind_encoding(module);
+  raytok::bind_decoding(module);
+  raytok::bind_compiling(module);
+}

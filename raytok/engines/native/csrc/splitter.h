@@ -1,0 +1,213 @@
+// Divides a window into *chunks*: stretches whose ids depend on nothing but their own bytes.
+//
+// There are two ways, and neither has a branch that depends on ASCII text. A bimachine runs the
+// tokenizer's own regexes, and its chunks are pieces. Otherwise the window is divided at every safe
+// cut, and a chunk still has the remaining steps before it.
+#pragma once
+
+#include "cuts.h"
+#include "window.h"
+
+namespace raytok {
+
+// For each eight bits, where the set ones are.
+struct BitPositions {
+  alignas(32) std::array<std::array<u32, 8>, 256> of = {};
+  std::array<u8, 256> count = {};
+};
+
+constexpr BitPositions kPositions = [] {
+  BitPositions positions;
+  for (u32 bits = 0; bits < 256; ++bits) {
+    for (u32 rest = bits; rest != 0; rest &= rest - 1) {
+      positions.of[bits][positions.count[bits]++] = std::countr_zero(rest);
+    }
+  }
+  return positions;
+}();
+
+class Splitter {
+ public:
+  Splitter() = default;
+  Splitter(const Splitter&) = delete;
+  Splitter& operator=(const Splitter&) = delete;
+  virtual ~Splitter() = default;
+
+  // Where each chunk starts, and where the last one ends.
+  std::span<const u32> split(Bytes window) {
+    u8* const cuts = cuts_.resize(window.size() + Window::kPadding);
+    mark_cuts(window, cuts);
+    cuts[0] = cuts[window.size()] = 1;
+    std::fill_n(cuts + window.size() + 1, 64, 0);
+    starts_.set_end(list_cuts(cuts, window.size() + 1, starts_.resize(window.size() + 1)));
+    return starts_.view();
+  }
+
+ protected:
+  // Sets the lowest bit of each byte that a chunk starts with.
+  virtual void mark_cuts(Bytes window, u8* cuts) = 0;
+
+  // Calls `visit(position)` for each mark, and each character beyond ASCII.
+  template <class Visit>
+  static void for_each_lead(Bytes window, Visit visit) {
+    for (size_t block = 0; block < window.size(); block += 64) {
+      for (u64 leads = lead_bits(&window[block]); leads != 0; leads &= leads - 1) {
+        visit(block + std::countr_zero(leads));
+      }
+    }
+  }
+
+ private:
+  [[gnu::noinline]] static u32* list_cuts(const u8* cuts, size_t size, u32* out) {
+    Words base = {};
+    for (size_t block = 0; block < size; block += 64) {
+      u64 bits = bits_of<0>(cuts + block);
+#pragma GCC unroll 8
+      for (int i = 0; i < 8; ++i, bits >>= 8, base += 8) {
+        const u32* const positions = kPositions.of[bits & 0xFF].data();
+        store(out, load<Words>(positions) + base);
+        store(out + 4, load<Words>(positions + 4) + base);
+        out += kPositions.count[bits & 0xFF];
+      }
+    }
+    return out;
+  }
+
+  Buffer<u8> cuts_;
+  Buffer<u32> starts_;
+};
+
+// Two DFAs from `bimachine.py`. One reads the text backwards; the other reads the first one's
+// states forwards, and its own are odd where a piece starts.
+class Bimachine final : public Splitter {
+ public:
+  explicit Bimachine(const Tables& tables)
+      : backward_(tables.get<u16>("backward").data()),
+        forward_(tables.get<u16>("forward").data()),
+        symbols_(tables.within("symbols")) {}
+
+ private:
+  static constexpr ptrdiff_t kLanes = 8;
+  static constexpr size_t kStride = 257;  // a state is its row's offset; its low byte is its number
+
+  void mark_cuts(Bytes window, u8* cuts) override {
+    const size_t size = window.size();
+    u8* const views = views_.resize(size);
+    classify(window, cuts);
+    run<-1>(backward_, cuts + size - 1, views + size - 1, size);
+    run<+1>(forward_, views, cuts, size);
+  }
+
+  // A copy of the text in which each lead byte names its character's class.
+  [[gnu::noinline]] void classify(Bytes window, u8* out) const {
+    std::ranges::copy(window, out);
+    for_each_lead(window, [=, symbols = symbols_](size_t at) {
+      out[at] = symbols[read_wide(&window[at]).point];
+    });
+  }
+
+  // Runs a DFA over `size` bytes in a direction, and writes its state after each.
+  template <ptrdiff_t Direction>
+  [[gnu::noinline]] static void run(const u16* table, const u8* in, u8* out, size_t size) {
+    size_t done = run_blocks<Direction, 456>(table, in, out, 0, size);
+    done = run_blocks<Direction, 40>(table, in, out, done, size);
+    size_t state = state_before<Direction>(out, done);
+    for (auto at = Direction * ptrdiff_t(done); done < size; ++done, at += Direction) {
+      out[at] = state = table[state + in[at]];
+    }
+  }
+
+  template <ptrdiff_t Direction>
+  static size_t state_before(const u8* out, size_t done) {
+    return done == 0 ? 0 : out[Direction * ptrdiff_t(done - 1)] * kStride;
+  }
+
+  // Lanes hide the latency of the table. Each starts from a guess, and its start is then redone
+  // until the true run meets the guessed one, which in real text takes a character or two.
+  template <ptrdiff_t Direction, ptrdiff_t Length>
+  static size_t run_blocks(const u16* table, const u8* text, u8* states, size_t done, size_t size) {
+    for (; done + kLanes * Length <= size; done += kLanes * Length) {
+      const u8* const in = text + Direction * ptrdiff_t(done);
+      u8* const out = states + Direction * ptrdiff_t(done);
+      std::array<size_t, kLanes> lanes = {state_before<Direction>(states, done)};
+      for (ptrdiff_t i = 0; i != Direction * Length; i += Direction) {
+#pragma GCC unroll 8
+        for (ptrdiff_t lane = 0; lane < kLanes; ++lane) {
+          const ptrdiff_t at = Direction * Length * lane + i;
+          out[at] = lanes[lane] = table[lanes[lane] + in[at]];
+        }
+      }
+      for (ptrdiff_t start = Length; start < kLanes * Length; start += Length) {
+        size_t state = state_before<Direction>(out, start);
+        for (ptrdiff_t at = Direction * start; at != Direction * (start + Length);
+             at += Direction) {
+          state = table[state + in[at]];
+          if (out[at] == u8(state)) break;
+          out[at] = state;
+        }
+      }
+    }
+    return done;
+  }
+
+  const u16* backward_;
+  const u16* forward_;
+  PointTable<u8> symbols_;
+  Buffer<u8> views_;
+};
+
+class CutSplitter final : public Splitter {
+ public:
+  explicit CutSplitter(const Tables& tables)
+      : rule_(tables), byte_pairs_(tables.get<u8>("byte_pairs").data()) {}
+
+ private:
+  void mark_cuts(Bytes window, u8* cuts) override {
+    u8* const safe = safe_.resize(window.size() + Window::kPadding) + 1;
+    cut_between_ascii(window, safe);
+    cut_around_wide(window, safe);
+    keep_spaces_with_words(window, safe, cuts);
+  }
+
+  // After a byte beyond ASCII this cuts, which is right if that was the end of a mark.
+  [[gnu::noinline]] void cut_between_ascii(Bytes window, u8* cuts) const {
+    const u8* const byte_pairs = byte_pairs_;
+    cuts[-1] = 0;
+#pragma GCC unroll 8
+    for (size_t at = 0; at < window.size(); ++at) cuts[at] = byte_pairs[load<u16>(&window[at] - 1)];
+  }
+
+  [[gnu::noinline]] void cut_around_wide(Bytes window, u8* cuts) const {
+    const CutRule rule = rule_;
+    u32 last_wide = 0;
+    for_each_lead(window, [&](size_t at) {
+      const u8* const bytes = &window[at];
+      const auto [point, size] = read_wide(bytes);
+      const u32 before = bytes[-1] < 0x80 ? bytes[-1] : last_wide;
+      const bool is_mark = *bytes == kMark;
+      // If no ASCII follows, the next turn writes over this.
+      cuts[at + (is_mark ? 0 : size)] = u8{rule.allows(rule.left[point], rule.right[bytes[size]])};
+      cuts[at] = u8{rule.allows(rule.left[before], rule.right[point])} | u8{is_mark} |
+                 u8{before >= kMarkPoints};
+      last_wide = point;
+    });
+  }
+
+  // A lone space would be one more chunk to look up, for every word.
+  [[gnu::noinline]] static void keep_spaces_with_words(Bytes window, const u8* safe, u8* cuts) {
+    for (size_t at = 0; at < window.size(); at += 16) {
+      const auto is_after_space = load<Vector>(&window[at] - 1) == ' ';
+      const auto is_text = load<Vector>(&window[at]) != kMark;
+      store(cuts + at,
+            load<Vector>(safe + at) & ~(load<Vector>(safe + at - 1) & is_after_space & is_text));
+    }
+  }
+
+  static constexpr u32 kMarkPoints = 7 << 18;  // what `read_wide` makes of a mark, at least
+
+  CutRule rule_;
+  const u8* byte_pairs_;  // by a byte, and the byte before it
+  Buffer<u8> safe_;
+};
+
+}  // namespace raytok

@@ -1,0 +1,116 @@
+// The steps that look at one character at a time, or only at the ends of a segment.
+#pragma once
+
+#include <optional>
+
+#include "steps/step.h"
+
+namespace raytok {
+
+class CharacterMap {
+ public:
+  explicit CharacterMap(const Tables& tables)
+      : places_(tables.within("places")), images_(tables.get<u8>("images")) {}
+
+  // Nothing if the character stays as it is.
+  std::optional<Bytes> operator[](u32 point) const {
+    const u32 place = places_[point];
+    if (place == 0) return std::nullopt;
+    return images_.subspan(place >> 8, place & 0xFF);
+  }
+
+ private:
+  PointTable<u32> places_;
+  Bytes images_;
+};
+
+class MapCharacters final : public Rewriter {
+ public:
+  MapCharacters(const Tables& tables, Link link) : Rewriter(tables, link), map_(tables) {}
+
+ private:
+  void rewrite(Bytes segment) override {
+    for (size_t at = 0; at < segment.size();) {
+      const auto [point, size] = read_character(segment, at);
+      if (const auto image = map_[point]) replace(at, at + size, *image);
+      at += size;
+    }
+  }
+
+  CharacterMap map_;
+};
+
+class Strip final : public Rewriter {
+ public:
+  Strip(const Tables& tables, Link link)
+      : Rewriter(tables, link),
+        is_space_(tables.within("spaces")),
+        left_(tables.flag("left")),
+        right_(tables.flag("right")) {}
+
+ private:
+  void rewrite(Bytes segment) override {
+    size_t start = 0;
+    size_t stop = segment.size();
+    while (left_ && start < stop && is_space_[read_character(segment, start).point]) {
+      start += read_character(segment, start).size;
+    }
+    while (right_ && start < stop && is_space_[read_before(segment, stop).point]) {
+      stop -= read_before(segment, stop).size;
+    }
+    if (start > 0) replace(0, start, {});
+    if (stop < segment.size()) replace(stop, segment.size(), {});
+  }
+
+  PointTable<bool> is_space_;
+  bool left_;
+  bool right_;
+};
+
+class Prefix final : public Step {
+ public:
+  Prefix(const Tables& tables, Link link)
+      : Step(link),
+        text_(tables.get<u8>("text")),
+        unless_(tables.get<u32>("unless")),
+        first_only_(tables.flag("first_only")) {}
+
+  void take(Bytes segment, bool is_first) override {
+    const u32 first = read_character(segment, 0).point;
+    if ((is_first || !first_only_) && std::ranges::find(unless_, first) == unless_.end()) {
+      result_.clear();
+      result_.append(text_);
+      result_.append(segment);
+      segment = result_.view();
+    }
+    pass_on(segment, 0, segment.size(), is_first);
+  }
+
+ private:
+  Bytes text_;
+  std::span<const u32> unless_;
+  bool first_only_;
+  Buffer<u8> result_;
+};
+
+// Only where a later step sees the result. Byte-level BPE starts from the bytes themselves.
+class SpellBytes final : public Step {
+ public:
+  SpellBytes(const Tables& tables, Link link) : Step(link), points_(tables.get<u32>("points")) {}
+
+  void take(Bytes segment, bool is_first) override {
+    u8* out = result_.resize(2 * segment.size());
+    for (const u8 byte : segment) {
+      store(out, utf8_bytes(points_[byte]));
+      out += utf8_size(points_[byte]);
+    }
+    result_.set_end(out);
+    pass_on(result_.view(), 0, result_.size(), is_first);
+  }
+
+ private:
+  std::span<const u32> points_;
+  Buffer<u8> result_;
+};
+
+}  // namespace raytok

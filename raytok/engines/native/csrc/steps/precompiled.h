@@ -1,0 +1,92 @@
+// SentencePiece's normalizer. `compiler/precompiled.py` describes it, and has checked its trie.
+//
+// Only graphemes of under six bytes matter, so this knows only the rules that make those. The
+// others (Hangul, emoji, Indic conjuncts) make longer ones. In the rare place where one of them
+// could apply to a grapheme that would be replaced whole, the document goes to the reference.
+#pragma once
+
+#include <optional>
+
+#include "steps/step.h"
+
+namespace raytok {
+
+class Precompiled final : public Rewriter {
+ public:
+  Precompiled(const Tables& tables, Link link)
+      : Rewriter(tables, link),
+        units_(tables.get<u32>("units")),
+        texts_(tables.get<u8>("texts")),
+        traits_(tables.within("traits")) {}
+
+ private:
+  enum Trait : u8 { kExtends = 1, kPrepends = 2, kControl = 4, kIsKey = 8 };
+  static constexpr size_t kMaxWholeBytes = 5;
+  static constexpr u32 kZeroWidthJoiner = 0x200D;
+
+  void rewrite(Bytes segment) override {
+    for (size_t at = 0; at < segment.size();) {
+      const size_t stop = end_of_grapheme(segment, at);
+      const bool is_several = stop - at > read_character(segment, at).size;
+      if (is_several && stop - at <= kMaxWholeBytes) {
+        if (const auto image = look_up(between(segment, at, stop))) {
+          if (may_be_longer(segment, at, stop)) give_up();
+          replace(at, stop, *image);
+          at = stop;
+        }
+      }
+      while (at < stop) {
+        const auto [point, size] = read_character(segment, at);
+        const auto image = is(kIsKey, point) ? look_up(segment.subspan(at, size)) : std::nullopt;
+        if (image) replace(at, at + size, *image);
+        at += size;
+      }
+    }
+  }
+
+  bool is(Trait trait, u32 point) const { return (traits_[point] & trait) != 0; }
+
+  size_t end_of_grapheme(Bytes text, size_t at) const {
+    for (Character last = read_character(text, at); (at += last.size) < text.size();) {
+      const Character next = read_character(text, at);
+      const bool joins = is(kControl, last.point) || is(kControl, next.point)
+                             ? last.point == '\r' && next.point == '\n'
+                             : is(kPrepends, last.point) || is(kExtends, next.point);
+      if (!joins) break;
+      last = next;
+    }
+    return at;
+  }
+
+  // The other rules join two characters beyond ASCII, and one of the two has three bytes.
+  static bool may_be_longer(Bytes text, size_t start, size_t stop) {
+    const u32 before = start > 0 ? read_before(text, start).point : 0;
+    const bool has_wide_neighbour = before >= 0x80 || (stop < text.size() && text[stop] >= 0x80);
+    const bool has_three_bytes = std::ranges::max(between(text, start, stop)) >= 0xE0;
+    return text[start] >= 0x80 &&
+           (before == kZeroWidthJoiner || (has_wide_neighbour && has_three_bytes));
+  }
+
+  // The value of the shortest key that the text starts with.
+  std::optional<Bytes> look_up(Bytes text) const {
+    const auto children = [&](size_t node) {
+      return node ^ (units_[node] >> 10 << ((units_[node] & 0x200) >> 6));
+    };
+    size_t node = 0;
+    for (const u8 byte : text) {
+      node = children(node) ^ byte;
+      if (byte == 0 || (units_[node] & 0x800000FF) != byte) break;
+      if ((units_[node] & 0x100) != 0) {
+        const Bytes rest = texts_.subspan(units_[children(node)] & 0x7FFFFFFF);
+        return rest.first(std::ranges::find(rest, 0) - rest.begin());
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::span<const u32> units_;
+  Bytes texts_;
+  PointTable<u8> traits_;
+};
+
+}  // namespace raytok

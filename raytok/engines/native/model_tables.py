@@ -1,0 +1,159 @@
+"""Compiles a model to the tables that its class in `csrc/models` reads."""
+
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raytok.cache import Tables, under
+from raytok.compiler import unicode
+from raytok.compiler.model import FALLBACK_TOKENS, Bpe, Model, Unigram, WordPiece
+from raytok.engines.native import _native
+from raytok.engines.native.arrays import NONE, UNFINISHED, numbers, pair_table, trie, utf8
+from raytok.errors import EngineError
+from raytok.rows import offsets_of
+from raytok.spec.byte_level import BYTE_CHARACTERS, bytes_of
+
+MAX_MERGE_WORK = 2_000_000_000
+"""The sum of the squares of the tokens' lengths, which finding the live merges costs."""
+
+_UNKNOWN_PENALTY = 10.0
+_FIRST_CHARACTER = 257  # the symbols before it are the bytes and the unknown token
+
+Numbers = NDArray[np.uint32]
+
+
+def model_tables(model: Model, from_bytes: bool) -> Tables:
+    """`from_bytes`: the model is BPE, and gets bytes in place of what `ByteLevel` spells."""
+    if isinstance(model, Bpe):
+        kind = "ByteBpe" if from_bytes else "CharacterBpe"
+        return {"kind": utf8(kind), **_bpe(model, from_bytes)}
+    vocabulary = model.vocabulary
+    tokens = trie({token.encode(): token_id for token, token_id in vocabulary.items()})
+    own = _word_piece(model) if isinstance(model, WordPiece) else _unigram(model, vocabulary)
+    return {"kind": utf8(type(model).__name__), "trie": tokens, **own}
+
+
+def _word_piece(model: WordPiece) -> Tables:
+    return {"prefix": utf8(model.prefix)} | numbers(
+        unknown_id=model.vocabulary.get(model.unknown, UNFINISHED),
+        max_characters=min(model.max_word_characters, 2**32 - 1),
+    )
+
+
+def _unigram(model: Unigram, vocabulary: dict[str, int]) -> Tables:
+    return {
+        "scores": model.scores,
+        "unknown_score": np.array([model.scores.min(initial=np.inf) - _UNKNOWN_PENALTY]),
+        "byte_ids": _ids(FALLBACK_TOKENS, vocabulary if model.byte_fallback else {}),
+        **numbers(unknown_id=UNFINISHED if model.unknown_id is None else model.unknown_id),
+    }
+
+
+def _ids(tokens: Any, vocabulary: dict[str, int]) -> Numbers:
+    return np.array([vocabulary.get(token, NONE) for token in tokens], np.uint32)
+
+
+def _bpe(model: Bpe, from_bytes: bool) -> Tables:
+    vocabulary = model.vocabulary
+    unknown = NONE if model.unknown is None else vocabulary.get(model.unknown, UNFINISHED)
+    if from_bytes:
+        characters, alphabet = BYTE_CHARACTERS, np.arange(256)
+        first_ids = np.r_[_ids(characters, vocabulary), unknown]
+    else:
+        characters = model.characters
+        alphabet = _FIRST_CHARACTER + np.arange(len(characters))
+        byte_ids = _ids(FALLBACK_TOKENS, vocabulary if model.byte_fallback else {})
+        first_ids = np.r_[byte_ids, unknown, _ids(characters, vocabulary)]
+    point_symbols = np.full(unicode.CODE_POINTS, NONE, np.uint32)
+    point_symbols[unicode.points_of(characters)] = alphabet
+
+    lefts, rights, results = _live_merges(model, characters)
+    if len(first_ids) + len(results) >= NONE:
+        raise EngineError("it has too many merges")
+    made = len(first_ids) + np.arange(len(results))
+    symbols = np.full(NONE + 1, NONE, np.uint32)  # by id
+    symbols[first_ids[alphabet]], symbols[results] = alphabet, made
+    lefts, rights = symbols[lefts], symbols[rights]
+
+    is_whole = symbols[np.fromiter(vocabulary.values(), np.int64)] == NONE
+    unmergeable = compress(vocabulary.items(), is_whole.tolist() * model.ignores_merges)
+    spell = bytes_of if from_bytes else str.encode
+    tables = {
+        "symbol_ids": np.r_[first_ids, results].astype(np.uint32),
+        "unmergeable": trie({key: i for token, i in unmergeable if (key := spell(token))}),
+        **under("pairs", pair_table(lefts, rights, made)),
+    }
+    if from_bytes:
+        return tables | {"whole_characters": _whole_characters(lefts, rights)}
+    alphabet_table = under("alphabet", unicode.point_table(point_symbols))
+    return tables | alphabet_table | numbers(fuses_unknown=model.fuses_unknown)
+
+
+def _live_merges(model: Bpe, characters: str) -> Numbers:
+    """The ids of the left, the right and the result of each merge that can happen, by rank."""
+    ids = model.vocabulary
+    if len(model.merges) >= NONE:
+        raise EngineError("it has too many merges")
+    triples = [(ids[left], ids[right], ids[left + right]) for left, right in model.merges]
+    merges = np.array(triples, np.uint32).reshape(-1, 3).T
+    offsets = offsets_of(np.fromiter(map(len, ids), np.int64, len(ids)))
+    if np.square(np.diff(offsets)).sum() > MAX_MERGE_WORK:
+        raise EngineError("its tokens are too long")
+    point_ids = np.full(unicode.CODE_POINTS, NONE, np.uint32)
+    point_ids[unicode.points_of(characters)] = _ids(characters, ids)
+    tokens = point_ids[unicode.points_of("".join(ids))]
+    ranks = pair_table(merges[0], merges[1], np.arange(len(triples)))
+    return merges[:, np.sort(_native.live_merges(ranks, merges[2].copy(), tokens, offsets))]
+
+
+def _whole_characters(lefts: Numbers, rights: Numbers) -> Numbers:
+    """By code point below 0x10000: a symbol to start from in place of its bytes, and as masks the
+    bytes after it and before it beside which that might change the result.
+
+    It changes nothing unless a merge with a neighbour ranks before those within the character: that
+    one could take a part of it first, or take all of it too soon.
+    """
+    bytes_ = np.arange(_FIRST_CHARACTER, dtype=np.uint32)
+    made = _FIRST_CHARACTER + np.arange(len(lefts), dtype=np.uint32)
+    left, right = np.r_[bytes_, lefts], np.r_[bytes_, rights]  # a byte is its own part
+    first, last = _outermost(left), _outermost(right)
+    deadline = np.maximum.reduce([np.r_[bytes_, made], left, right])
+
+    # Symbols of two bytes, and of three, as numbers.
+    is_byte = np.arange(len(left)) < _FIRST_CHARACTER
+    is_two = ~is_byte & is_byte[left] & is_byte[right]
+    is_three = (is_two[left] & is_byte[right]) | (is_byte[left] & is_two[right])
+    middle = np.where(is_two[left], last[left], first[right])
+    two = np.flatnonzero(is_two & (first >> 5 == 6) & (last >> 6 == 2))
+    three = np.flatnonzero(is_three & (first >> 4 == 14) & (middle >> 6 == 2) & (last >> 6 == 2))
+    points = np.r_[
+        (first[two] & 31) << 6 | last[two] & 63,
+        (first[three] & 15) << 12 | (middle[three] & 63) << 6 | last[three] & 63,
+    ]
+    is_shortest = unicode.utf8_sizes(points) == np.repeat([2, 3], [len(two), len(three)])
+    points, whole = points[is_shortest], np.r_[two, three][is_shortest]
+
+    def threats(part: Numbers, own: Numbers, neighbour_bits: Numbers, width: int) -> Numbers:
+        """`part` is the side of each symbol that is exposed, and `own` that of each merge."""
+        spine = [(whole, whole), (part[whole], whole), (part[part[whole]], part[whole])]
+        exposed = np.unique([symbols for symbols, _ in spine])
+        chosen = np.isin(own, exposed)
+        earliest = np.full((len(exposed), width), NONE, np.uint32)
+        places = exposed.searchsorted(own[chosen]), neighbour_bits[chosen] % width
+        np.minimum.at(earliest, places, made[chosen])
+        flags = [earliest[exposed.searchsorted(s)] <= deadline[until, None] for s, until in spine]
+        return np.packbits(np.any(flags, axis=0), axis=1, bitorder="little").view(np.uint32)
+
+    table = np.zeros((0x10001, 4), np.uint32)
+    after, before = threats(right, lefts, first[rights], 32), threats(left, rights, last[lefts], 64)
+    table[points] = np.column_stack([whole, after, before])
+    return table
+
+
+def _outermost(part: Numbers) -> Numbers:
+    """The byte at one end of each symbol, given the part at that end."""
+    while not np.array_equal(part, further := part[part]):
+        part = further
+    return part

@@ -1,0 +1,122 @@
+"""Random tokenizers against the reference: ids from each engine, safe cuts, and decoded text.
+
+`--random-tokenizers N` tries that many.
+"""
+
+import contextlib
+from collections import Counter
+
+import pyarrow as pa
+import pytest
+import tokenizers
+
+import raytok
+from tests.assets import assert_same, settings_for
+from tests.random_tokenizers import Case
+
+LEAST_SERVED = 0.7
+
+
+def answers(oracle, texts, split=False):
+    """By text, for those that the reference can encode."""
+    oracle.encode_special_tokens, result = split, {}
+    for text in texts:
+        with contextlib.suppress(BaseException):  # it panics, too
+            result[text] = oracle.encode(text).ids
+    return result
+
+
+def check_ids(tokenizer, oracle, texts):
+    for split in (False, True):
+        wanted = answers(oracle, texts, split)
+        good, ids = list(wanted), list(wanted.values())
+        for batch in (good, pa.array(good, pa.string())):
+            assert_same(tokenizer.encode_batch(batch, split_special_tokens=split), ids, good)
+        each = [tokenizer.encode(text, split_special_tokens=split) for text in good[:50]]
+        assert_same(each, ids[:50], good)
+
+
+def check_cuts(cuts, oracle, texts):
+    places = [(text, cut) for text in texts for cut in cuts.within(text, 0, len(text))]
+    sides = [(text, text[:cut], text[cut + cuts.gap :]) for text, cut in places[:1000]]
+    for split in (False, True):
+        ids = answers(oracle, {side for each in sides for side in each}, split)
+        known = [each for each in sides if all(side in ids for side in each)]
+        joined = [ids[left] + ids[right] for _, left, right in known]
+        names = [f"{left}✂{right}" for _, left, right in known]
+        assert_same(joined, [ids[whole] for whole, *_ in known], names)
+
+
+def check_decoding(tokenizer, oracle, case):
+    known = sorted(set(oracle.get_vocab().values()))
+    rows = [case.random.choices(known, k=case.random.randrange(8)) for _ in range(60)]
+    for skip in (False, True):
+        wanted = oracle.decode_batch(rows, skip)
+        assert tokenizer.decode_batch(rows, skip).to_pylist() == wanted
+        assert [tokenizer.decode(row, skip) for row in rows] == wanted
+        if tokenizer._core.engine.decoder:
+            for row, text in zip(rows, wanted, strict=True):
+                streamer = tokenizer.streamer(skip_special_tokens=skip)
+                streamed = "".join(map(streamer.put, row)) + streamer.finish()
+                assert streamed == text or "\ufffd" in text, row
+
+
+def check(seed, folder, engine):
+    """Whether the engine serves this seed's tokenizer, and the share of bytes that it finishes."""
+    case = Case(seed)
+    try:
+        oracle = tokenizers.Tokenizer.from_file(str(case.save(folder) / "tokenizer.json"))
+    except BaseException:
+        with pytest.raises(raytok.LoadError):
+            raytok.Tokenizer.load(folder)
+        return Counter(refused=1)
+    settings = settings_for("emulator" if engine == "cuda" else "", compile_cache_dir=folder)
+    try:
+        tokenizer = raytok.Tokenizer.load(folder, engine, settings=settings)
+    except raytok.EngineError as error:
+        # The probe is the last line of defence, so here it must have nothing to catch.
+        assert "failed the probe" not in str(error)
+        assert isinstance(error.__cause__, raytok.EngineError)
+        return Counter(refused=1)
+    texts = case.texts()
+    check_ids(tokenizer, oracle, texts)
+    metrics = tokenizer.metrics()
+    assert f"{engine}: error" not in metrics["fallbacks"]
+    if engine == "cpu":
+        check_decoding(tokenizer, oracle, case)
+        if cuts := tokenizer._core.cascade.cuts:
+            check_cuts(cuts, oracle, texts[:300])
+            giant = "".join(case.random.choices(texts[:300], k=12_000))  # several windows
+            check_ids(tokenizer, oracle, [giant] * (seed % 4 == 0))
+    return Counter(
+        served=1, finished=metrics["bytes"][engine], bytes=sum(metrics["bytes"].values())
+    )
+
+
+def check_all(seeds, tmp_path, engine):
+    totals = Counter()
+    for seed in seeds:
+        (folder := tmp_path / str(seed)).mkdir()
+        try:
+            totals += check(seed, folder, engine)
+        except BaseException as error:
+            error.add_note(f"The seed is {seed}, and the tokenizer is in {folder}.")
+            raise
+        for file in folder.iterdir():
+            file.unlink()
+    print(dict(totals))
+    return totals
+
+
+@pytest.mark.timeout(0)
+def test_the_cpu_engine_serves_most_and_none_wrongly(request, tmp_path):
+    count = request.config.getoption("--random-tokenizers")
+    totals = check_all(range(count), tmp_path, "cpu")
+    assert totals["served"] >= LEAST_SERVED * count
+    assert totals["finished"] >= 0.95 * totals["bytes"]
+
+
+@pytest.mark.timeout(0)
+def test_the_kernels_serve_some_and_none_wrongly(request, tmp_path):
+    count = request.config.getoption("--random-tokenizers")
+    assert check_all(range(count), tmp_path, "cuda")["served"] >= count / 12
