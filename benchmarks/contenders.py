@@ -15,14 +15,14 @@ import sys
 import time
 from pathlib import Path
 
-PEERS = ("fastokens", "gigatoken", "tiktoken", "tokenizers 0.23", "tokenizers 1.0")
+FAST_PEERS = ("fastokens", "gigatoken", "tokenizers 1.0")
 REFERENCE = "tokenizers 0.23"
 
 
 def _raytok(folder, threads, engine):
     import raytok
 
-    tokenizer = raytok.Tokenizer.load(folder, engine)
+    tokenizer = raytok.Tokenizer.load(folder, engine, settings=raytok.Settings(threads=threads))
     tokenizer._core.warm_up()
     # It is timed adding BOS and EOS, as users run it. The peers are spared that.
     spec = tokenizer._core.spec
@@ -49,30 +49,6 @@ def _gigatoken(folder, threads):
     return lambda texts: tokenizer.encode_batch(
         texts, parallel=threads > 1
     ), lambda rows: rows.tolist()
-
-
-def _tiktoken(folder, threads):
-    import tiktoken
-
-    from raytok.compiler.pipeline import flatten
-    from raytok.spec.byte_level import BYTE_CHARACTERS, BYTE_LEVEL_REGEX
-
-    layout = json.loads((folder / "tokenizer.json").read_text())
-    patterns = [s["pattern"]["Regex"] for s in flatten(layout["pre_tokenizer"]) if "pattern" in s]
-    to_byte = {character: byte for byte, character in enumerate(BYTE_CHARACTERS)}
-    added = {token["content"]: token["id"] for token in layout["added_tokens"]}
-    vocabulary = layout["model"]["vocab"].items()
-    encoding = tiktoken.Encoding(
-        "peer",
-        pat_str=(patterns or [BYTE_LEVEL_REGEX])[-1],
-        mergeable_ranks={
-            bytes(map(to_byte.get, t)): rank for t, rank in vocabulary if t not in added
-        },
-        special_tokens=added,
-    )
-    if threads > 1:
-        return lambda texts: encoding.encode_ordinary_batch(texts, num_threads=threads), list
-    return lambda texts: list(map(encoding.encode_ordinary, texts)), list
 
 
 def _tokenizers(folder, threads):

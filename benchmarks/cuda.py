@@ -16,11 +16,11 @@ import pyarrow as pa
 
 import raytok
 from benchmarks import contenders, harness
+from benchmarks.contenders import FAST_PEERS
 from raytok.documents import Documents
 from raytok.engines.cuda.encoder import Encoder
 from raytok.engines.engine import Options
 
-FAST_PEERS = ("fastokens", "gigatoken", "tokenizers 1.0")
 REPEATS = 5
 
 

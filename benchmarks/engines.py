@@ -1,6 +1,7 @@
 """raytok's engines against other tokenizers: one core, first-seen text, 64 documents a batch."""
 
 import random
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -10,66 +11,60 @@ from raytok.capabilities import describe
 BATCH_DOCUMENTS = 64
 
 
-def measure(arguments, corpus, names):
-    texts = harness.documents(arguments.corpus, corpus)
-    sample, *batches = (
-        texts[at : at + BATCH_DOCUMENTS] for at in range(0, len(texts), BATCH_DOCUMENTS)
-    )
-    running, left_out = contenders.start(
-        names, arguments.tokenizer, sample, 1, arguments.tokenizers_1
-    )
-    seconds, nbytes, wrong = Counter(), 0, set()
-    shuffler = random.Random(0)
+def race(batches, folder, names, tokenizers_1):
+    """Each library's MB/s, and what is to be said of some. raytok's ids must be the reference's."""
+    running, notes = contenders.start(names, folder, ["Warm up"], 1, tokenizers_1)
+    seconds, shuffler = Counter(), random.Random(0)
     for batch in batches:
-        if nbytes > arguments.megabytes * 1e6:
-            break
         order = shuffler.sample(list(running), len(running))  # each leaves the caches differently
         results = {name: running[name].encode(batch) for name in order}
-        seconds.update({name: elapsed for name, (elapsed, _) in results.items()})
-        wrong |= {name for name in results if results[name][1] != results[contenders.REFERENCE][1]}
-        nbytes += harness.size_of(batch)
+        for name, (elapsed, digest) in results.items():
+            seconds[name] += elapsed
+            if digest != results[contenders.REFERENCE][1]:
+                notes[name] = "gives other ids for some batches, and is counted all the same"
     for contender in running.values():
         contender.close()
-    if any(name.startswith("raytok") for name in (*wrong, *left_out)):
-        raise SystemExit(f"raytok failed on {corpus}: wrong ids from {wrong}; left out: {left_out}")
+    if faults := {name: note for name, note in notes.items() if name.startswith("raytok")}:
+        raise SystemExit(f"{folder}: {faults}")
+    megabytes = sum(map(harness.size_of, batches)) / 1e6
+    return {name: megabytes / elapsed for name, elapsed in seconds.items()}, notes
 
-    speeds = {
-        name: nbytes / 1e6 / elapsed for name, elapsed in seconds.items() if name not in wrong
-    }
-    ours = speeds["raytok cpu"]
-    result = {
-        "megabytes": nbytes / 1e6,
-        "MB/s": speeds,
-        "left out": left_out | dict.fromkeys(wrong, "gives other ids"),
-    }
-    if "fastokens" in speeds:
-        result["against fastokens"] = harness.target(ours / speeds["fastokens"], at_least=0.9)
-    ratio = ours / speeds[contenders.REFERENCE]
-    result["against the reference"] = (
-        ratio if corpus == "multilingual" else harness.target(ratio, at_least=40)
-    )
+
+def against_the_best(speeds, notes, at_least):
+    best = max(speeds.keys() & contenders.FAST_PEERS, key=speeds.get, default=contenders.REFERENCE)
+    ratio = harness.target(speeds["raytok cpu"] / speeds[best], at_least)
+    return {"MB/s": speeds, "best peer": best, "ratio": ratio, "notes": notes}
+
+
+def measure(arguments, folder, corpus, names):
+    texts = harness.documents(arguments.corpus, corpus)
+    batches = [texts[at : at + BATCH_DOCUMENTS] for at in range(0, len(texts), BATCH_DOCUMENTS)]
+    is_byte_level = '"ByteLevel"' in (folder / "tokenizer.json").read_text()
+    speeds, notes = race(batches, folder, names, arguments.tokenizers_1)
+    result = against_the_best(speeds, notes, 1.5 if is_byte_level else 6)
+    print(f"{folder.name}, {corpus}: {result['ratio']['measured']:.2f}", file=sys.stderr)
     return result
 
 
 def main():
-    parser = harness.parser(__doc__)
-    parser.add_argument("--megabytes", type=float, default=30, help="of each corpus, at most")
+    parser = harness.parser(__doc__, tokenizers="+")
     parser.add_argument("--tokenizers-1", help="a Python that has tokenizers 1.0")
     parser.add_argument("--chart", type=Path, help="draw the speeds here, as SVG or PNG")
     arguments = parser.parse_args()
     card = describe(None)["devices"]["cuda"]
-    names = [
-        "raytok cpu",
-        *(["raytok cuda"] if card not in (None, "emulator") else []),
-        *contenders.PEERS,
-    ]
-    results = {corpus: measure(arguments, corpus, names) for corpus in harness.CORPORA}
+    names = ["raytok cpu", *["raytok cuda"] * (card not in (None, "emulator"))]
+    results = {
+        folder.name: {
+            corpus: measure(arguments, folder, corpus, [*names, *contenders.FAST_PEERS])
+            for corpus in harness.CORPORA
+        }
+        for folder in arguments.tokenizer
+    }
     harness.report({"card": card, **results}, arguments.json)
     if arguments.chart:
         from benchmarks import chart
 
-        title = f"MB/s on one core: {arguments.tokenizer.name}, text seen for the first time"
-        chart.draw({name: each["MB/s"] for name, each in results.items()}, title, arguments.chart)
+        chart.draw(results, arguments.chart)
 
 
 if __name__ == "__main__":

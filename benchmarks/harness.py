@@ -13,10 +13,15 @@ import pyarrow.parquet as pq
 CORPORA = ("prose", "code", "multilingual")
 
 
-def parser(description):
+def parser(description, tokenizers=None):
+    """`tokenizers="+"` takes several."""
     arguments = argparse.ArgumentParser(description=description)
     arguments.add_argument(
-        "--tokenizer", type=Path, required=True, help="a folder with tokenizer.json"
+        "--tokenizer",
+        type=Path,
+        nargs=tokenizers,
+        required=True,
+        help="a folder with tokenizer.json",
     )
     arguments.add_argument(
         "--corpus",

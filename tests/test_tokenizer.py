@@ -120,6 +120,43 @@ def test_decode_takes_what_encode_gives():
     assert tokenizer.decode([]) == ""
 
 
+@pytest.mark.parametrize(
+    "convert",
+    [
+        list,
+        iter,
+        pa.array,
+        lambda rows: [None if row is None else np.array(row, np.int64) for row in rows],
+        lambda rows: pa.array([[9], *rows], pa.large_list(pa.uint16()))[1:],
+        lambda rows: pa.chunked_array([rows[:1], rows[1:]]),
+    ],
+)
+def test_every_form_of_rows_decodes_to_the_same_arrow_strings(tokenizer, convert):
+    rows = expected(small("plain"), TEXTS)
+    for skip in (False, True):
+        texts = tokenizer.decode_batch(convert([*rows, [], None]), skip_special_tokens=skip)
+        wanted = [*oracle(small("plain")).decode_batch(rows, skip), "", None]
+        assert texts.equals(pa.array(wanted, pa.large_string()))
+    assert tokenizer.decode_batch([]).to_pylist() == []
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([[1], [], [2, 99_999]], "item 2: id 99999 at position 1 is not in the vocabulary"),
+        (pa.array([[1], [-1]]), "item 1: "),
+        (pa.array([[1], [2, None]]), "item 1: "),
+        ([[1], ["a"]], "item 1: "),
+        ([1, 2], "item 0: "),
+        ("text", "expected lists of token ids, got str"),
+        (pa.array([[1.5]]), "expected lists of token ids, got Arrow values"),
+    ],
+)
+def test_decode_batch_names_the_row_that_is_wrong(tokenizer, rows, message):
+    with pytest.raises(InputError, match=message):
+        tokenizer.decode_batch(rows)
+
+
 def test_given_ids_pass_through_and_only_an_end_that_is_text_gets_special_tokens(tokenizer):
     bos = oracle(small("plain")).token_to_id("<s>")
     assert tokenizer.encode([7, 999_999]) == [7, 999_999]

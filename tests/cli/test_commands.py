@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import re
@@ -5,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -12,10 +14,23 @@ from typer.testing import CliRunner
 
 from raytok import PoolError
 from raytok.cli import app
+from raytok.cli.encode import POOL_START_S
+from raytok.datasets import shard
+from raytok.datasets.job import Job
+from raytok.datasets.readers.reader import BATCH_BYTES
+from raytok.datasets.recipe import Recipe
 from raytok.engines.cascade import Cascade
 from raytok.rows import Rows
 from tests.assets import eventually, expected, folder
-from tests.datasets.jobs import parts, read_ids, read_megatron, read_table, run, write_jsonl
+from tests.datasets.jobs import (
+    core_of,
+    parts,
+    read_ids,
+    read_megatron,
+    read_table,
+    run,
+    write_jsonl,
+)
 from tests.hard_text import prose
 from tests.small_tokenizers import small
 
@@ -52,6 +67,19 @@ def test_a_small_job_needs_no_ray_and_closes_with_its_counts(source, tmp_path):
         rf"3 documents, {sum(map(len, wanted))} tokens, [\d.]+ MB/s, engines: cpu 28 B", line
     )
     assert "tokenizers" in modules and "ray" not in modules
+
+
+@pytest.mark.parametrize(("seconds_a_byte", "is_quick"), [(1e-9, True), (1e-5, False)])
+def test_a_job_stays_in_the_process_if_its_first_batch_shows_that_it_is_quick(
+    tmp_path, monkeypatch, seconds_a_byte, is_quick
+):
+    source = write_jsonl(tmp_path / "in.jsonl", [prose(10_000)] * 1000)
+    clock = itertools.count(step=seconds_a_byte * BATCH_BYTES)
+    monkeypatch.setattr(shard, "time", SimpleNamespace(perf_counter=clock.__next__))
+    core = core_of(small("plain"))
+    job = Job(core.spec, core.reference, source, tmp_path / "out", Recipe())
+    assert job.is_quicker_than(POOL_START_S, core) == is_quick
+    assert not (tmp_path / "out").exists()
 
 
 def test_help_imports_nothing_heavy():
@@ -185,9 +213,7 @@ def test_capabilities_say_which_engine_serves_and_why(monkeypatch):
     assert (
         report["versions"]["tokenizers"].startswith("0.23") and report["settings"]["cuda_emulator"]
     )
-    assert (
-        report["devices"] == {"cuda": "emulator"} and report["tokenizer"]["engine"] == "reference"
-    )
+    assert report["devices"] == {"cuda": "emulator"} and report["tokenizer"]["engine"] == "cpu"
     assert "Unigram" in report["tokenizer"]["refusals"]["cuda"]
 
 

@@ -92,18 +92,19 @@ def test_a_crash_between_any_two_steps_loses_nothing(source, tmp_path, monkeypat
 
 
 def test_a_full_disk_keeps_the_finished_shards(source, out, tmp_path, monkeypatch):
-    writes, honest = iter(range(1000)), writers._TableWriter.write
+    honest = writers._TableWriter.write
 
-    def write(*arguments):
-        if next(writes) == 2:
+    def write(self, *arguments):
+        if self.paths[0].stem == "part-00002":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        honest(*arguments)
+        honest(self, *arguments)
 
     monkeypatch.setattr(writers._TableWriter, "write", write)
     with pytest.raises(DatasetError, match=r"cannot write to .*: No space left"):
         run(source, out, **SHARDS)
     with (out / "_work" / "journal.jsonl").open("a") as journal:
         journal.write('\n{"record": {"na')
+    monkeypatch.undo()
     assert run(source, out, **SHARDS)["resumed_shards"] == 2
     run(source, tmp_path / "unbroken", **SHARDS)
     assert parts(out) == parts(tmp_path / "unbroken")

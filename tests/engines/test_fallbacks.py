@@ -156,13 +156,17 @@ def test_a_byte_with_no_token_sends_only_its_surroundings_down_from_the_kernels(
     assert metrics["fallbacks"] == {"cuda: no token": 1} and 0 < metrics["bytes"]["cpu"] < 100
 
 
-def test_text_that_needs_an_unknown_token_which_the_vocabulary_lacks_fails_as_in_the_reference(
-    tmp_path,
-):
-    def rename(layout):
-        layout["model"]["unk_token"] = "[LOST]"
+def test_what_the_cpu_engine_cannot_be_sure_of_goes_to_the_reference(tmp_path):
+    """Whether stripped text still counts as the start depends on the reference's bookkeeping."""
+    normalizer = {"type": "Strip", "strip_left": True, "strip_right": False}
 
-    tokenizer = raytok.Tokenizer.load(edited(folder("bert"), tmp_path, rename), "cpu")
-    assert [tokenizer.encode("tide")] == expected(folder("bert"), ["tide"])
-    with pytest.raises(EngineError, match="tokenizers cannot encode this text"):
-        tokenizer.encode("tide 🌊")
+    def strip(layout):
+        layout.update(normalizer=normalizer, added_tokens=layout["added_tokens"][:3])
+
+    path, texts = edited(small("metaspace first"), tmp_path, strip), ["the tide", "  the tide"]
+    tokenizer = raytok.Tokenizer.load(path, "cpu")
+    assert_same(tokenizer.encode_batch(texts), expected(path, texts), texts)
+    assert_same(map(tokenizer.encode, texts), expected(path, texts), texts)
+    metrics = tokenizer.metrics()
+    assert metrics["fallbacks"] == {"cpu: needs the reference": 2}
+    assert metrics["bytes"] == {"cuda": 0, "cpu": 2 * len(texts[0]), "reference": 2 * len(texts[1])}

@@ -4,6 +4,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <optional>
 
@@ -74,8 +75,20 @@ Text text_of(PyObject* object) {
   return {PyUnicode_DATA(object), size_t(PyUnicode_GET_LENGTH(object)), form};
 }
 
-// Runs `work`, without the GIL if `is_long`. That is taken back outside any destructor, because
-// Python ends a daemon thread there by unwinding its stack.
+// At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack. Our callers
+// would then release objects without the GIL, so the thread stops here instead.
+void take_gil(PyThreadState* state) {
+  struct Trap {
+    bool is_set = true;
+    ~Trap() {
+      while (is_set) pause();
+    }
+  } trap;
+  PyEval_RestoreThread(state);
+  trap.is_set = false;
+}
+
+// Runs `work`, without the GIL if `is_long`.
 template <class Work>
 void run(bool is_long, Work work) {
   if (!is_long) return work();
@@ -86,7 +99,7 @@ void run(bool is_long, Work work) {
   } catch (...) {
     error = std::current_exception();
   }
-  PyEval_RestoreThread(state);
+  take_gil(state);
   if (error) std::rethrow_exception(error);
 }
 

@@ -1,0 +1,45 @@
+"""What earlier releases wrote still opens. `stored/format-1` was written by commit c05585e."""
+
+import json
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+
+from raytok.datasets.merge import merge
+from tests.assets import expected, oracle
+from tests.datasets.jobs import read_ids, read_megatron, run
+
+STORED = Path(__file__).parent / "stored/format-1"
+TEXTS = [json.loads(line)["text"] for line in (STORED / "tides.jsonl").read_text().splitlines()]
+
+
+def wanted():
+    return [[*ids, oracle(STORED).token_to_id("</s>")] for ids in expected(STORED, TEXTS)]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "megatron"])
+def test_a_job_carries_on_in_an_old_folder(tmp_path, kind):
+    source = Path(shutil.copy(STORED / "tides.jsonl", tmp_path))
+    out = shutil.copytree(STORED / kind, tmp_path / "out")
+    manifest = json.loads((out / "_manifest.json").read_text())
+    manifest["inputs"][0] |= {"name": str(source), "modified_ns": source.stat().st_mtime_ns}
+    (out / "_manifest.json").write_text(json.dumps(manifest))
+    os.remove(out / manifest["shards"][1]["files"][0]["name"])
+
+    summary = run(source, out, STORED, format=kind, shard_bytes=250, append_eod="</s>")
+    assert (summary["shards"], summary["resumed_shards"]) == (2, 1)
+    if kind == "megatron":
+        merge(out, tmp_path / "all")
+    assert (read_ids(out) if kind == "parquet" else read_megatron(tmp_path / "all")[1]) == wanted()
+
+
+def test_an_old_folder_merges(tmp_path):
+    merge(STORED / "megatron", tmp_path / "all")
+    assert read_megatron(tmp_path / "all")[1] == wanted()
+
+
+def test_old_pickled_ids_load():
+    assert [pickle.loads((STORED / "ids.pickle").read_bytes())] == expected(STORED, ["the tide"])
