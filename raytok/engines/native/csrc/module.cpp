@@ -284,8 +284,8 @@ nb::object put(Stream& stream, nb::handle given) {
 }
 
 void bind_encoding(nb::module_& module) {
-  nb::exception<BadText>(module, "BadText", PyExc_ValueError);
-  nb::exception<TooLong>(module, "TooLong", PyExc_ValueError);
+  const nb::exception<BadText> bad_text(module, "BadText", PyExc_ValueError);
+  const nb::exception<TooLong> too_long(module, "TooLong", PyExc_ValueError);
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const nb::dict&, size_t, size_t>())
       .def("encode_strings", &Engine::encode_strings)

@@ -67,7 +67,7 @@ class Buffer {
     swap(other);
     return *this;
   }
-  ~Buffer() { std::free(data_); }
+  ~Buffer() { std::free(static_cast<void*>(data_)); }
 
   T* data() const { return data_; }
   T* begin() const { return data_; }
@@ -108,7 +108,7 @@ class Buffer {
 
  private:
   [[gnu::noinline]] void grow(size_t capacity) {
-    void* memory = std::realloc(data_, capacity * sizeof(T) + kSlackBytes);
+    void* memory = std::realloc(static_cast<void*>(data_), capacity * sizeof(T) + kSlackBytes);
     if (memory == nullptr) throw std::bad_alloc();
     data_ = static_cast<T*>(memory);
     capacity_ = capacity;

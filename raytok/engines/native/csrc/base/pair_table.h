@@ -63,7 +63,7 @@ class PairTable {
 
   static bool fill(std::span<const u64> entries, Arrays& arrays) {
     const PairTable table(arrays.seeds.view(), arrays.slots.view());
-    std::fill(arrays.slots.begin(), arrays.slots.end(), kEmpty);
+    std::ranges::fill(arrays.slots, kEmpty);
     std::vector<std::vector<u64>> buckets(arrays.seeds.size());
     for (const u64 entry : entries) {
       buckets[hash(entry >> kSymbolBits) >> table.shift_].push_back(entry);

@@ -93,7 +93,7 @@ inline u32 faults_at_edge(Bytes text, size_t at) {
   std::array<u8, 3 + 16> copy = {};
   const size_t before = std::min<size_t>(at, 3);
   const Bytes part = between(text, at - before, std::min(at + 16, text.size()));
-  std::copy(part.begin(), part.end(), &copy[3 - before]);
+  std::ranges::copy(part, &copy[3 - before]);
   return faults(&copy[3]);
 }
 

@@ -25,7 +25,7 @@ class BatchMerger {
       if (run.count - 2 <= kMaxSymbols - 2) by_width_[run.count / kGroup].push(&run);
     }
     // In order of width, so that the length of the search for the lowest rank is predictable.
-    for (u32 width = kGroup; Buffer<Run*> & alike : by_width_) {
+    for (u32 width = kGroup; Buffer<Run*>& alike : by_width_) {
       for (Run* run : alike) {
         if (used_ + width > kPlaces) finish(symbols);
         start(run, symbols + run->first, width);

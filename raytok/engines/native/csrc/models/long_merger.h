@@ -83,7 +83,8 @@ class LongMerger {
       };
       renew_node(first /= kGroup);
       second /= kGroup;
-      if ((third /= kGroup) == first) continue;
+      third /= kGroup;
+      if (third == first) continue;
       renew_node(second);
       renew_node(third);
     }

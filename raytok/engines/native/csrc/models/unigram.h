@@ -69,7 +69,8 @@ class Unigram final : public Model {
   u32* spell_unknown_backwards(Bytes text, u32* out) const {
     const u32 id = trie_.follow(text).value;
     if (id == kNone && std::ranges::all_of(text, [&](u8 b) { return byte_ids_[b] != kNone; })) {
-      return std::transform(text.rbegin(), text.rend(), out, [&](u8 b) { return byte_ids_[b]; });
+      for (size_t at = text.size(); at-- > 0;) *out++ = byte_ids_[text[at]];
+      return out;
     }
     *out = id == kNone ? unknown_id_ : id;
     return out + 1;
