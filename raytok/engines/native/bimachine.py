@@ -4,6 +4,8 @@ One DFA reads the text backwards; the other reads the first one's states forward
 piece starts (a *bimachine*). Both come from a machine that guesses at each character whether a
 match ends, starts or goes on, and dies when a guess proves wrong. Exactly one run survives any
 text: the backward DFA tells which states can still survive, and the forward DFA follows them.
+
+In the end both are rewritten to take two bytes a step.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,8 +20,6 @@ from raytok.compiler.automaton import DEAD, END, START, compile_regex
 from raytok.compiler.pairs import Classes
 from raytok.compiler.pipeline import Split
 
-STRIDE = 257
-"""A state is stored as the offset of its row, whose low byte is then the state's number."""
 MAX_CLASSES = 63
 MAX_STATES = 255
 MAX_WORK = 1_000_000
@@ -44,21 +44,50 @@ def bimachine_tables(splits: Sequence[Split]) -> Tables | None:
         stages = list(map(_Stage, splits))
         classes, kinds = _joint_classes(stages)
         backward, forward = _minimise(*_determinise(_guessing_machine(stages, kinds)))
+        tables = _two_bytes_a_step(backward, forward, classes)
     except _Unfit:
         return None
-    if max(len(backward), 2 * len(forward)) > MAX_STATES:
-        return None
+    leads = unicode.point_table((0xC0 + classes).astype(np.uint8), beyond=0xFF)
+    return tables | under("symbols", leads)
 
+
+def _two_bytes_a_step(backward: _Numbers, forward: _Numbers, classes: NDArray[np.uint16]) -> Tables:
+    """A transition has the next state in its high byte. Going backwards, its low byte is the input
+    of the forward DFA. Going forwards, the lowest bit of each byte says whether to cut there."""
     # The engine leaves ASCII and continuation bytes alone, and turns a lead byte to 0xC0 + class.
-    continuation, mark = len(kinds), len(kinds) + 1
-    symbols = np.full(STRIDE, mark)
+    continuation, mark = backward.shape[1] - 2, backward.shape[1] - 1
+    symbols = np.full(256, mark)
     symbols[:0x80], symbols[0x80:0xC0] = classes[:0x80], continuation
-    symbols[0xC0 : 0xC0 + len(kinds)] = range(len(kinds))
-    forward = np.maximum(forward, 0).repeat(2, axis=0)  # a state is the same after a cut
+    symbols[0xC0 : 0xC0 + continuation] = range(continuation)
+    occurs = np.zeros((mark + 1, mark + 1), bool)
+    occurs[np.unique(classes[:0x80])], occurs[:, continuation] = True, False
+    occurs[np.unique(classes[0x80:]), continuation] = occurs[continuation:] = True
+    firsts, seconds = np.nonzero(occurs)
+
+    states = _number_rows(backward)
+    if len(forward) * (states.max() + 1) * len(firsts) > 4 * MAX_WORK:
+        raise _Unfit
+    second_views = backward[_one_of_each(states)][:, seconds]  # by state and pair
+    first_views = backward[second_views, firsts]
+    forward = np.maximum(forward, 0)
+    halfway = forward[:, first_views.ravel()]
+    effects = forward[halfway // 2, second_views.ravel()] << 8 | halfway & 1
+    views = _number_rows(effects.T)
+    steps = states[first_views] << 8 | views.reshape(first_views.shape)
+    kinds = _number_rows(steps.T)
+    if max(views.max(), kinds.max(), 2 * len(forward)) > MAX_STATES:
+        raise _Unfit
+
+    def padded(table: _Numbers, columns: _Numbers) -> NDArray[np.uint16]:
+        distinct = table[:, _one_of_each(columns)]
+        return np.pad(distinct, [(0, 0), (0, 256 - distinct.shape[1])]).astype(np.uint16)
+
+    by_symbols = np.zeros(occurs.shape, np.uint8)
+    by_symbols[firsts, seconds] = kinds
     return {
-        "backward": (backward[:, symbols] * STRIDE).astype(np.uint16),
-        "forward": (np.pad(forward, [(0, 0), (0, STRIDE - len(backward))]) * STRIDE).astype("u2"),
-        **under("symbols", unicode.point_table((0xC0 + classes).astype(np.uint8), beyond=0xFF)),
+        "pair_kinds": by_symbols[symbols, symbols[:, None]],
+        "backward": padded(steps, kinds),
+        "forward": padded(effects, views).repeat(2, axis=0),  # a state is the same after a cut
     }
 
 
@@ -167,9 +196,9 @@ def _minimise(backward: _Numbers, forward: _Numbers) -> tuple[_Numbers, _Numbers
         return np.where(forward < 0, -1, 2 * groups[forward // 2] + forward % 2)
 
     groups = _refine(np.zeros(len(forward), np.intp), regrouped)
-    moves = regrouped(groups)[np.unique(groups, return_index=True)[1]]
+    moves = regrouped(groups)[_one_of_each(groups)]
     groups = _refine(_number_rows(moves.T), lambda groups: groups[backward])
-    firsts = np.unique(groups, return_index=True)[1]
+    firsts = _one_of_each(groups)
     return groups[backward[firsts]], moves[:, firsts]
 
 
@@ -186,3 +215,7 @@ def _number_rows(rows: NDArray[Any]) -> _Numbers:
     """Equal rows get equal numbers, in order of first appearance: state 0 stays 0."""
     numbers: dict[bytes, int] = {}
     return np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows])
+
+
+def _one_of_each(numbers: _Numbers) -> _Numbers:
+    return np.unique(numbers, return_index=True)[1]

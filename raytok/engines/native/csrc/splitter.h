@@ -77,25 +77,35 @@ class Splitter {
   Buffer<u32> starts_;
 };
 
-// Two DFAs from `bimachine.py`. One reads the text backwards; the other reads the first one's
-// states forwards, and its own are odd where a piece starts.
+// Two DFAs from `bimachine.py`, which take two bytes a step. One reads the text backwards. The
+// other reads what the first one wrote forwards, and writes odd bytes where pieces start.
 class Bimachine final : public Splitter {
  public:
   explicit Bimachine(const Tables& tables)
-      : backward_(tables.get<u16>("backward").data()),
+      : pair_kinds_(tables.get<u8>("pair_kinds").data()),
+        backward_(tables.get<u16>("backward").data()),
         forward_(tables.get<u16>("forward").data()),
         symbols_(tables.within("symbols")) {}
 
  private:
   static constexpr ptrdiff_t kLanes = 8;
-  static constexpr size_t kStride = 257;  // a state is its row's offset; its low byte is its number
 
   void mark_cuts(Bytes window, u8* cuts) override {
-    const size_t size = window.size();
-    u8* const views = views_.resize(size);
+    const size_t steps = (window.size() + 1) / 2;
+    const size_t last = 2 * steps - 2;
+    u8* const views = views_.resize(2 * steps);
     classify(window, cuts);
-    run<-1>(backward_, cuts + size - 1, views + size - 1, size);
-    run<+1>(forward_, views, cuts, size);
+    cuts[window.size()] = 0;
+    run<-2>(cuts + last, views + last, steps,
+            [table = backward_, kinds = pair_kinds_](size_t state, const u8* in) {
+              return step(table, state, kinds[load<u16>(in)]);
+            });
+    run<+2>(views, cuts, steps,
+            [table = forward_](size_t state, const u8* in) { return step(table, state, *in); });
+  }
+
+  static size_t step(const u16* table, size_t state, u8 input) {
+    return table[(state & ~size_t{0xFF}) | input];
   }
 
   // A copy of the text in which each lead byte names its character's class.
@@ -106,50 +116,50 @@ class Bimachine final : public Splitter {
     });
   }
 
-  // Runs a DFA over `size` bytes in a direction, and writes its state after each.
-  template <ptrdiff_t Direction>
-  [[gnu::noinline]] static void run(const u16* table, const u8* in, u8* out, size_t size) {
-    size_t done = run_blocks<Direction, 456>(table, in, out, 0, size);
-    done = run_blocks<Direction, 40>(table, in, out, done, size);
-    size_t state = state_before<Direction>(out, done);
-    for (auto at = Direction * ptrdiff_t(done); done < size; ++done, at += Direction) {
-      out[at] = state = table[state + in[at]];
+  // Runs a DFA, and writes its state after each step over the two bytes that it stands for.
+  template <ptrdiff_t Stride, class Step>
+  [[gnu::noinline]] static void run(const u8* in, u8* out, size_t steps, Step next) {
+    size_t done = run_blocks<Stride, 228>(in, out, 0, steps, next);
+    done = run_blocks<Stride, 20>(in, out, done, steps, next);
+    size_t state = state_before<Stride>(out, done);
+    for (auto at = Stride * ptrdiff_t(done); done < steps; ++done, at += Stride) {
+      store<u16>(out + at, state = next(state, in + at));
     }
   }
 
-  template <ptrdiff_t Direction>
+  template <ptrdiff_t Stride>
   static size_t state_before(const u8* out, size_t done) {
-    return done == 0 ? 0 : out[Direction * ptrdiff_t(done - 1)] * kStride;
+    return done == 0 ? 0 : load<u16>(out + Stride * ptrdiff_t(done - 1));
   }
 
   // Lanes hide the latency of the table. Each starts from a guess, and its start is then redone
   // until the true run meets the guessed one, which in real text takes a character or two.
-  template <ptrdiff_t Direction, ptrdiff_t Length>
-  static size_t run_blocks(const u16* table, const u8* text, u8* states, size_t done, size_t size) {
-    for (; done + kLanes * Length <= size; done += kLanes * Length) {
-      const u8* const in = text + Direction * ptrdiff_t(done);
-      u8* const out = states + Direction * ptrdiff_t(done);
-      std::array<size_t, kLanes> lanes = {state_before<Direction>(states, done)};
-      for (ptrdiff_t i = 0; i != Direction * Length; i += Direction) {
+  template <ptrdiff_t Stride, ptrdiff_t Length, class Step>
+  static size_t run_blocks(const u8* text, u8* states, size_t done, size_t steps, Step next) {
+    for (; done + kLanes * Length <= steps; done += kLanes * Length) {
+      const u8* const in = text + Stride * ptrdiff_t(done);
+      u8* const out = states + Stride * ptrdiff_t(done);
+      std::array<size_t, kLanes> lanes = {state_before<Stride>(states, done)};
+      for (ptrdiff_t i = 0; i != Stride * Length; i += Stride) {
 #pragma GCC unroll 8
         for (ptrdiff_t lane = 0; lane < kLanes; ++lane) {
-          const ptrdiff_t at = Direction * Length * lane + i;
-          out[at] = lanes[lane] = table[lanes[lane] + in[at]];
+          const ptrdiff_t at = Stride * Length * lane + i;
+          store<u16>(out + at, lanes[lane] = next(lanes[lane], in + at));
         }
       }
       for (ptrdiff_t start = Length; start < kLanes * Length; start += Length) {
-        size_t state = state_before<Direction>(out, start);
-        for (ptrdiff_t at = Direction * start; at != Direction * (start + Length);
-             at += Direction) {
-          state = table[state + in[at]];
-          if (out[at] == u8(state)) break;
-          out[at] = state;
+        size_t state = state_before<Stride>(out, start);
+        for (ptrdiff_t at = Stride * start; at != Stride * (start + Length); at += Stride) {
+          state = next(state, in + at);
+          if (load<u16>(out + at) == state) break;
+          store<u16>(out + at, state);
         }
       }
     }
     return done;
   }
 
+  const u8* pair_kinds_;
   const u16* backward_;
   const u16* forward_;
   PointTable<u8> symbols_;
