@@ -63,9 +63,12 @@ def _bpe(model: Bpe, from_bytes: bool) -> Tables:
         first_ids = np.r_[_ids(characters, vocabulary), unknown]
     else:
         characters = model.characters
-        alphabet = _FIRST_CHARACTER + np.arange(len(characters))
+        points, ids = unicode.points_of(characters), _ids(characters, vocabulary)
+        is_wide = points >= 0x80
+        alphabet = np.where(is_wide, _FIRST_CHARACTER - 1 + np.cumsum(is_wide), points)
         byte_ids = _ids(FALLBACK_TOKENS, vocabulary if model.byte_fallback else {})
-        first_ids = np.r_[byte_ids, unknown, _ids(characters, vocabulary)]
+        first_ids = np.r_[byte_ids, unknown, ids[is_wide]]
+        first_ids[alphabet] = ids
     point_symbols = np.full(unicode.CODE_POINTS, NONE, np.uint32)
     point_symbols[unicode.points_of(characters)] = alphabet
 
@@ -80,7 +83,11 @@ def _bpe(model: Bpe, from_bytes: bool) -> Tables:
     is_whole = symbols[np.fromiter(vocabulary.values(), np.int64)] == NONE
     unmergeable = compress(vocabulary.items(), is_whole.tolist() * model.ignores_merges)
     spell = bytes_of if from_bytes else str.encode
+    byte_pairs = np.full((_FIRST_CHARACTER, _FIRST_CHARACTER), NONE, np.uint32)
+    of_bytes = np.maximum(lefts, rights) < _FIRST_CHARACTER
+    byte_pairs[lefts[of_bytes], rights[of_bytes]] = made[of_bytes]
     tables = {
+        "byte_pairs": byte_pairs,
         "symbol_ids": np.r_[first_ids, results].astype(np.uint32),
         "unmergeable": trie({key: i for token, i in unmergeable if (key := spell(token))}),
         **under("pairs", pair_table(lefts, rights, made)),

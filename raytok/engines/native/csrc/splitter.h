@@ -5,6 +5,9 @@
 // cut, and a chunk still has the remaining steps before it.
 #pragma once
 
+#include <vector>
+
+#include "base/utf8_table.h"
 #include "cuts.h"
 #include "window.h"
 
@@ -85,7 +88,7 @@ class Bimachine final : public Splitter {
       : pair_kinds_(tables.get<u8>("pair_kinds").data()),
         backward_(tables.get<u16>("backward").data()),
         forward_(tables.get<u16>("forward").data()),
-        symbols_(tables.within("symbols")) {}
+        symbols_(PointTable<u8>(tables.within("symbols"))) {}
 
  private:
   static constexpr ptrdiff_t kLanes = 8;
@@ -111,9 +114,7 @@ class Bimachine final : public Splitter {
   // A copy of the text in which each lead byte names its character's class.
   [[gnu::noinline]] void classify(Bytes window, u8* out) const {
     std::ranges::copy(window, out);
-    for_each_lead(window, [=, symbols = symbols_](size_t at) {
-      out[at] = symbols[read_wide(&window[at]).point];
-    });
+    for_each_lead(window, [=, this](size_t at) { out[at] = symbols_[&window[at]]; });
   }
 
   // Runs a DFA, and writes its state after each step over the two bytes that it stands for.
@@ -162,14 +163,23 @@ class Bimachine final : public Splitter {
   const u8* pair_kinds_;
   const u16* backward_;
   const u16* forward_;
-  PointTable<u8> symbols_;
+  Utf8Table<u8> symbols_;
   Buffer<u8> views_;
 };
 
 class CutSplitter final : public Splitter {
  public:
   explicit CutSplitter(const Tables& tables)
-      : rule_(tables), byte_pairs_(tables.get<u8>("byte_pairs").data()) {}
+      : rule_(tables),
+        byte_pairs_(tables.get<u8>("byte_pairs").data()),
+        lefts_(rule_.left),
+        rights_(rule_.right),
+        after_mark_(rule_.width(), 1) {
+    for (u32 byte = 0; byte < 0x80; ++byte) {
+      ascii_rows_[byte] = rule_.row(rule_.left[byte]);
+      ascii_rights_[byte] = rule_.right[byte];
+    }
+  }
 
  private:
   void mark_cuts(Bytes window, u8* cuts) override {
@@ -189,17 +199,21 @@ class CutSplitter final : public Splitter {
 
   [[gnu::noinline]] void cut_around_wide(Bytes window, u8* cuts) const {
     const CutRule rule = rule_;
-    u32 last_wide = 0;
+    const u8* row = nullptr;  // of the last character beyond ASCII
     for_each_lead(window, [&](size_t at) {
       const u8* const bytes = &window[at];
-      const auto [point, size] = read_wide(bytes);
-      const u32 before = bytes[-1] < 0x80 ? bytes[-1] : last_wide;
-      const bool is_mark = *bytes == kMark;
+      if (*bytes == kMark) {
+        cuts[at] = 1;
+        row = after_mark_.data();
+        return;
+      }
+      const std::array<const u8*, 2> befores = {ascii_rows_[bytes[-1]], row};
+      const u8 cuts_before = befores[bytes[-1] >> 7][rights_[bytes]];
+      const size_t size = 2 + size_t{*bytes >= 0xE0} + size_t{*bytes >= 0xF0};
+      row = rule.row(lefts_[bytes]);
       // If no ASCII follows, the next turn writes over this.
-      cuts[at + (is_mark ? 0 : size)] = u8{rule.allows(rule.left[point], rule.right[bytes[size]])};
-      cuts[at] = u8{rule.allows(rule.left[before], rule.right[point])} | u8{is_mark} |
-                 u8{before >= kMarkPoints};
-      last_wide = point;
+      cuts[at + size] = row[ascii_rights_[bytes[size]]];
+      cuts[at] = cuts_before;
     });
   }
 
@@ -213,10 +227,13 @@ class CutSplitter final : public Splitter {
     }
   }
 
-  static constexpr u32 kMarkPoints = 7 << 18;  // what `read_wide` makes of a mark, at least
-
   CutRule rule_;
   const u8* byte_pairs_;  // by a byte, and the byte before it
+  Utf8Table<u16> lefts_;
+  Utf8Table<u16> rights_;
+  std::array<const u8*, 256> ascii_rows_ = {};
+  std::array<u16, 256> ascii_rights_ = {};
+  std::vector<u8> after_mark_;
   Buffer<u8> safe_;
 };
 

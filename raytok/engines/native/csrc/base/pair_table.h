@@ -25,21 +25,24 @@ class PairTable {
       : PairTable(tables.get<u16>("seeds"), tables.get<u64>("slots")) {}
 
   u32 find(u32 left, u32 right) const {
-    return value(*slot(hash(key(left, right))), key(left, right));
+    const u64 wanted = entry(left, right, 0);
+    return value(*slot(wanted), wanted);
   }
 
-  // The steps of `find`, for a caller who overlaps many.
-  static u64 key(u32 left, u32 right) { return u64{left} << kSymbolBits | right; }
-  static u64 hash(u64 key) {
-    return (key * kGoldenRatio ^ key * kGoldenRatio >> 32) * kGoldenRatio;
-  }
-  const u16* seed(u64 hash) const { return &seeds_[hash >> shift_]; }
-  const u64* slot(u64 hash) const { return &slots_[place(hash, *seed(hash))]; }
-  static u32 value(u64 entry, u64 key) {
-    return (static_cast<u32>(entry) | -u32{entry >> kSymbolBits != key}) & kNone;
+  static u64 entry(u32 left, u32 right, u32 value) {
+    return (u64{left} << kSymbolBits | right) << kSymbolBits | value;
   }
 
-  // An entry is a key, shifted past its value. No key may come twice.
+  // The steps of `find`, for a caller who overlaps many. The value in `wanted` is ignored.
+  const u64* slot(u64 wanted) const {
+    const u64 mixed = hash(wanted);
+    return &slots_[place(mixed, seeds_[mixed >> shift_])];
+  }
+  static u32 value(u64 found, u64 wanted) {
+    return std::min<u64>(found ^ (wanted & ~u64{kNone}), kNone);
+  }
+
+  // No pair may come twice.
   static Arrays build(std::span<const u64> entries) {
     for (size_t room = entries.size() + 16; room < 64 * (entries.size() + 16); room *= 2) {
       Arrays arrays;
@@ -56,6 +59,11 @@ class PairTable {
   PairTable(std::span<const u16> seeds, std::span<const u64> slots)
       : seeds_(seeds), slots_(slots), shift_(64 - std::countr_zero(seeds.size())) {}
 
+  static u64 hash(u64 entry) {
+    const u64 product = (entry >> kSymbolBits) * kGoldenRatio;
+    return (product ^ product >> 32) * kGoldenRatio;
+  }
+
   size_t place(u64 hash, u32 seed) const {
     const u32 spread = static_cast<u32>(hash) * (2 * seed + 1);
     return spread * slots_.size() >> 32;
@@ -66,7 +74,7 @@ class PairTable {
     std::ranges::fill(arrays.slots, kEmpty);
     std::vector<std::vector<u64>> buckets(arrays.seeds.size());
     for (const u64 entry : entries) {
-      buckets[hash(entry >> kSymbolBits) >> table.shift_].push_back(entry);
+      buckets[hash(entry) >> table.shift_].push_back(entry);
     }
     std::vector<size_t> order(buckets.size());  // the fullest go first, while there is room
     std::iota(order.begin(), order.end(), 0);
@@ -74,7 +82,7 @@ class PairTable {
 
     const auto try_seed = [&](const std::vector<u64>& bucket, u32 seed) {
       const auto slot = [&](size_t i) -> u64& {
-        return arrays.slots[table.place(hash(bucket[i] >> kSymbolBits), seed)];
+        return arrays.slots[table.place(hash(bucket[i]), seed)];
       };
       size_t placed = 0;
       for (; placed < bucket.size() && slot(placed) == kEmpty; ++placed) {

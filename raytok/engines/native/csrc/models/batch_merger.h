@@ -4,8 +4,6 @@
 // together, a merge each a round, in loops with no unpredictable branch, and the CPU overlaps them.
 #pragma once
 
-#include <vector>
-
 #include "base/pair_table.h"
 #include "models/model.h"
 #include "models/ranks.h"
@@ -14,141 +12,167 @@ namespace raytok {
 
 class BatchMerger {
  public:
-  static constexpr u32 kMaxGroups = 16;
-  static constexpr u32 kMaxSymbols = kGroup * kMaxGroups - 2;
+  static constexpr u32 kMaxSymbols = 255;
 
-  explicit BatchMerger(const Tables& tables) : pairs_(tables.within("pairs")) {}
+  explicit BatchMerger(const Tables& tables)
+      : pairs_(tables.within("pairs")),
+        byte_pairs_(tables.get<u32>("byte_pairs").data()),
+        symbol_ids_(tables.get<u32>("symbol_ids").data()) {}
 
-  // Replaces the symbols of each run of 2 to `kMaxSymbols` by what they merge to.
-  void merge(std::span<Run> runs, u32* symbols) {
-    for (Run& run : runs) {
-      if (run.count - 2 <= kMaxSymbols - 2) by_width_[run.count / kGroup].push(&run);
-    }
-    // In order of width, so that the length of the search for the lowest rank is predictable.
-    for (u32 width = kGroup; Buffer<Run*>& alike : by_width_) {
-      for (Run* run : alike) {
-        if (used_ + width > kPlaces) finish(symbols);
-        start(run, symbols + run->first, width);
+  // Notes that a run, of 1 to `kMaxSymbols` symbols, is to be merged.
+  void queue(u32 run, u32 count) {
+    const u32 size = count < 2 * kGroup ? count : 2 * kGroup + count / kGroup;
+    queue_.push({run, std::exchange(last_of_size_[size], queue_.size() + 1)});
+    sizes_ |= u64{1} << size;
+  }
+
+  // Replaces the symbols of those runs by the ids that they merge to. Beside each id, `ends` gets
+  // how many of its run's symbols are used up with it.
+  void merge(Run* runs, u32* symbols, u8* ends) {
+    // In order of size, so that the length of each loop over a run is predictable.
+    for (; sizes_ != 0; sizes_ &= sizes_ - 1) {
+      for (u32 next = std::exchange(last_of_size_[std::countr_zero(sizes_)], 0); next != 0;) {
+        Run& run = runs[queue_[next - 1].run];
+        next = queue_[next - 1].previous;
+        const u32 width = (run.count / kGroup + 1) * kGroup;
+        if (used_ % kPage + width > kPage) used_ += kPage - used_ % kPage;
+        if (used_ == kPlaces) finish(symbols, ends);
+        start(run, symbols + run.first, width);
       }
-      alike.clear();
-      width += kGroup;
     }
-    finish(symbols);
+    finish(symbols, ends);
+    queue_.clear();
   }
 
  private:
-  static constexpr u32 kPlaces = 4096;
+  // A job has some places in a row, all in one page, so that a byte can tell them apart.
+  static constexpr u32 kPage = 256;
+  static constexpr u32 kPlaces = 16 * kPage;
   static constexpr u32 kMaxJobs = kPlaces / kGroup;
   static constexpr u32 kNoRank = kFloatBit | kNone << 8;
+  static constexpr u32 kNoByte = 256;
 
-  // A piece's symbols are a linked list at places 1 to n, with one that never merges at each end.
+  struct Queued {
+    u32 run;
+    u32 previous;  // of its size, counted from 1
+  };
+  // A piece's symbols are a linked list, with `kNone` at each end.
   struct Node {
     u32 symbol;
     u16 before;
     u16 after;
   };
   struct Job {
-    u16 base;  // of its ranks
+    u16 base;
     u16 width;
     u32 lowest;
   };
-  struct Probe {
-    union {
-      u64 hash;
-      const u64* slot;
-    };
-    u64 key;
-    u32 index;
-    u32 place;
-  };
 
   // The leftmost of equal merges goes first.
-  static u32 rank(u32 symbol, u32 place) { return kFloatBit | symbol << 8 | place; }
+  static u32 rank(u32 symbol, u32 place) { return kFloatBit | symbol << 8 | place % kPage; }
 
-  void start(Run* run, const u32* symbols, u32 width) {
-    const u32 count = run->count;
-    Node* const nodes = &nodes_[used_ + job_count_];  // one more node than ranks
-    for (u32 at = 0; at < width; at += kGroup) std::fill_n(&ranks_[used_ + at], kGroup, kNoRank);
-    nodes[0] = {kNone, 0, 1};
-    for (u32 at = 1; at <= count; ++at) nodes[at] = {symbols[at - 1], u16(at - 1), u16(at + 1)};
-    nodes[count + 1] = {kNone, u16(count), 0};
-    Probe* probe = &probes_[first_probes_];
-    for (u32 at = 1; at < count; ++at)
-      *probe++ = ask(pairs_, symbols[at - 1], symbols[at], used_, at);
-    first_probes_ += count - 1;
-    nodes_by_base_[used_ / kGroup] = nodes;
-    started_[job_count_] = {run, nodes};
-    jobs_[job_count_++] = {u16(used_), u16(width), 0};
+  void start(Run& run, const u32* symbols, u32 width) {
+    const u32 base = used_;
+    const u32 last = base + run.count;
+    const u32* const byte_pairs = byte_pairs_;
+    for (u32 at = 0; at < width; at += kGroup) std::fill_n(&ranks_[base + at], kGroup, kNoRank);
+    u64* question = &questions_[first_questions_];
+    u32 left = *symbols;
+    for (u32 at = base + 1; at < last; ++at) {
+      const u32 right = *++symbols;
+      nodes_[at] = {left, u16(at - 1), u16(at + 1)};
+      const u32 pair = std::min(left, kNoByte) * (kNoByte + 1) + std::min(right, kNoByte);
+      ranks_[at] = rank(byte_pairs[pair], at);
+      *question = PairTable::entry(left, right, at);
+      question += size_t{(left | right) >= kNoByte};
+      left = right;
+    }
+    nodes_[last] = {left, u16(last - 1), u16(last + 1)};
+    nodes_[base].symbol = nodes_[last + 1].symbol = kNone;
+    first_questions_ = question - questions_.data();
+    started_[job_count_] = {&run, base};
+    jobs_[job_count_++] = {u16(base), u16(width), 0};
     used_ += width;
   }
 
-  // A look-up has three steps, each in a loop of its own, with a prefetch for the next.
-  static Probe ask(const PairTable& pairs, u32 left, u32 right, u32 base, u32 place) {
-    const u64 key = PairTable::key(left, right);
-    const u64 hash = PairTable::hash(key);
-    __builtin_prefetch(pairs.seed(hash));
-    return {{hash}, key, base + place, place};
-  }
-
-  void answer(const PairTable& pairs, size_t count) {
-    const std::span<Probe> probes(probes_.data(), count);
-    for (Probe& probe : probes) __builtin_prefetch(probe.slot = pairs.slot(probe.hash));
-    for (const Probe& probe : probes) {
-      ranks_[probe.index] = rank(PairTable::value(*probe.slot, probe.key), probe.place);
-    }
-  }
-
-  [[gnu::noinline]] void finish(u32* symbols) {
-    const PairTable pairs = pairs_;
-    answer(pairs, first_probes_);
+  [[gnu::noinline]] void finish(u32* symbols, u8* ends) {
+    answer(first_questions_);
     for (size_t active = job_count_; (active = choose_merges(active)) > 0;) {
-      Probe* probe = probes_.data();
-      for (const Job job : std::span(jobs_.data(), active)) {
-        Node* const nodes = nodes_by_base_[job.base / kGroup];
-        const u32 at = job.lowest & 0xFF;
-        const u32 symbol = job.lowest >> 8 & kNone;
-        const u32 before = nodes[at].before;
-        const u32 gone = nodes[at].after;
-        const u32 after = nodes[gone].after;
-        nodes[at].symbol = symbol;
-        nodes[at].after = after;
-        nodes[after].before = at;
-        ranks_[job.base + gone] = kNoRank;
-        *probe++ = ask(pairs, nodes[before].symbol, symbol, job.base, before);
-        *probe++ = ask(pairs, symbol, nodes[after].symbol, job.base, at);
+      answer(make_merges(active));
+    }
+    const u32* const symbol_ids = symbol_ids_;
+    for (const auto [run, base] : std::span(started_.data(), job_count_)) {
+      u32 out = run->first;
+      for (Node node = nodes_[base + 1]; node.symbol != kNone; node = nodes_[node.after], ++out) {
+        symbols[out] = symbol_ids[node.symbol];
+        ends[out] = node.after - base - 1;
       }
-      answer(pairs, 2 * active);
+      run->count = out - run->first;
     }
-    for (const auto& [run, nodes] : std::span(started_.data(), job_count_)) {
-      u32* out = symbols + run->first;
-      for (u32 at = 1; nodes[at].after != 0; at = nodes[at].after) *out++ = nodes[at].symbol;
-      run->count = out - (symbols + run->first);
-    }
-    used_ = job_count_ = first_probes_ = 0;
+    used_ = job_count_ = first_questions_ = 0;
   }
 
   // Keeps the jobs that have a merge left, and returns how many they are.
   size_t choose_merges(size_t active) {
     size_t kept = 0;
-    for (Job job : std::span(jobs_.data(), active)) {
-      job.lowest = lowest_rank(&ranks_[job.base], job.width);
-      jobs_[kept] = job;
-      kept += size_t{job.lowest < kNoRank};
+    for (const Job& job : std::span(jobs_.data(), active)) {
+      const u32 lowest = lowest_rank(&ranks_[job.base], job.width);
+      jobs_[kept] = {job.base, job.width, lowest};
+      kept += size_t{lowest < kNoRank};
     }
     return kept;
   }
 
+  // Returns how many new pairs there are to ask about.
+  size_t make_merges(size_t active) {
+    size_t count = 0;
+    for (const Job job : std::span(jobs_.data(), active)) {
+      const u32 at = job.base / kPage * kPage + job.lowest % kPage;
+      const u32 symbol = job.lowest >> 8 & kNone;
+      const u32 before = nodes_[at].before;
+      const u32 gone = nodes_[at].after;
+      const u32 after = nodes_[gone].after;
+      const u32 left = nodes_[before].symbol;
+      const u32 right = nodes_[after].symbol;
+      nodes_[at].symbol = symbol;
+      nodes_[at].after = after;
+      nodes_[after].before = at;
+      ranks_[at] = ranks_[gone] = kNoRank;
+      questions_[count] = PairTable::entry(left, symbol, before);
+      count += size_t{left != kNone};
+      questions_[count] = PairTable::entry(symbol, right, at);
+      count += size_t{right != kNone};
+    }
+    return count;
+  }
+
+  // A question is a pair, with the place for its rank as its value.
+  void answer(size_t count) {
+    const PairTable pairs = pairs_;
+    for (size_t i = 0; i < count; ++i) __builtin_prefetch(slots_[i] = pairs.slot(questions_[i]));
+    for (size_t i = 0; i < count; ++i) {
+      const u32 place = questions_[i] % kPlaces;
+      ranks_[place] = rank(PairTable::value(*slots_[i], questions_[i]), place);
+    }
+  }
+
   PairTable pairs_;
-  std::array<Buffer<Run*>, kMaxGroups> by_width_;
+  const u32* byte_pairs_;  // what two bytes merge to, which spares the first round its hashing
+  const u32* symbol_ids_;
+
+  Buffer<Queued> queue_;
+  std::array<u32, 64> last_of_size_ = {};
+  u64 sizes_ = 0;
+
   u32 used_ = 0;
   u32 job_count_ = 0;
-  u32 first_probes_ = 0;
+  u32 first_questions_ = 0;
   alignas(64) std::array<u32, kPlaces> ranks_;
-  std::array<Node, kPlaces + kMaxJobs> nodes_;
-  std::array<Node*, kMaxJobs> nodes_by_base_;
+  std::array<Node, kPlaces + 1> nodes_;
   std::array<Job, kMaxJobs> jobs_;
-  std::array<Probe, kPlaces> probes_;
-  std::array<std::pair<Run*, Node*>, kMaxJobs> started_;
+  std::array<u64, kPlaces> questions_;
+  std::array<const u64*, kPlaces> slots_;
+  std::array<std::pair<Run*, u32>, kMaxJobs> started_;
 };
 
 }  // namespace raytok

@@ -1,10 +1,11 @@
 // BPE: a piece is spelled in symbols, those are merged, and what is left is turned into ids.
 //
-// Symbols are the 256 bytes, the unknown token, the characters, and then what merges make.
+// Symbols are the 256 bytes, the unknown token, the characters beyond ASCII, and then what merges
+// make.
 #pragma once
 
 #include "base/trie.h"
-#include "models/batch_merger.h"
+#include "models/block_merger.h"
 #include "models/long_merger.h"
 
 namespace raytok {
@@ -15,28 +16,20 @@ class Bpe : public Model {
       : symbol_ids_(tables.get<u32>("symbol_ids")),
         unmergeable_(tables.get<u64>("unmergeable")),
         batch_merger_(tables),
+        block_merger_(tables),
         long_merger_(tables) {}
 
   void take(Bytes piece, bool /*is_first*/) final {
     // With `ignore_merges`, a token that no merge makes can still be a whole piece.
     if (const u32 id = unmergeable_.follow(piece).value; id != kNone) return take_id(id);
     u32* const first = open_run(piece.size());
-    u32* end = spell(piece, first);
-    if (end - first > BatchMerger::kMaxSymbols) {
-      end = first + long_merger_.merge(first, end - first);
-    }
-    spelled_.push(runs.size());
-    close_run(end);
+    const u32 count = spell(piece, first) - first;
+    if (count > BatchMerger::kMaxSymbols) return close_run(merge_long({first, count}));
+    if (count > 0) batch_merger_.queue(runs.size(), count);
+    close_run(first + count);
   }
 
-  void finish() final {
-    batch_merger_.merge({runs.data(), runs.size()}, ids.data());
-    for (const u32 index : spelled_) {
-      const Run run = runs[index];
-      for (u32& symbol : std::span(&ids[run.first], run.count)) symbol = symbol_ids_[symbol];
-    }
-    spelled_.clear();
-  }
+  void finish() final { batch_merger_.merge(runs.data(), ids.data(), unused_ends_.resize(ids.size())); }
 
  protected:
   // Writes no more symbols than the piece has bytes, but for some rubbish past the end.
@@ -45,10 +38,19 @@ class Bpe : public Model {
   bool has_id(u32 symbol) const { return symbol_ids_[symbol] != kNone; }
 
  private:
+  u32* merge_long(std::span<u32> symbols) {
+    if (const auto merged = block_merger_.merge(symbols)) {
+      return std::ranges::copy(*merged, symbols.data()).out;
+    }
+    const auto left = symbols.first(long_merger_.merge(symbols.data(), symbols.size()));
+    return std::ranges::transform(left, left.data(), [&](u32 s) { return symbol_ids_[s]; }).out;
+  }
+
   std::span<const u32> symbol_ids_;
   Trie unmergeable_;
-  Buffer<u32> spelled_;  // the runs that hold symbols
+  Buffer<u8> unused_ends_;
   BatchMerger batch_merger_;
+  BlockMerger block_merger_;
   LongMerger long_merger_;
 };
 
@@ -73,6 +75,15 @@ class ByteBpe final : public Bpe {
     if (lacks_bytes_ && !std::ranges::all_of(piece, is_kept)) {  // the reference drops them
       return std::ranges::copy_if(piece, out, is_kept).out;
     }
+    if (piece.size() <= 16) {  // with no loop, whose length could not be predicted
+      const auto bytes = load<Vector>(piece.data());
+      if ((top_bits(bytes) & ((1U << piece.size()) - 1)) != 0) return spell_whole_characters(piece, out);
+      std::array<u32, 16> symbols;
+      for (size_t at = 0; at < 16; ++at) symbols[at] = bytes[at];
+      store(out, symbols);
+      return out + piece.size();
+    }
+    if (piece[1] >= 0x80) return spell_whole_characters(piece, out);
     u8 any = 0;
     for (size_t at = 0; at < piece.size(); ++at) any |= out[at] = piece[at];
     return any < 0x80 ? out + piece.size() : spell_whole_characters(piece, out);

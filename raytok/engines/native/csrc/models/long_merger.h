@@ -1,4 +1,4 @@
-// Merges one long piece, such as DNA or a megabyte of one letter.
+// Merges any piece, however long. It gets those that `BlockMerger` cannot.
 //
 // The ranks are the leaves of a tree in which a node holds the lowest of its sixteen children. The
 // leftmost lowest rank is found on the way down. Unlike a heap, the tree holds nothing stale, and
