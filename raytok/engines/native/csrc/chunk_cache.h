@@ -13,21 +13,21 @@ namespace raytok {
 constexpr u32 kInlineBytes = 15;
 constexpr u32 kInlineIds = 4;
 
-// The first 15 bytes of a chunk, and its size in the last byte.
+// A chunk, or the first eight and the last seven bytes of a longer one. Its size is the last byte.
 struct Key {
   u64 low;
   u64 high;
 };
 
-// For a chunk of some size: masks for the two words of its key, and for its last eight bytes.
+// For a chunk of some size: masks for the two words of its key, and where the second is read.
 struct KeyShape {
-  u64 low, high, size, tail;
+  u64 low, high, size, offset;
 };
 
 constexpr auto kKeyShapes = [] {
   std::array<KeyShape, 128> shapes = {};
   for (u64 size = 0; size < shapes.size(); ++size) {
-    shapes[size] = {0, 0, size << 56, size > kInlineBytes ? ~u64{0} : 0};
+    shapes[size] = {0, 0, size << 56, std::max<u64>(size, kInlineBytes) - 7};
     for (u64 at = 0; at < std::min<u64>(size, kInlineBytes); ++at) {
       (at < 8 ? shapes[size].low : shapes[size].high) |= u64{0xFF} << 8 * (at % 8);
     }
@@ -74,12 +74,11 @@ class ChunkCache {
         entries_(static_cast<Entry*>(pages_.start())),
         arena_(reinterpret_cast<u32*>(entries_ + kEntries)) {}
 
-  // Makes the chunk's key and returns its hash, with no branch. It reads past both ends.
+  // Makes the chunk's key and returns its hash, with no branch. It reads past the end.
   static u64 hash(const u8* chunk, u32 size, Key& key) {
     const KeyShape& shape = kKeyShapes[std::min<size_t>(size, kKeyShapes.size() - 1)];
-    key = {load<u64>(chunk) & shape.low, (load<u64>(chunk + 8) & shape.high) | shape.size};
-    const u64 tail = load<u64>(chunk + size - 8) & shape.tail;
-    return (key.low * 0xD6E8FEB86659FD93 + key.high + 3 * tail) * kGoldenRatio;
+    key = {load<u64>(chunk) & shape.low, (load<u64>(chunk + shape.offset) & shape.high) | shape.size};
+    return key.low * 0xD6E8FEB86659FD93 + key.high * kGoldenRatio;
   }
 
   Entry* entries() const { return entries_; }

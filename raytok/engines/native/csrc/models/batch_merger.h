@@ -100,15 +100,16 @@ class BatchMerger {
     for (size_t active = job_count_; (active = choose_merges(active)) > 0;) {
       answer(make_merges(active));
     }
-    const u32* const symbol_ids = symbol_ids_;
+    u32** written = written_.data();
     for (const auto [run, base] : std::span(started_.data(), job_count_)) {
       u32 out = run->first;
       for (Node node = nodes_[base + 1]; node.symbol != kNone; node = nodes_[node.after], ++out) {
-        symbols[out] = symbol_ids[node.symbol];
+        *(*written++ = &symbols[out]) = node.symbol;
         ends[out] = node.after - base - 1;
       }
       run->count = out - run->first;
     }
+    for (u32* const symbol : std::span(written_.data(), written)) *symbol = symbol_ids_[*symbol];
     used_ = job_count_ = first_questions_ = 0;
   }
 
@@ -172,6 +173,7 @@ class BatchMerger {
   std::array<Job, kMaxJobs> jobs_;
   std::array<u64, kPlaces> questions_;
   std::array<const u64*, kPlaces> slots_;
+  std::array<u32*, kPlaces> written_;
   std::array<std::pair<Run*, u32>, kMaxJobs> started_;
 };
 
