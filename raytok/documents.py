@@ -39,6 +39,8 @@ class Documents:
     @classmethod
     def of(cls, texts: Any) -> Documents:
         """A caller's batch: strings in any iterable, or an Arrow array of text."""
+        if type(texts) is list:
+            return cls(texts.copy())
         if isinstance(texts, pa.Array | pa.ChunkedArray):
             return cls._from_arrow(texts)
         if isinstance(texts, str | bytes | Mapping | pa.Table) or not isinstance(texts, Iterable):

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "base/pair_table.h"
+#include "base/simd.h"
 
 namespace raytok {
 
@@ -61,8 +62,7 @@ struct alignas(32) Entry {
   // Writes four ids, of which some may be rubbish, and returns the end of the real ones.
   u32* copy_to(u32* out) const {
     const u32 count = reinterpret_cast<const u8*>(&ids)[15];
-    store(out, ids);
-    reinterpret_cast<u8*>(out)[15] = 0;
+    store(out, load<Words>(&ids) & 0xFFFFFF);
     return out + count;
   }
 };
