@@ -14,7 +14,7 @@ from raytok.cache import Tables, under
 from raytok.compiler.cut_rules import CutRule, derive_cut_rules
 from raytok.compiler.model import Bpe, Model, read_model
 from raytok.compiler.pipeline import FindAdded, Prefix, SpellBytes, Split, Step, describe
-from raytok.compiler.unicode import points_of
+from raytok.compiler.unicode import point_table, points_of
 from raytok.engines.native.bimachine import bimachine_tables
 from raytok.engines.native.model_tables import model_tables
 from raytok.engines.native.spellings import decoder_tables
@@ -77,7 +77,12 @@ def _at_safe_cuts(steps: Sequence[Step], rules: list[CutRule]) -> _Division:
     letter, space = points_of("e"), points_of(" ")
     cuttable = (at for at in range(earliest, len(steps)) if rules[at].pairs.holds(letter, space)[0])
     at = next(cuttable, len(steps))
-    return steps[:at], rules[at].tables() | {"byte_pairs": _byte_pairs(rules[at])}, steps[at:]
+    return steps[:at], _splitter_tables(rules[at]), steps[at:]
+
+
+def _splitter_tables(rule: CutRule) -> Tables:
+    sides = rule.pairs.left.by_point() | rule.pairs.right.by_point().astype(np.uint32) << 16
+    return rule.tables() | under("sides", point_table(sides)) | {"byte_pairs": _byte_pairs(rule)}
 
 
 def _byte_pairs(rule: CutRule) -> np.typing.NDArray[np.bool_]:

@@ -172,16 +172,19 @@ class CutSplitter final : public Splitter {
   explicit CutSplitter(const Tables& tables)
       : rule_(tables),
         byte_pairs_(tables.get<u8>("byte_pairs").data()),
-        lefts_(rule_.left),
-        rights_(rule_.right),
-        after_mark_(rule_.width(), 1) {
-    for (u32 byte = 0; byte < 0x80; ++byte) {
-      ascii_rows_[byte] = rule_.row(rule_.left[byte]);
-      ascii_rights_[byte] = rule_.right[byte];
-    }
+        sides_(PointTable<Sides>(tables.within("sides"))),
+        rows_(rule_.pairs.begin(), rule_.pairs.end()) {
+    rows_.resize(rows_.size() + rule_.width, 1);
+    for (u32 byte = 0; byte < 0x80; ++byte) ascii_sides_[byte] = {rule_.left[byte], rule_.right[byte]};
   }
 
  private:
+  // A character's classes, on the left of a cut and on its right.
+  struct Sides {
+    u16 left;
+    u16 right;
+  };
+
   void mark_cuts(Bytes window, u8* cuts) override {
     u8* const safe = safe_.resize(window.size() + Window::kPadding) + 1;
     cut_between_ascii(window, safe);
@@ -198,22 +201,24 @@ class CutSplitter final : public Splitter {
   }
 
   [[gnu::noinline]] void cut_around_wide(Bytes window, u8* cuts) const {
-    const CutRule rule = rule_;
-    const u8* row = nullptr;  // of the last character beyond ASCII
+    const size_t width = rule_.width;
+    const size_t after_mark = rows_.size() / width - 1;
+    const u8* const rows = rows_.data();
+    size_t last_wide = 0;
     for_each_lead(window, [&](size_t at) {
       const u8* const bytes = &window[at];
       if (*bytes == kMark) {
         cuts[at] = 1;
-        row = after_mark_.data();
+        last_wide = after_mark;
         return;
       }
-      const std::array<const u8*, 2> befores = {ascii_rows_[bytes[-1]], row};
-      const u8 cuts_before = befores[bytes[-1] >> 7][rights_[bytes]];
+      const Sides sides = sides_[bytes];
+      const size_t before = ascii_sides_[bytes[-1]].left | last_wide * (bytes[-1] >> 7);
       const size_t size = 2 + size_t{*bytes >= 0xE0} + size_t{*bytes >= 0xF0};
-      row = rule.row(lefts_[bytes]);
       // If no ASCII follows, the next turn writes over this.
-      cuts[at + size] = row[ascii_rights_[bytes[size]]];
-      cuts[at] = cuts_before;
+      cuts[at + size] = rows[sides.left * width + ascii_sides_[bytes[size]].right];
+      cuts[at] = rows[before * width + sides.right];
+      last_wide = sides.left;
     });
   }
 
@@ -229,11 +234,9 @@ class CutSplitter final : public Splitter {
 
   CutRule rule_;
   const u8* byte_pairs_;  // by a byte, and the byte before it
-  Utf8Table<u16> lefts_;
-  Utf8Table<u16> rights_;
-  std::array<const u8*, 256> ascii_rows_ = {};
-  std::array<u16, 256> ascii_rights_ = {};
-  std::vector<u8> after_mark_;
+  Utf8Table<Sides> sides_;
+  std::array<Sides, 256> ascii_sides_ = {};
+  std::vector<u8> rows_;  // the rule's pairs, and a last row that cuts after a mark
   Buffer<u8> safe_;
 };
 

@@ -80,6 +80,9 @@ class Text {
       store(out, narrow);
       return out + kBlock;
     }
+    if constexpr (sizeof(Unit) < 4) {
+      return write_narrow(units, out);
+    }
     std::array<u32, kBlock> bytes;
     std::array<u32, kBlock> sizes;
     u32 surrogates = 0;
@@ -91,6 +94,29 @@ class Text {
     }
     if (surrogates != 0) throw BadText();
     for (size_t i = 0; i < kBlock; out += sizes[i++]) store(out, bytes[i]);
+    return out;
+  }
+
+  // Characters of up to three bytes can be worked on in lanes of sixteen bits.
+  template <class Unit>
+  static u8* write_narrow(const std::array<Unit, kBlock>& units, u8* out) {
+    std::array<u16, 2 * kBlock> bytes;
+    std::array<u16, kBlock> sizes;
+    u16 surrogates = 0;
+#pragma GCC unroll 1
+    for (size_t i = 0; i < kBlock; ++i) {
+      const u16 point = units[i];
+      const u16 has_two = -u16{u16(point >> 7) != 0};
+      const u16 has_three = -u16{u16(point >> 11) != 0};
+      const u16 shifted = (point & ~has_three) | (u16(point >> 6) & has_three);
+      const u16 pair = 0x80C0 | (has_three & 0x20) | u16(shifted >> 6) | (shifted & 63) << 8;
+      bytes[2 * i] = (pair & has_two) | (point & ~has_two);
+      bytes[2 * i + 1] = 0x80 | (point & 63);
+      sizes[i] = 1 - has_two - has_three;
+      surrogates |= -u16{u16(point >> 11) == 0xD800 >> 11};
+    }
+    if (surrogates != 0) throw BadText();
+    for (size_t i = 0; i < kBlock; out += sizes[i++]) store(out, load<u32>(&bytes[2 * i]));
     return out;
   }
 

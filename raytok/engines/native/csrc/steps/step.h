@@ -75,8 +75,10 @@ class Rewriter : public Step {
     if (minds_start_ && start == 0) {
       blurs_start_ = count_characters(source_.first(stop)) != 1 || count_characters(content) != 1;
     }
-    result_.append(between(source_, done_, start));
-    result_.append(content);
+    if (start > done_) result_.append(between(source_, done_, start));
+    u8* out = result_.room(content.size());
+    for (const u8 byte : content) *out++ = byte;  // too few for a call to pay
+    result_.set_end(out);
     done_ = stop;
   }
 
