@@ -155,7 +155,7 @@ def main():
                 "Parquet": nbytes / 1e6 / parquet,
                 "JSONL": nbytes / 1e6 / jsonl,
             },
-            "against bare processes": harness.target(bare / parquet, at_least=0.8),
+            "against bare processes": harness.target(bare / parquet, at_least=1.3),
             "against bare processes that sync": (bare + syncing) / parquet,
             "JSONL against Parquet": harness.target(parquet / jsonl, at_least=0.5),
             "time for ten times the text": harness.target(

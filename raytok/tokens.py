@@ -100,10 +100,13 @@ class TokenIds(Sequence[int]):
         return self._ids.__dlpack_device__()
 
 
+_new, _frombuffer = object.__new__, np.frombuffer  # looking them up shows in a short prompt
+
+
 def from_bytes(ids: bytes) -> TokenIds:
     """With none of the constructor's checks, which would take as long as a short prompt does."""
-    result = object.__new__(TokenIds)
-    result._ids = np.frombuffer(ids, _INT32)
+    result = _new(TokenIds)
+    result._ids = _frombuffer(ids, _INT32)
     return result
 
 

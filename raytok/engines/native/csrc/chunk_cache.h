@@ -77,7 +77,8 @@ class ChunkCache {
   // Makes the chunk's key and returns its hash, with no branch. It reads past the end.
   static u64 hash(const u8* chunk, u32 size, Key& key) {
     const KeyShape& shape = kKeyShapes[std::min<size_t>(size, kKeyShapes.size() - 1)];
-    key = {load<u64>(chunk) & shape.low, (load<u64>(chunk + shape.offset) & shape.high) | shape.size};
+    key = {load<u64>(chunk) & shape.low,
+           (load<u64>(chunk + shape.offset) & shape.high) | shape.size};
     return key.low * 0xD6E8FEB86659FD93 + key.high * kGoldenRatio;
   }
 

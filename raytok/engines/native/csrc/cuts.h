@@ -30,7 +30,7 @@ class CutRule {
 
   PointTable<u16> left;
   PointTable<u16> right;
-  size_t gap;  // how much to leave out at a cut: the space that the right side will get back
+  size_t gap;   // how much to leave out at a cut: the space that the right side will get back
   Bytes pairs;  // by the two classes
   size_t width;
 

@@ -122,6 +122,7 @@ class Bimachine final : public Splitter {
   [[gnu::noinline]] static void run(const u8* in, u8* out, size_t steps, Step next) {
     size_t done = run_blocks<Stride, 228>(in, out, 0, steps, next);
     done = run_blocks<Stride, 20>(in, out, done, steps, next);
+    done = run_blocks<Stride, 6>(in, out, done, steps, next);
     size_t state = state_before<Stride>(out, done);
     for (auto at = Stride * ptrdiff_t(done); done < steps; ++done, at += Stride) {
       store<u16>(out + at, state = next(state, in + at));
@@ -175,7 +176,8 @@ class CutSplitter final : public Splitter {
         sides_(PointTable<Sides>(tables.within("sides"))),
         rows_(rule_.pairs.begin(), rule_.pairs.end()) {
     rows_.resize(rows_.size() + rule_.width, 1);
-    for (u32 byte = 0; byte < 0x80; ++byte) ascii_sides_[byte] = {rule_.left[byte], rule_.right[byte]};
+    for (u32 byte = 0; byte < 0x80; ++byte)
+      ascii_sides_[byte] = {rule_.left[byte], rule_.right[byte]};
   }
 
  private:

@@ -56,7 +56,9 @@ class PointTable {
   explicit PointTable(const Tables& tables)
       : index_(tables.get<u16>("index").data()), blocks_(tables.get<T>("blocks").data()) {}
 
-  const T& operator[](u32 point) const { return blocks_[size_t{index_[point >> 8]} << 8 | (point & 255)]; }
+  const T& operator[](u32 point) const {
+    return blocks_[size_t{index_[point >> 8]} << 8 | (point & 255)];
+  }
 
  private:
   const u16* index_ = nullptr;

@@ -29,7 +29,9 @@ class Bpe : public Model {
     close_run(first + count);
   }
 
-  void finish() final { batch_merger_.merge(runs.data(), ids.data(), unused_ends_.resize(ids.size())); }
+  void finish() final {
+    batch_merger_.merge(runs.data(), ids.data(), unused_ends_.resize(ids.size()));
+  }
 
  protected:
   // Writes no more symbols than the piece has bytes, but for some rubbish past the end.
@@ -77,7 +79,8 @@ class ByteBpe final : public Bpe {
     }
     if (piece.size() <= 16) {  // with no loop, whose length could not be predicted
       const auto bytes = load<Vector>(piece.data());
-      if ((top_bits(bytes) & ((1U << piece.size()) - 1)) != 0) return spell_whole_characters(piece, out);
+      if ((top_bits(bytes) & ((1U << piece.size()) - 1)) != 0)
+        return spell_whole_characters(piece, out);
       std::array<u32, 16> symbols;
       for (size_t at = 0; at < 16; ++at) symbols[at] = bytes[at];
       store(out, symbols);
