@@ -120,8 +120,8 @@ class ChunkCache {
   bool holds_unfinished = false;  // or once did
 
  private:
-  static constexpr int kIndexBits = 18;
-  static constexpr size_t kEntries = size_t{1} << kIndexBits;  // 8 MB
+  static constexpr int kIndexBits = 19;
+  static constexpr size_t kEntries = size_t{1} << kIndexBits;  // 16 MB
   static constexpr size_t kArenaWords = size_t{2} << 20;       // 8 MB
   static constexpr size_t kSlackWords = 16;
   static constexpr size_t kMaxBytes = 1024;
