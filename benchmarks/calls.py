@@ -1,8 +1,12 @@
 """The CPU engine's other costs: long pieces, short prompts, decoding, loading, threads, memory."""
 
 import base64
+import ctypes
+import gc
+import math
 import random
 import statistics
+import string
 import subprocess
 import sys
 import tempfile
@@ -13,6 +17,9 @@ import tokenizers
 
 import raytok
 from benchmarks import contenders, engines, harness
+from raytok.documents import Documents
+from raytok.engines.engine import Options
+from raytok.engines.native.engine import NativeEngine
 
 PIECE_BYTES = 10_000
 ROUNDS = 9
@@ -131,20 +138,24 @@ def memory(folder, texts):
     """Each pass shifts the letters, so that the engine keeps meeting new words."""
 
     def own_bytes():
+        ctypes.CDLL(None).malloc_trim(0)
         return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) * 1024
 
-    tokenizer, letters = load(folder, threads=1), "abcdefghijklmnopqrstuvwxyz"
+    reference, letters = load(folder)._core.reference, string.ascii_lowercase
+    gc.collect()
     nbytes, before = 0, own_bytes()
-    for shift in range(len(letters)):
+    engine = NativeEngine(reference, raytok.Settings(threads=1))
+    for shift in range(math.ceil(1e9 / harness.size_of(texts))):
         table = str.maketrans(letters, letters[shift:] + letters[:shift])
-        for at in range(0, len(texts) if nbytes < 1e9 else 0, engines.BATCH_DOCUMENTS):
-            batch = [text.translate(table) for text in texts[at : at + engines.BATCH_DOCUMENTS]]
-            tokenizer.encode_batch(batch)
-        nbytes = tokenizer.metrics()["bytes"]["cpu"]
-    return {
-        "GB of text": nbytes / 1e9,
-        "MB": harness.target((own_bytes() - before) / 1e6, at_most=32),
-    }
+        for at in range(0, len(texts), engines.BATCH_DOCUMENTS):
+            batch = Documents(
+                [t.translate(table) for t in texts[at : at + engines.BATCH_DOCUMENTS]]
+            )
+            engine.encode(batch, Options())
+            nbytes += batch.nbytes
+    del batch
+    megabytes = (own_bytes() - before) / 1e6
+    return {"GB of text": nbytes / 1e9, "MB": harness.target(megabytes, at_most=32)}
 
 
 def main():
@@ -154,7 +165,7 @@ def main():
     folder, fresh = arguments.tokenizer, harness.FreshText(arguments.corpus)
     texts = [text for name in harness.CORPORA for text in harness.documents(arguments.corpus, name)]
     results = {
-        "memory for a thread": memory(folder, texts),  # first: freed memory would be reused
+        "memory for a thread": memory(folder, texts),
         "10 KB pieces": long_pieces(arguments),
         "a new 100-byte prompt": short_prompts(folder, fresh),
         **decoding(folder, fresh),

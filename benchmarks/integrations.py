@@ -71,7 +71,7 @@ def health_under_load(folder, fresh):
 
 def main():
     arguments = harness.parser(__doc__).parse_args()
-    os.environ.update(RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1")
+    os.environ.update(RAYON_NUM_THREADS="1", RAYTOK_THREADS="1")
     fresh = harness.FreshText(arguments.corpus)
     results = {
         "adapter": adapter(arguments.tokenizer, fresh),

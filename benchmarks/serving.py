@@ -23,7 +23,6 @@ class BareActor:
     """The same engine, with nothing around it."""
 
     def __init__(self, folder):
-        os.environ.update(RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1")
         self._tokenizer = raytok.Tokenizer.load(folder, "cpu", settings=raytok.Settings(**UNCACHED))
 
     def encode(self, text):
@@ -154,7 +153,7 @@ async def mixed_sizes(pool, actors, fresh, count=2000, interval_s=0.003):
 def main():
     arguments = harness.parser(__doc__).parse_args()
     folder, fresh = arguments.tokenizer, harness.FreshText(arguments.corpus)
-    os.environ.update(RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1")
+    os.environ.update(RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1", RAYTOK_THREADS="1")
     results = {"prefix cache": prefix_cache(folder, fresh)}
     local = raytok.Tokenizer.load(folder, "cpu")
     with cluster.connection(None):
