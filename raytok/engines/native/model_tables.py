@@ -153,7 +153,7 @@ def _whole_characters(lefts: Numbers, rights: Numbers) -> Numbers:
         flags = [earliest[exposed.searchsorted(s)] <= deadline[until, None] for s, until in spine]
         return np.packbits(np.any(flags, axis=0), axis=1, bitorder="little").view(np.uint32)
 
-    table = np.zeros((0x10001, 4), np.uint32)
+    table = np.zeros((0x10000, 4), np.uint32)
     after, before = threats(right, lefts, first[rights], 32), threats(left, rights, last[lefts], 64)
     table[points] = np.column_stack([whole, after, before])
     return table

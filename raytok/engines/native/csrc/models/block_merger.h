@@ -30,7 +30,7 @@ class BlockMerger {
 
  private:
   static constexpr u32 kSymbols = 127;
-  static constexpr u32 kOverlap = 24;
+  static constexpr u32 kOverlap = 16;
   static constexpr u32 kStride = kSymbols - kOverlap;
   static constexpr u32 kBlocks = 32;
 

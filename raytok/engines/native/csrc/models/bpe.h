@@ -96,19 +96,26 @@ class ByteBpe final : public Bpe {
   u32* spell_whole_characters(Bytes piece, u32* out) const {
     const u8* const end = piece.data() + piece.size();
     u64 before = 0;
-    for (const u8* at = piece.data(); at < end; before = u64{1} << at[-1] % 64) {
-      if (*at < 0x80) {
-        *out++ = *at++;
-        continue;
-      }
-      const auto [point, size] = read_wide(at);
-      const WholeCharacter& whole = whole_characters_[std::min(point, 0x10000U)];
+    const u8* at = piece.data();
+    const auto spell_one = [&](u32 size, u32 point) {
+      const WholeCharacter whole = whole_characters_[point];
       const u32 in_bytes = u32{(whole.before & before) != 0} | u32{whole.symbol == 0} |
                            (whole.after >> at[size] % 32 & u32{at + size < end});
-      out[0] = (whole.symbol & (in_bytes - 1)) | (*at & -in_bytes);
-      for (int i = 1; i < 4; ++i) out[i] = at[i];
+      const std::array<u32, 3> bytes = {at[0], at[1], at[2]};
+      out[0] = (whole.symbol & (in_bytes - 1)) | (bytes[0] & -in_bytes);
+      for (u32 i = 1; i < size; ++i) out[i] = bytes[i];
       out += 1 + ((size - 1) & -in_bytes);
       at += size;
+    };
+    // A piece keeps to one script, so these branches are predictable.
+    for (; at < end; before = u64{1} << at[-1] % 64) {
+      if (*at >> 4 == 0xE) {
+        spell_one(3, (at[0] & 15) << 12 | (at[1] & 63) << 6 | (at[2] & 63));
+      } else if (*at >> 5 == 6) {
+        spell_one(2, (at[0] & 31) << 6 | (at[1] & 63));
+      } else {
+        *out++ = *at++;
+      }
     }
     return out;
   }
