@@ -88,7 +88,7 @@ class Settings:
     route: str = _setting("route", _ROUTE, "auto")
     """Which kind of worker gets requests: "auto" goes by cost; "gpu" or "cpu" forces one."""
 
-    local_bytes: int = _setting("local_bytes", _BYTES, 16 * 1024)
+    local_bytes: int = _setting("local_bytes", _BYTES, 64 * 1024)
     """`encode_async` encodes a prompt below this size in the calling process. 0: never."""
 
     max_request_bytes: int = _setting("max_request_bytes", _BYTES, 1024 * MIB)

@@ -5,8 +5,8 @@ from typer import Option
 from raytok.cli import shared
 from raytok.datasets.recipe import Recipe
 
-POOL_START_S = 8.0
-"""About how long Ray and its workers take to start. A shorter job runs in this process."""
+POOL_START_S = 7.0
+"""What Ray and its workers take to start and stop. A shorter job runs in this process."""
 
 
 def encode(

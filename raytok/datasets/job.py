@@ -71,7 +71,7 @@ class Job:
         self._identity = _identity(spec, reference, self._shape, recipe, self._files)
 
     def is_quicker_than(self, seconds: float, core: Core) -> bool:
-        """In this process, going by its first batch: chats take far longer than plain text."""
+        """In this process, going by its first rows: chats take far longer than plain text."""
         if sum(file.size for file in self._files) > MAX_TIMED_BYTES:
             return False
         plan = self._plan = make_plan(survey(self._files, self._recipe), self._recipe)

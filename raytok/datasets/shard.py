@@ -24,6 +24,8 @@ from raytok.text.request import Shape
 
 COUNTS = ("documents", "tokens", "bytes", "nulls", "rejected", "surrogates", "literal_eods")
 
+_SAMPLE_BYTES = BATCH_BYTES // 4
+
 
 @dataclass(frozen=True)
 class Order:
@@ -70,15 +72,19 @@ def encode_shard(core: Core, order: Order, shard: Shard) -> dict[str, Any]:
 
 
 def seconds_per_byte(core: Core, order: Order, shard: Shard) -> float:
-    """To read and encode the start of a shard. Nothing is written."""
-    started, reader = time.perf_counter(), ShardReader(shard, order.recipe, order.kept, core.spec)
-    nbytes = 0
+    """To read and encode a little of a shard, once as much has warmed the caches."""
+    reader = ShardReader(shard, order.recipe, order.kept, core.spec)
+    rates, nbytes, started = [], 0, time.perf_counter()
     for checked in reader.as_read():
         _encode_or_reject(core, order, checked, reader)
         nbytes += checked.documents.nbytes + BYTES_PER_ROW * len(checked.documents)
-        if nbytes >= BATCH_BYTES / 2:
+        if nbytes >= _SAMPLE_BYTES:
+            now = time.perf_counter()
+            rates.append((now - started) / nbytes)
+            nbytes, started = 0, now
+        if len(rates) == 2:
             break
-    return (time.perf_counter() - started) / max(nbytes, BATCH_BYTES / 2)
+    return min(rates, default=(time.perf_counter() - started) / max(nbytes, 1))
 
 
 def _encode_or_reject(

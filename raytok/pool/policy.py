@@ -37,8 +37,8 @@ class Costs(NamedTuple):
 
 NOMINAL_COSTS = {
     "cuda": Costs(250e-6, 0.5e-9),
-    "cpu": Costs(60e-6, 8e-9),
-    "reference": Costs(60e-6, 700e-9),
+    "cpu": Costs(60e-6, 5e-9),
+    "reference": Costs(60e-6, 400e-9),
 }
 """What a worker advertises until it has measured its own."""
 

@@ -25,7 +25,7 @@ KEY_CHARACTERS = 256
 FIRST_CHUNK_CHARACTERS = 1024
 CHUNK_GROWTH = 4
 MIN_PROMPT_CHARACTERS = 2048
-"""A shorter prompt is encoded in about the time that it would take to store."""
+"""A shorter prompt is encoded in less time than it would take to look up."""
 MAX_CHUNKS_PER_KEY = 4
 _CHUNK_OVERHEAD_BYTES = 1536  # its key, at worst, and the objects that hold it
 
