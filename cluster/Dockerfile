@@ -11,6 +11,7 @@ RUN apt-get update \
 
 # cuda12 or cuda13, whichever the nodes' driver supports.
 ARG CUDA=cuda12
+# The base has no compiler, so pip fetches one for the build and then discards it.
 WORKDIR /opt/raytok
 COPY pyproject.toml README.md LICENSE ./
 COPY raytok raytok

@@ -23,7 +23,7 @@ from raytok.text.core import Core
 from raytok.text.request import Prompt, Shape
 from raytok.tokens import TokenIds
 
-MAX_BUNDLE_BYTES = 64 * 1024
+MAX_BUNDLE_BYTES = 256 * 1024
 """A larger prompt travels alone, and is routed by its own size."""
 MAX_ON_LOOP_PARTS = 4096
 MAX_ON_LOOP_ITEMS = 256 * 1024

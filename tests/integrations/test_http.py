@@ -191,9 +191,9 @@ def test_metrics_count_bytes_and_responses(client):
 
     before = read()
     tokens(client, prompt="tide")
-    tokens(client, prompt=prose(50_000, seed=77))
+    tokens(client, prompt=prose(70_000, seed=77))
     message_of(client.get("/nowhere"), 404)
-    assert (read() - before).tolist() == [50_004, 4, 1, 2, 1]
+    assert (read() - before).tolist() == [70_004, 4, 1, 2, 1]
 
 
 def test_health_is_answered_all_through_a_20_mb_request(client, source):
@@ -259,7 +259,7 @@ def test_without_its_pool_a_server_is_unhealthy_and_still_encodes_prompts(named)
 
 
 def test_servers_that_start_at_once_share_one_pool(cluster):
-    spec, _ = load(files.find(small("plain")))
+    spec, _ = load(files.find(small("plain")), raytok.Settings())
     with ThreadPoolExecutor(2) as threads:
         first, second = threads.map(lambda _: server.join_or_start(spec, "flood", None, 0, 1), "ab")
     assert [ray.get(second.encode("sea"))] == expected(small("plain"), ["sea"])
@@ -269,7 +269,7 @@ def test_servers_that_start_at_once_share_one_pool(cluster):
 
 
 def test_a_server_that_cannot_start_says_why(named):
-    other, _ = load(files.find(small("nfc")))
+    other, _ = load(files.find(small("nfc")), raytok.Settings())
     with pytest.raises(SettingsError, match="the pool 'tides' serves"):
         server.join_or_start(other, "tides", None, None, None)
     with pytest.raises(PoolError, match="no pool named 'ebb'"):

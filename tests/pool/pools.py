@@ -6,6 +6,7 @@ import time
 
 import ray
 
+from raytok.engines.engine import NO_PROMPTS
 from tests.assets import eventually
 
 
@@ -27,7 +28,7 @@ def in_workers(pool, function, kind=""):
 
 def install_sleep(worker):
     """Makes a prompt that starts with "sleep" take 3 s."""
-    cascade = worker._core.cascade
+    cascade, worker._core.prompts = worker._core.cascade, NO_PROMPTS
 
     def encode(documents, options, level=0):
         starts = (documents.row(row)[:5].tobytes() for row in range(len(documents)))
@@ -38,7 +39,7 @@ def install_sleep(worker):
 
 
 class CrashesWhenRun(str):
-    """Text that kills any worker that reads it, restarted or not, but not its maker."""
+    """Text that kills any worker that measures it, restarted or not, but not its maker."""
 
     def __new__(cls, text, maker=None):
         self = super().__new__(cls, text)

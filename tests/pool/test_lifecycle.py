@@ -124,7 +124,7 @@ def pool():
 
 def test_a_request_that_keeps_crashing_its_worker_fails_alone(pool):
     pool.resize(cpu_workers=1)
-    refs = [pool.encode(text) for text in ("before", CrashesWhenRun("poison"), "after")]
+    refs = [pool.encode(text) for text in ("before", CrashesWhenRun("poison" * 500), "after")]
     with pytest.raises(PoolError, match="died 2 times while it ran this request"):
         ray.get(refs.pop(1))
     assert ray.get(refs) == ids_of("before", "after")

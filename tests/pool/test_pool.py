@@ -162,7 +162,7 @@ def test_encode_async_is_local_when_short_and_batched_when_not(pool):
         return await asyncio.gather(*map(pool.encode_async, texts))
 
     pool.reset()
-    short, longer = hard_texts(50), [prose(17_000, seed) for seed in range(40)] + [prose(400_000)]
+    short, longer = hard_texts(50), [prose(66_000, seed) for seed in range(40)] + [prose(400_000)]
     assert_same(asyncio.run(encode_all(short)), ids_of(*short), short)
     assert pool.metrics()["requests"] == 0
     assert_same(asyncio.run(encode_all(longer)), ids_of(*longer), longer)
@@ -197,8 +197,8 @@ def test_prompts_that_share_a_call_keep_their_own_options(pool, monkeypatch):
 
 def test_encode_async_leaves_the_loop_free_and_survives_a_cancelled_caller(pool):
     async def main():
-        text, ticks = "sleep " + prose(17_000), 0
-        abandoned, kept = (asyncio.create_task(pool.encode_async(t)) for t in (prose(17_000), text))
+        text, ticks = "sleep " + prose(66_000), 0
+        abandoned, kept = (asyncio.create_task(pool.encode_async(t)) for t in (prose(66_000), text))
         await asyncio.sleep(0)
         abandoned.cancel()
         while not kept.done():
