@@ -3,6 +3,7 @@
 Run it from the checkout. The tests take their tokenizers and text from `shared` (tests/assets.py).
 """
 
+import importlib.util
 import json
 import os
 import shutil
@@ -20,6 +21,12 @@ PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cachepro
 KERNEL_TESTS = ["tests/engines/test_pipelines.py", "tests/engines/cuda/test_engine.py"]
 # Between them, these pipelines launch every kernel.
 SANITIZED = "test_the_kernels_give and (nfc or prepend or falcon)"
+BUILD = """
+cmake -S raytok/engines/native/csrc -B "$1" -DCMAKE_BUILD_TYPE=Release \\
+    -DPython_EXECUTABLE="$0" -Dnanobind_DIR="$("$0" -m nanobind --cmake_dir)"
+cmake --build "$1" --parallel
+cmake --install "$1" --prefix .
+"""
 
 
 def steps(arguments, benchmark_file):
@@ -29,6 +36,8 @@ def steps(arguments, benchmark_file):
     benchmark += ["--tokenizer", arguments.tokenizer, "--corpus", arguments.corpus]
     benchmark += ["--megabytes", "2" if arguments.rehearse else "256"]
     benchmark += ["--tokenizers-1", arguments.tokenizers_1] if arguments.tokenizers_1 else []
+    if not importlib.util.find_spec("raytok.engines.native._native"):  # raytok is not installed
+        yield "build", 2, ["sh", "-ec", BUILD, sys.executable, benchmark_file.with_name("build")]
     yield "kernel tests", 4, [*PYTEST, *KERNEL_TESTS, "-k", where]
     yield "benchmark", 5, benchmark
     for tool in ("memcheck", "racecheck", "synccheck"):

@@ -13,7 +13,7 @@ import pytest
 import ray
 from prometheus_client.parser import text_string_to_metric_families
 
-from raytok import Pool, PoolError, SettingsError
+from raytok import Pool, PoolError, Settings, SettingsError
 from raytok.integrations.http import guard, server
 from raytok.spec import files
 from raytok.spec.spec import load
@@ -259,7 +259,7 @@ def test_without_its_pool_a_server_is_unhealthy_and_still_encodes_prompts(named)
 
 
 def test_servers_that_start_at_once_share_one_pool(cluster):
-    spec, _ = load(files.find(small("plain")), raytok.Settings())
+    spec, _ = load(files.find(small("plain")), Settings())
     with ThreadPoolExecutor(2) as threads:
         first, second = threads.map(lambda _: server.join_or_start(spec, "flood", None, 0, 1), "ab")
     assert [ray.get(second.encode("sea"))] == expected(small("plain"), ["sea"])
@@ -269,7 +269,7 @@ def test_servers_that_start_at_once_share_one_pool(cluster):
 
 
 def test_a_server_that_cannot_start_says_why(named):
-    other, _ = load(files.find(small("nfc")), raytok.Settings())
+    other, _ = load(files.find(small("nfc")), Settings())
     with pytest.raises(SettingsError, match="the pool 'tides' serves"):
         server.join_or_start(other, "tides", None, None, None)
     with pytest.raises(PoolError, match="no pool named 'ebb'"):
