@@ -86,7 +86,8 @@ def test_without_the_extension_the_reference_serves_and_one_warning_says_what_to
     assert engine == "reference" and [json.loads(ids)] == expected(small("plain"), [TEXT])
 
 
-def test_a_program_may_end_while_its_daemon_threads_encode():
+@pytest.mark.parametrize("attempt", range(4))  # it takes a thread that is just returning
+def test_a_program_may_end_while_its_daemon_threads_encode(attempt):
     output, _ = in_own_process(
         "import threading",
         f"tokenizer, busy = raytok.Tokenizer.load({str(small('plain'))!r}), threading.Barrier(5)",

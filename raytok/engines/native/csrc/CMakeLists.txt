@@ -28,7 +28,8 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 # Without NOMINSIZE, nanobind compiles the module with -Os.
-nanobind_add_module(_native NOMINSIZE NB_DOMAIN raytok module.cpp)
+nanobind_add_module(_native NOMINSIZE NB_DOMAIN raytok module.cpp parking.cpp)
+set_source_files_properties(parking.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
 target_include_directories(_native PRIVATE .)
 target_link_libraries(_native PRIVATE Threads::Threads)
 install(TARGETS _native LIBRARY DESTINATION raytok/engines/native)

@@ -4,13 +4,13 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include <optional>
 
 #include "batch.h"
 #include "decoder.h"
 #include "models/live_merges.h"
+#include "parking.h"
 
 namespace nb = nanobind;
 
@@ -78,14 +78,7 @@ Text text_of(PyObject* object) {
 // At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack. Our callers
 // would then release objects without the GIL, so the thread stops here instead.
 void take_gil(PyThreadState* state) {
-  struct Trap {
-    bool is_set = true;
-    ~Trap() {
-      while (is_set) pause();
-    }
-  } trap;
-  PyEval_RestoreThread(state);
-  trap.is_set = false;
+  call_or_park([](void* own) { PyEval_RestoreThread(static_cast<PyThreadState*>(own)); }, state);
 }
 
 // Runs `work`, without the GIL if `is_long`.
