@@ -90,16 +90,21 @@ class Router:
             await asyncio.sleep(0.01)
 
     async def _watch(self, name: str, worker: Any) -> None:
+        is_up = False  # one that is starting is silent too
         while True:
             reply = asyncio.wrap_future(worker.status.remote().future())
             try:
-                if not (await asyncio.wait([reply], timeout=SILENCE_S))[0]:
+                if not await _arrives(reply, SILENCE_S):
                     self._routes[name] = replace(self._routes[name], answering=False)
+                    # A busy worker still answers, on another thread. This one is frozen.
+                    if is_up and not await _arrives(reply, self._crew.settings.lost_timeout_s):
+                        ray.kill(worker, no_restart=False)
                 self._routes[name], needs_restart = await reply
+                is_up = not needs_restart
                 if needs_restart:
                     ray.kill(worker, no_restart=False)
             except RayError:
-                self._routes[name] = replace(self._routes[name], answering=False)
+                self._routes[name], is_up = replace(self._routes[name], answering=False), False
             await asyncio.sleep(pace.poll_interval_s(len(self._routes)))
 
     async def _keep_publishing(self) -> None:
@@ -120,3 +125,7 @@ class Router:
             self._table = max(time.time_ns(), self._table[0] + 1), pickle.dumps(routes)
             self._published.set()
             self._published = asyncio.Event()
+
+
+async def _arrives(reply: asyncio.Future[Any], timeout_s: float) -> bool:
+    return bool((await asyncio.wait([reply], timeout=timeout_s))[0])

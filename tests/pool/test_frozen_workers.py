@@ -1,0 +1,82 @@
+"""A worker that is alive and does nothing, as on a swapping node or in a hung driver call."""
+
+import asyncio
+import os
+import signal
+
+import pyarrow as pa
+import pytest
+import ray
+from ray.exceptions import RayError
+
+from raytok import Pool, Settings
+from tests.assets import eventually, expected
+from tests.datasets.jobs import parts, run, write_jsonl
+from tests.hard_text import prose
+from tests.pool.pools import await_whole, in_workers, install_sleep
+from tests.small_tokenizers import small
+
+pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.timeout(120)]
+
+TEXTS = [prose(2000, seed) for seed in range(40)]
+
+
+def pids(pool):
+    return {worker["pid"] for worker in pool.metrics()["workers"]}
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with Pool(small("plain"), 0, 2, settings=Settings(local_bytes=0, lost_timeout_s=1)) as pool:
+        yield pool
+
+
+@pytest.fixture
+def frozen(pool):
+    """Both workers, so that no call can miss them. Afterwards both must have been replaced."""
+    await_whole(pool, 2)
+    victims = pids(pool)
+    for pid in victims:
+        os.kill(pid, signal.SIGSTOP)
+    yield
+    await_whole(pool, 2)
+    assert not victims & pids(pool)
+    eventually(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in victims))
+
+
+def test_refs_finish_or_fail_and_async_calls_finish(pool, frozen):
+    async def encode_all():
+        return await asyncio.gather(*map(pool.encode_async, TEXTS))
+
+    refs, wanted = list(map(pool.encode, TEXTS)), expected(small("plain"), TEXTS)
+    assert asyncio.run(encode_all()) == wanted
+    for ref, ids in zip(refs, wanted, strict=True):
+        try:
+            result = ray.get(ref)
+        except RayError:
+            continue
+        assert result == ids
+    pool._dispatcher.wait_until_idle()  # as `close` does
+
+
+def test_a_table_and_a_file_job_finish_on_the_other_worker(tmp_path):
+    source, table = write_jsonl(tmp_path / "in.jsonl", TEXTS), pa.table({"text": TEXTS})
+    run(source, tmp_path / "unbroken", shard_bytes=5000)
+    with Pool(small("plain"), 0, 2, settings=Settings(local_bytes=0, lost_timeout_s=3)) as pool:
+        os.kill(min(pids(pool)), signal.SIGSTOP)
+        chunks = pa.Table.from_batches(table.to_batches(2))
+        assert pool.encode_dataset(chunks)["input_ids"].to_pylist() == expected(
+            small("plain"), TEXTS
+        )
+        await_whole(pool, 2)
+        os.kill(min(pids(pool)), signal.SIGSTOP)
+        pool.encode_files(source, tmp_path / "out", shard_bytes=5000)
+    assert parts(tmp_path / "out") == parts(tmp_path / "unbroken")
+
+
+def test_a_worker_that_is_only_busy_is_left_alone(pool):
+    await_whole(pool, 2)
+    before, texts = pids(pool), ["sleep"] * 2
+    in_workers(pool, install_sleep)
+    assert ray.get(pool.encode_batch(texts)).to_pylist() == expected(small("plain"), texts)
+    assert pids(pool) == before
