@@ -10,7 +10,6 @@ from unittest import mock
 
 import ray
 from ray._private import node, ray_constants, services, state, worker
-from ray.exceptions import RayError
 
 from raytok.errors import PoolError
 from raytok.pool.placement import Node
@@ -60,11 +59,13 @@ def is_running(address: str | None = None) -> bool:
 
 
 def _connect(address: str | None, resources: dict[str, int]) -> None:
+    doing = "connect to Ray"
     try:
         if is_running(address):
             _check_reachable(address or os.environ.get("RAY_ADDRESS") or "auto")
             ray.init(address, logging_level=logging.ERROR)
             return
+        doing = "start a private Ray"
         with private_defaults():
             ray.init(
                 "local",
@@ -73,8 +74,8 @@ def _connect(address: str | None, resources: dict[str, int]) -> None:
                 log_to_driver=False,
                 **resources,
             )
-    except (ConnectionError, RayError, RuntimeError, ValueError) as error:
-        raise PoolError(f"cannot connect to Ray: {error}") from None
+    except Exception as error:  # some of Ray's are of no narrower class
+        raise PoolError(f"cannot {doing}: {error}") from error
 
 
 def _check_reachable(address: str) -> None:

@@ -12,6 +12,7 @@ from concurrent import futures
 from typing import Any, NamedTuple
 
 import ray
+from ray.exceptions import ActorDiedError
 
 from raytok.errors import Overloaded, PoolError
 from raytok.pool.fleet import Fleet
@@ -173,9 +174,10 @@ class Dispatcher:
                     poll, retrying = None, False
                 self._settle()
                 self._give_up_on_lost_workers()
-            except Exception:
-                if retrying:
+            except Exception as error:
+                if retrying and isinstance(error, ActorDiedError):
                     break
+                time.sleep(POLL_S * retrying)
                 poll, retrying = None, True
         with self._lock:
             self.pool_has_ended, self.policy = True, Policy([])

@@ -166,3 +166,21 @@ def test_a_worker_killed_mid_job_changes_no_byte(pool, tmp_path):
     pool.encode_files(source, tmp_path / "out", progress=kill_one_after_another, **options)
     run(source, tmp_path / "unbroken", **options)
     assert not victims and parts(tmp_path / "out") == parts(tmp_path / "unbroken")
+
+
+def test_a_client_outlasts_errors_while_it_follows_the_router(pool, monkeypatch):
+    dispatcher, errors = pool._dispatcher, [OSError("no route to the router")] * 5
+    honest = dispatcher._give_up_on_lost_workers, dispatcher._adopt
+
+    def failing(function):
+        def call(*arguments):
+            if errors:
+                raise errors.pop()
+            function(*arguments)
+
+        return call
+
+    for function in honest:
+        monkeypatch.setattr(dispatcher, function.__name__, failing(function))
+    eventually(lambda: not errors)
+    assert ray.get([pool.encode("the tide")]) == ids_of("the tide")

@@ -2,8 +2,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+import ray
 from ray._private import ray_constants, services
 
+from raytok import Pool, PoolError
 from raytok.pool import cluster
 from tests.assets import expected
 from tests.small_tokenizers import small
@@ -47,3 +50,13 @@ def test_a_private_ray_would_listen_on_loopback_whatever_the_environment_says(mo
         assert services.get_node_ip_address() == "127.0.0.1"
         assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
     assert services.get_node_ip_address() == "outward"
+
+
+def test_a_private_ray_that_fails_to_start_is_a_pool_error_with_the_cause(monkeypatch):
+    def fail(*arguments, **options):
+        raise Exception("The current node timed out during startup")
+
+    monkeypatch.setattr(cluster, "is_running", lambda address: False)
+    monkeypatch.setattr(ray, "init", fail)
+    with pytest.raises(PoolError, match="cannot start a private Ray: The current node timed out"):
+        Pool(small("plain"), 0, 1)
