@@ -22,7 +22,7 @@ from raytok.datasets.plan import Plan, make_plan, survey
 from raytok.datasets.readers.reader import BATCH_BYTES, Survey
 from raytok.datasets.recipe import Recipe
 from raytok.datasets.runner import Runner, Task
-from raytok.datasets.shard import COUNTS, Order, encode_shard, seconds_per_byte
+from raytok.datasets.shard import Order, encode_shard, seconds_per_byte
 from raytok.errors import SettingsError
 from raytok.spec.reference import Reference
 from raytok.spec.spec import Spec
@@ -100,7 +100,7 @@ class Job:
                 folder.abandon()
             records = folder.finish(plan)
 
-        summary: dict[str, Any] = {name: sum(r[name] for r in records) for name in COUNTS}
+        summary: dict[str, Any] = {name: sum(r[name] for r in records) for name in manifest.COUNTS}
         self._warn(summary)
         engines = {e: n - engines_before[e] for e, n in runner.engine_bytes().items()}
         return summary | {

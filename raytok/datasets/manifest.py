@@ -15,7 +15,24 @@ from raytok.settings import MIB
 FORMAT_VERSION = 1
 MANIFEST = "_manifest.json"
 
+COUNTS = ("documents", "tokens", "bytes", "nulls", "rejected", "surrogates", "literal_eods")
+
 Manifest = dict[str, Any]
+
+_FORM = {
+    "complete": bool,
+    "plan": str,
+    "tokenizer": {
+        **dict.fromkeys(("name", "fingerprint", "chat_fingerprint"), str),
+        "vocabulary_size": int,
+        "before": [int],
+        "after": [int],
+    },
+    "options": {"format": str},
+    "inputs": [{"name": str}],
+    "shards": [{"name": str, "files": [{"name": str, "size": int}], **dict.fromkeys(COUNTS, int)}],
+}
+"""What is read from a manifest."""
 
 
 @contextmanager
@@ -57,12 +74,14 @@ def read_manifest(folder: Path) -> Manifest | None:
     path = folder / MANIFEST
     try:
         manifest: Manifest = json.loads(path.read_bytes())
-        version = manifest["format_version"]
+        _check_form(manifest, {"format_version": int}, "the manifest")
+        if (version := manifest["format_version"]) == FORMAT_VERSION:
+            _check_form(manifest, _FORM, "the manifest")
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError) as error:
         raise DatasetError(
-            f"{path} is damaged or is not raytok's ({error!r}); choose another folder or empty it"
+            f"{path} is damaged or is not raytok's ({error}); choose another folder or empty it"
         ) from None
     if version != FORMAT_VERSION:
         raise DatasetError(
@@ -70,6 +89,19 @@ def read_manifest(folder: Path) -> Manifest | None:
             "upgrade it"
         )
     return manifest
+
+
+def _check_form(value: Any, form: Any, name: str) -> None:
+    if type(value) is not (form if isinstance(form, type) else type(form)):
+        raise ValueError(f"{name} is {value!r:.40}")
+    if isinstance(form, list):
+        for item in value:
+            _check_form(item, form[0], f"an item of {name}")
+    if isinstance(form, dict):
+        for key, inner in form.items():
+            if key not in value:
+                raise ValueError(f'{name} has no "{key}"')
+            _check_form(value[key], inner, f'"{key}"')
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from raytok.datasets.checking import Checked, ShardReader
-from raytok.datasets.manifest import describe_file, writing
+from raytok.datasets.manifest import COUNTS, describe_file, writing
 from raytok.datasets.plan import Shard
 from raytok.datasets.readers.reader import BATCH_BYTES, BYTES_PER_ROW
 from raytok.datasets.recipe import Recipe
@@ -21,8 +21,6 @@ from raytok.errors import DatasetError, EngineError
 from raytok.rows import Rows
 from raytok.text.core import Core
 from raytok.text.request import Shape
-
-COUNTS = ("documents", "tokens", "bytes", "nulls", "rejected", "surrogates", "literal_eods")
 
 _SAMPLE_BYTES = BATCH_BYTES // 4
 

@@ -180,3 +180,29 @@ def test_a_second_job_on_the_folder_is_refused_and_the_first_goes_on(source, out
     run(source, out, progress=intrude, **SHARDS)
     run(source, tmp_path / "alone", **SHARDS)
     assert parts(out) == parts(tmp_path / "alone")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        *(
+            lambda m, key=key: m.pop(key)
+            for key in ("format_version", "complete", "plan", "shards")
+        ),
+        lambda m: m["tokenizer"].pop("vocabulary_size"),
+        lambda m: m["inputs"][0].pop("name"),
+        lambda m: m["shards"][0].pop("tokens"),
+        lambda m: m["shards"][0]["files"][0].pop("size"),
+        lambda m: m.update(options=None),
+    ],
+)
+def test_a_manifest_that_lacks_something_is_named(source, tmp_path, damage):
+    out = tmp_path / "out"
+    run(source, out, format="megatron")
+    manifest = json.loads((out / "_manifest.json").read_text())
+    damage(manifest)
+    (out / "_manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(DatasetError, match=r"_manifest\.json is damaged"):
+        run(source, out, format="megatron")
+    with pytest.raises(DatasetError, match=r"_manifest\.json is damaged"):
+        merge(out, tmp_path / "all")
