@@ -20,6 +20,8 @@ from raytok.text.prefix_cache import MIN_PROMPT_CHARACTERS
 from raytok.tokens import Ids, as_ids
 
 MAX_NESTING = 64
+MAX_CHAT_ITEMS = 500_000
+"""In all the lists and dicts of a chat. A message with a role and a content makes three."""
 
 Landmarks = Sequence[tuple[int, int]]
 """Hashes of ever longer beginnings of a request, each with its size. They only guide routing."""
@@ -162,9 +164,9 @@ class Chat:
         truncation_side: Side = "right",
         **variables: Any,
     ) -> Chat:
-        sizes: list[int] = []
+        tally = _Tally()
         given = variables | {"messages": messages, "tools": tools}
-        plain = {name: _plain(value, name, sizes) for name, value in given.items()}
+        plain = {name: _plain(value, name, tally) for name, value in given.items()}
         if not isinstance(plain["messages"], list) or not plain["messages"]:
             raise InputError(f"messages is {messages!r:.40}; expected a list of at least one")
         for index, message in enumerate(plain["messages"]):
@@ -177,7 +179,7 @@ class Chat:
             field,
             bool(sanitize_control_tokens),
             Shape.of(spec, False, split_special_tokens, max_length, truncation_side),
-            sum(sizes),
+            tally.nbytes,
         )
 
     def landmarks(self) -> Landmarks:
@@ -191,24 +193,34 @@ class Chat:
         return marks
 
 
-def _plain(value: Any, path: str, sizes: list[int], depth: int = 0) -> Any:
+@dataclass
+class _Tally:
+    nbytes: int = 0
+    items: int = 0
+
+
+def _plain(value: Any, path: str, tally: _Tally, depth: int = 0) -> Any:
     """A copy made of JSON's types, so that a template can reach nothing else. Measures it too."""
     if isinstance(value, str):
-        sizes.append(utf8_size(value, path))
+        tally.nbytes += utf8_size(value, path)
         return value
     if value is None or isinstance(value, int | float):
         return value
     if depth > MAX_NESTING:
         raise InputError(f"{path:.60}... is nested more than {MAX_NESTING} deep")
+    if isinstance(value, list | tuple | Mapping):
+        tally.items += len(value)
+        if tally.items > MAX_CHAT_ITEMS:
+            raise InputError(f"the chat's lists and dicts have more than {MAX_CHAT_ITEMS} items")
     if isinstance(value, list | tuple):
-        return [_plain(item, f"{path}[{i}]", sizes, depth + 1) for i, item in enumerate(value)]
+        return [_plain(item, f"{path}[{i}]", tally, depth + 1) for i, item in enumerate(value)]
     if isinstance(value, Mapping):
         return {
-            _plain(key, path, sizes): _plain(item, f"{path}.{key}", sizes, depth + 1)
+            _plain(key, path, tally): _plain(item, f"{path}.{key}", tally, depth + 1)
             for key, item in value.items()
         }
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return _plain(dataclasses.asdict(value), path, sizes, depth)
+        return _plain(dataclasses.asdict(value), path, tally, depth)
     if hasattr(value, "model_dump"):  # Pydantic, as in the OpenAI client's replies
-        return _plain(value.model_dump(), path, sizes, depth)
+        return _plain(value.model_dump(), path, tally, depth)
     raise InputError(f"{path} is {type(value).__name__}; expected something that JSON can hold")

@@ -128,7 +128,7 @@ def chat(**others):
         ("/tokenize", b'{"prompt": "\xff"}', "not JSON"),
         ("/tokenize", b'{"prompt": "\\ud800"}', "not JSON"),
         ("/tokenize", nested(64), "nested more than 64 deep"),
-        pytest.param("/tokenize", nested(100_000), "depth", id="deep"),
+        pytest.param("/tokenize", nested(100_000), "nested more than 64 deep", id="deep"),
         ("/tokenize", [], "body: Input should be"),
         ("/tokenize", {}, 'either "prompt" or "messages"'),
         ("/tokenize", chat(prompt="x"), 'either "prompt" or "messages"'),
@@ -148,6 +148,7 @@ def chat(**others):
         ("/detokenize", {"tokens": [1, -1]}, "position 1 holds -1"),
         ("/detokenize", {"tokens": [1, [2]]}, "position 1"),
         ("/detokenize", {"tokens": [1, 10**6]}, "id 1000000 at position 1"),
+        ("/tokenize", {"messages": [{}] * 2_000_000}, "more than 500000 arrays and objects"),
         ("/detokenize", {"tokens": [10**6] * 9000}, "id 1000000 at position 0"),
     ],
 )

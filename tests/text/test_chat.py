@@ -192,3 +192,16 @@ def test_sanitising_changes_nothing_in_an_innocent_chat():
         assert tokenizer.encode_chat(chat, sanitize_control_tokens=True) == tokenizer.encode_chat(
             chat
         )
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [{"role": "user", "content": ""}] * 2_000_000,
+        [{"role": "user", "content": [[0] * 1000] * 1000}],
+    ],
+    ids=["messages", "parts"],
+)
+def test_a_chat_with_too_many_items_is_refused(messages):
+    with pytest.raises(InputError, match="more than 500000 items"):
+        loaded("smollm2").encode_chat(messages)

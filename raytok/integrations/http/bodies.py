@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from raytok.errors import InputError, RaytokError
 from raytok.spec.spec import Spec
 from raytok.text.chat import render
-from raytok.text.request import MAX_NESTING, Chat
+from raytok.text.request import MAX_CHAT_ITEMS, MAX_NESTING, Chat
 from raytok.tokens import Ids, as_ids
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -64,9 +64,8 @@ def read_ids(content: bytearray, is_raw: bool) -> Ids:
 
 def _read(model: type[Body], content: bytearray) -> Body:
     try:
-        value = orjson.loads(content)
-        _check_nesting(content)
-        return model.model_validate(value)
+        _check_brackets(content)
+        return model.model_validate(orjson.loads(content))
     except orjson.JSONDecodeError as error:
         raise InputError(f"the body is not JSON: {error}") from None
     except ValidationError as error:
@@ -74,13 +73,18 @@ def _read(model: type[Body], content: bytearray) -> Body:
         raise InputError(f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}") from None
 
 
-def _check_nesting(document: bytearray) -> None:
-    """On the text of valid JSON, which is far quicker than walking what was parsed."""
+def _check_brackets(document: bytearray) -> None:
+    """On the text, which is far quicker than parsing it."""
     if document.count(b"[") + document.count(b"{") <= MAX_NESTING:
         return
     brackets = _STRING.sub(b"", _ESCAPE.sub(b"", document).translate(None, _BRACKETS_ONLY))
     opens = np.isin(np.frombuffer(brackets, np.uint8), list(b"[{"))
-    if np.where(opens, np.int16(1), np.int16(-1)).cumsum(dtype=np.int16).max() > MAX_NESTING:
+    if np.count_nonzero(opens) > MAX_CHAT_ITEMS:
+        raise InputError(f"the body has more than {MAX_CHAT_ITEMS} arrays and objects")
+    if (
+        np.where(opens, np.int16(1), np.int16(-1)).cumsum(dtype=np.int16).max(initial=0)
+        > MAX_NESTING
+    ):
         raise InputError(f"the body is nested more than {MAX_NESTING} deep")
 
 
