@@ -92,7 +92,8 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 
 def _check_form(value: Any, form: Any, name: str) -> None:
-    if type(value) is not (form if isinstance(form, type) else type(form)):
+    kind: Any = form if isinstance(form, type) else type(form)
+    if not isinstance(value, kind):
         raise ValueError(f"{name} is {value!r:.40}")
     if isinstance(form, list):
         for item in value:
