@@ -157,6 +157,7 @@ class BatchMerger {
     }
   }
 
+  alignas(64) std::array<u32, kPlaces> ranks_;
   PairTable pairs_;
   const u32* byte_pairs_;  // what two bytes merge to, which spares the first round its hashing
   const u32* symbol_ids_;
@@ -168,7 +169,6 @@ class BatchMerger {
   u32 used_ = 0;
   u32 job_count_ = 0;
   u32 first_questions_ = 0;
-  alignas(64) std::array<u32, kPlaces> ranks_;
   std::array<Node, kPlaces + 1> nodes_;
   std::array<Job, kMaxJobs> jobs_;
   std::array<u64, kPlaces> questions_;
