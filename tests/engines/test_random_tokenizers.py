@@ -11,6 +11,7 @@ import pytest
 import tokenizers
 
 import raytok
+from raytok import Settings
 from tests.assets import assert_same, settings_for
 from tests.random_tokenizers import Case
 
@@ -70,7 +71,8 @@ def check(seed, folder, engine):
         with pytest.raises(raytok.LoadError):
             raytok.Tokenizer.load(folder)
         return Counter(refused=1)
-    settings = settings_for("emulator" if engine == "cuda" else "", compile_cache_dir=folder)
+    # Tables are thrown away with the folder, but the emulator's build is worth keeping.
+    settings = settings_for("emulator") if engine == "cuda" else Settings(compile_cache_dir=folder)
     try:
         tokenizer = raytok.Tokenizer.load(folder, engine, settings=settings)
     except raytok.EngineError as error:
@@ -118,5 +120,5 @@ def test_the_cpu_engine_serves_most_and_none_wrongly(request, tmp_path):
 
 @pytest.mark.timeout(0)
 def test_the_kernels_serve_some_and_none_wrongly(request, tmp_path):
-    count = request.config.getoption("--random-tokenizers") // 2  # the emulator is slow
+    count = request.config.getoption("--random-tokenizers")
     assert check_all(range(count), tmp_path, "cuda")["served"] >= count / 12
