@@ -343,5 +343,6 @@ def test_a_gpu_worker_whose_context_breaks_finishes_on_the_cpu_and_restarts(pool
         lambda: time.sleep(0.5) or in_workers(pool, lambda worker: os.getpid(), "gpu") != [pid]
     )
     await_whole(pool, 3)
+    pool.reset()  # if the restart overtook the first answer, the new worker ran that request
     ray.get(pool.encode(text))
     assert pool.metrics()["bytes"]["cuda"] == len(text)
