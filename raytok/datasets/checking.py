@@ -42,6 +42,11 @@ class Checked:
     places: NDArray[np.int64]
     """The index of the slice in its shard, and the place in that slice."""
 
+    @property
+    def weight(self) -> int:
+        """Its text, and what its rows count for besides."""
+        return self.documents.nbytes + BYTES_PER_ROW * len(self.documents)
+
     @staticmethod
     def concatenate(batches: Sequence[Checked]) -> Checked:
         return Checked(
@@ -73,8 +78,7 @@ class ShardReader:
         pending: list[Checked] = []
         nbytes = 0
         for checked in self.as_read():
-            size = checked.documents.nbytes + sum(column.nbytes for column in checked.kept)
-            size += BYTES_PER_ROW * len(checked.documents)
+            size = checked.weight + sum(column.nbytes for column in checked.kept)
             if pending and nbytes + size > BATCH_BYTES:
                 yield Checked.concatenate(pending)
                 pending, nbytes = [], 0

@@ -14,7 +14,7 @@ import pyarrow as pa
 from raytok.datasets.checking import Checked, ShardReader
 from raytok.datasets.manifest import COUNTS, describe_file, writing
 from raytok.datasets.plan import Shard
-from raytok.datasets.readers.reader import BATCH_BYTES, BYTES_PER_ROW
+from raytok.datasets.readers.reader import BATCH_BYTES
 from raytok.datasets.recipe import Recipe
 from raytok.datasets.writers import WRITERS
 from raytok.errors import DatasetError, EngineError
@@ -75,7 +75,7 @@ def seconds_per_byte(core: Core, order: Order, shard: Shard) -> float:
     rates, nbytes, started = [], 0, time.perf_counter()
     for checked in reader.as_read():
         _encode_or_reject(core, order, checked, reader)
-        nbytes += checked.documents.nbytes + BYTES_PER_ROW * len(checked.documents)
+        nbytes += checked.weight
         if nbytes >= _SAMPLE_BYTES:
             now = time.perf_counter()
             rates.append((now - started) / nbytes)

@@ -81,10 +81,8 @@ def _check_brackets(document: bytearray) -> None:
     opens = np.isin(np.frombuffer(brackets, np.uint8), list(b"[{"))
     if np.count_nonzero(opens) > MAX_CHAT_ITEMS:
         raise InputError(f"the body has more than {MAX_CHAT_ITEMS} arrays and objects")
-    if (
-        np.where(opens, np.int16(1), np.int16(-1)).cumsum(dtype=np.int16).max(initial=0)
-        > MAX_NESTING
-    ):
+    depths = np.where(opens, np.int16(1), np.int16(-1)).cumsum(dtype=np.int16)
+    if depths.max(initial=0) > MAX_NESTING:
         raise InputError(f"the body is nested more than {MAX_NESTING} deep")
 
 
