@@ -17,8 +17,8 @@ import tokenizers
 
 import raytok
 from benchmarks import contenders, engines, harness
-from raytok.documents import Documents
-from raytok.engines.engine import Options
+from raytok.data.documents import Documents
+from raytok.engines.base import Options
 from raytok.engines.native.engine import NativeEngine
 
 PIECE_BYTES = 10_000

@@ -17,9 +17,9 @@ import pyarrow as pa
 import raytok
 from benchmarks import contenders, harness
 from benchmarks.contenders import FAST_PEERS
-from raytok.documents import Documents
+from raytok.data.documents import Documents
+from raytok.engines.base import Options
 from raytok.engines.cuda.encoder import Encoder
-from raytok.engines.engine import Options
 
 REPEATS = 5
 

@@ -29,7 +29,7 @@ logger = logging.getLogger("raytok")
 Tables = dict[str, NDArray[Any]]
 
 _ALIGNMENT = 64  # a cache line
-_COMPILING_CODE = ("spec", "compiler", "engines", "engines/cuda", "engines/native")
+_COMPILING_CODE = ("loading", "compiler", "engines", "engines/cuda", "engines/native")
 
 
 def cached(settings: Settings, kind: str, key: str, build: Callable[[], bytes]) -> bytes:

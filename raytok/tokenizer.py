@@ -6,16 +6,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from raytok.documents import Documents
+from raytok.data.documents import Documents
+from raytok.data.rows import Side, as_rows
 from raytok.engines.cuda.engine import DeviceRows
 from raytok.engines.selection import candidates
-from raytok.rows import Side, as_rows
+from raytok.frontend.core import Core
+from raytok.frontend.request import Chat, Prompt, Shape
+from raytok.frontend.streamer import Streamer
+from raytok.loading import files
+from raytok.loading.spec import Override, load
 from raytok.settings import Settings
-from raytok.spec import files
-from raytok.spec.spec import Override, load
-from raytok.text.core import Core
-from raytok.text.request import Chat, Prompt, Shape
-from raytok.text.streamer import Streamer
 from raytok.tokens import TokenIds, from_bytes
 
 

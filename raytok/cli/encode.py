@@ -41,10 +41,10 @@ def encode(
 
     from raytok.datasets.job import Job
     from raytok.datasets.runner import LocalRunner
+    from raytok.frontend.core import Core
+    from raytok.loading import files
+    from raytok.loading.spec import load
     from raytok.settings import Settings
-    from raytok.spec import files
-    from raytok.spec.spec import load
-    from raytok.text.core import Core
 
     settings = replace(Settings(), local_bytes=0)
     recipe = Recipe(

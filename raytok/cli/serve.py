@@ -39,9 +39,9 @@ def serve(
         raise SettingsError(
             f'serving needs {error.name}; install raytok with its extra, pip install ".[serve]"'
         ) from None
+    from raytok.loading import files
+    from raytok.loading.spec import load
     from raytok.settings import Settings
-    from raytok.spec import files
-    from raytok.spec.spec import load
 
     rules = Rules(api_key, max_body_bytes, max_model_len, trust_request_chat_template)
     with server.bind(host, port) as listener:  # first, since this fails quickest

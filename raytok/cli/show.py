@@ -23,9 +23,9 @@ def show(
 
     from raytok.engines.decoding import ReferenceDecoder
     from raytok.errors import InputError
+    from raytok.loading import files
+    from raytok.loading.spec import load
     from raytok.settings import Settings
-    from raytok.spec import files
-    from raytok.spec.spec import load
 
     try:
         text = (sys.stdin.buffer.read() if text == "-" else os.fsencode(text)).decode()

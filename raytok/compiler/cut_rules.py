@@ -24,7 +24,7 @@ from raytok.compiler.pairs import NO_PAIRS, Pairs
 from raytok.compiler.pipeline import Step
 from raytok.compiler.precompiled import graphemes, read_charsmap
 from raytok.compiler.unicode import CODE_POINTS, CharacterSet, Points, points_of, set_of
-from raytok.spec.byte_level import BYTE_CHARACTERS
+from raytok.loading.byte_level import BYTE_CHARACTERS
 
 
 @dataclass(frozen=True, eq=False)

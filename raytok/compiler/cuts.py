@@ -14,8 +14,8 @@ from raytok.compiler.cut_rules import derive_cut_rules
 from raytok.compiler.model import read_model
 from raytok.compiler.pipeline import describe
 from raytok.compiler.unicode import Points
-from raytok.documents import Utf8
-from raytok.spec.reference import Reference
+from raytok.data.documents import Utf8
+from raytok.loading.reference import Reference
 
 Span = tuple[int, int]
 Text = str | Utf8

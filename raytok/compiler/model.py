@@ -7,7 +7,7 @@ import numpy as np
 
 from raytok.compiler import unicode
 from raytok.errors import EngineError
-from raytok.spec.reference import Reference
+from raytok.loading.reference import Reference
 
 ID_BITS = 21
 """Tables are indexed by id, and hold three ids in a word."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from raytok.compiler import unicode
 from raytok.compiler.unicode import CODE_POINTS, CharacterSet, Points, points_of, set_of, text_of
-from raytok.spec.reference import normalize, remove_matches
+from raytok.loading.reference import normalize, remove_matches
 
 UNKNOWN = CODE_POINTS
 """In place of a character that cannot be told."""

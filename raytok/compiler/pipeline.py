@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from raytok.compiler import regex, unicode
 from raytok.errors import EngineError
-from raytok.spec.byte_level import BYTE_LEVEL_REGEX
-from raytok.spec.reference import Reference, flatten
+from raytok.loading.byte_level import BYTE_LEVEL_REGEX
+from raytok.loading.reference import Reference, flatten
 
 # With the limits in `regex`, these bound the time and the memory that compiling can take.
 MAX_STEPS = 24

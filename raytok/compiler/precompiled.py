@@ -15,7 +15,7 @@ from raytok.compiler import unicode
 from raytok.compiler.normalization import UNKNOWN
 from raytok.compiler.unicode import CODE_POINTS, CharacterSet, Points, points_of, text_of
 from raytok.errors import EngineError
-from raytok.spec.reference import normalize
+from raytok.loading.reference import normalize
 
 # The trie is a darts-clone double array of 32-bit units.
 _IS_VALUE = 1 << 31

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raytok.cache import Tables
-from raytok.spec.reference import pre_tokenize, remove_matches
+from raytok.loading.reference import pre_tokenize, remove_matches
 
 CODE_POINTS = 0x110000
 

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raytok.data.documents import Documents, as_binary, holds_text
+from raytok.data.rows import offsets_of
 from raytok.datasets.kept import as_type
 from raytok.datasets.plan import Shard, reading
 from raytok.datasets.readers import READERS
@@ -19,12 +21,10 @@ from raytok.datasets.readers.jsonl import ARRAY
 from raytok.datasets.readers.lines import not_utf8
 from raytok.datasets.readers.reader import BATCH_BYTES, BYTES_PER_ROW, Batch, Slice
 from raytok.datasets.recipe import Recipe
-from raytok.documents import Documents, as_binary, holds_text
 from raytok.errors import DatasetError, InputError
-from raytok.rows import offsets_of
-from raytok.spec.spec import Spec
-from raytok.text.chat import render
-from raytok.text.request import Chat
+from raytok.frontend.chat import render
+from raytok.frontend.request import Chat
+from raytok.loading.spec import Spec
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

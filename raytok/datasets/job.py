@@ -24,10 +24,10 @@ from raytok.datasets.recipe import Recipe
 from raytok.datasets.runner import Runner, Task
 from raytok.datasets.shard import Order, encode_shard, seconds_per_byte
 from raytok.errors import SettingsError
-from raytok.spec.reference import Reference
-from raytok.spec.spec import Spec
-from raytok.text.core import Core
-from raytok.text.request import Shape
+from raytok.frontend.core import Core
+from raytok.frontend.request import Shape
+from raytok.loading.reference import Reference
+from raytok.loading.spec import Spec
 
 logger = logging.getLogger("raytok")
 

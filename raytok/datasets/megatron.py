@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raytok.data.rows import Rows, offsets_of
 from raytok.errors import DatasetError
-from raytok.rows import Rows, offsets_of
 from raytok.tokens import MAX_ID
 
 MAX_UINT16_VOCABULARY = 65_500

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from raytok.text.core import Core
+from raytok.frontend.core import Core
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raytok.data.rows import Rows
 from raytok.datasets.checking import Checked, ShardReader
 from raytok.datasets.manifest import COUNTS, describe_file, writing
 from raytok.datasets.plan import Shard
@@ -18,9 +19,8 @@ from raytok.datasets.readers.reader import BATCH_BYTES
 from raytok.datasets.recipe import Recipe
 from raytok.datasets.writers import WRITERS
 from raytok.errors import DatasetError, EngineError
-from raytok.rows import Rows
-from raytok.text.core import Core
-from raytok.text.request import Shape
+from raytok.frontend.core import Core
+from raytok.frontend.request import Shape
 
 _SAMPLE_BYTES = BATCH_BYTES // 4
 

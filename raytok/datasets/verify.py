@@ -10,10 +10,10 @@ from raytok.datasets.inputs import expand
 from raytok.datasets.job import Progress
 from raytok.datasets.plan import make_plan, survey
 from raytok.datasets.recipe import Recipe
-from raytok.engines.engine import Options
+from raytok.engines.base import Options
 from raytok.engines.reference import ReferenceEngine
-from raytok.spec.reference import Reference
-from raytok.text.core import Core
+from raytok.frontend.core import Core
+from raytok.loading.reference import Reference
 from raytok.tokens import Ids
 
 CONTEXT_TOKENS = 6

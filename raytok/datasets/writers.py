@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from raytok.data.rows import Rows
 from raytok.datasets.megatron import MegatronWriter
 from raytok.datasets.recipe import IDS_COLUMN
-from raytok.rows import Rows
 
 IDS_FIELD = pa.field(IDS_COLUMN, pa.large_list(pa.int32()))
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from raytok.cache import cached_tables
 from raytok.compiler.cuts import Cuts, Span, compile_cuts
-from raytok.documents import Documents, Utf8
-from raytok.engines.engine import KINDS, NO_LIMIT, Encoded, Engine, Options
+from raytok.data.documents import Documents, Utf8
+from raytok.data.rows import Rows, offsets_of
+from raytok.engines.base import KINDS, NO_LIMIT, Encoded, Engine, Options
 from raytok.errors import EngineError, InputError
 from raytok.forks import lazy, renew_now_and_after_forks
-from raytok.rows import Rows, offsets_of
+from raytok.loading.reference import Reference
 from raytok.settings import Settings
-from raytok.spec.reference import Reference
 
 logger = logging.getLogger("raytok")
 

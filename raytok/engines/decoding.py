@@ -6,12 +6,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from raytok.documents import Documents
+from raytok.data.documents import Documents
+from raytok.data.rows import Rows
 from raytok.errors import InputError
 from raytok.forks import lazy
-from raytok.rows import Rows
-from raytok.spec.byte_level import bytes_of
-from raytok.spec.reference import Reference, flatten
+from raytok.loading.byte_level import bytes_of
+from raytok.loading.reference import Reference, flatten
 from raytok.tokens import Ids, as_ids
 
 _FALLBACK_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")

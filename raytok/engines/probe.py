@@ -3,11 +3,11 @@
 from typing import Any
 
 from raytok.cache import cached_json
-from raytok.documents import Documents
-from raytok.engines.engine import Engine, Options
+from raytok.data.documents import Documents
+from raytok.engines.base import Engine, Options
 from raytok.errors import EngineError
+from raytok.loading.reference import Reference
 from raytok.settings import Settings
-from raytok.spec.reference import Reference
 
 TEXTS = [
     "",

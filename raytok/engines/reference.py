@@ -1,10 +1,10 @@
 """The engine of last resort: `tokenizers` itself."""
 
-from raytok.documents import Documents
+from raytok.data.documents import Documents
+from raytok.data.rows import Rows
+from raytok.engines.base import Encoded, Options
 from raytok.engines.decoding import ReferenceDecoder
-from raytok.engines.engine import Encoded, Options
-from raytok.rows import Rows
-from raytok.spec.reference import Reference
+from raytok.loading.reference import Reference
 
 # `tokenizers` needs over a hundred bytes of memory for each byte of text.
 MAX_CALL_BYTES = 1 << 20

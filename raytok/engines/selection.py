@@ -3,14 +3,14 @@
 import logging
 from functools import cache
 
+from raytok.engines.base import KINDS, Engine
 from raytok.engines.cuda.device import NoDevice, open_device
 from raytok.engines.cuda.engine import CudaEngine
-from raytok.engines.engine import KINDS, Engine
 from raytok.engines.probe import probe
 from raytok.engines.reference import ReferenceEngine
 from raytok.errors import EngineError, SettingsError
+from raytok.loading.reference import Reference
 from raytok.settings import Settings
-from raytok.spec.reference import Reference
 
 logger = logging.getLogger("raytok")
 

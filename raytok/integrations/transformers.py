@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 from transformers import AutoTokenizer, BatchEncoding, TokenizersBackend
 
-from raytok.documents import Documents
+from raytok.data.documents import Documents
 from raytok.engines.probe import TEXTS
 from raytok.errors import LoadError, RaytokError
 from raytok.forks import lazy, renew_now_and_after_forks
+from raytok.frontend.core import Core
+from raytok.frontend.request import Shape
+from raytok.loading import files
+from raytok.loading.spec import load
 from raytok.settings import Settings
-from raytok.spec import files
-from raytok.spec.spec import load
-from raytok.text.core import Core
-from raytok.text.request import Shape
 
 __all__ = ["from_pretrained"]
 

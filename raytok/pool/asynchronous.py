@@ -12,15 +12,15 @@ from typing import Any
 from ray.exceptions import RayError, RayTaskError
 
 from raytok.errors import PoolError
+from raytok.frontend.core import Core
+from raytok.frontend.request import Prompt, Shape
+from raytok.loading.reference import Reference
+from raytok.loading.spec import Spec
 from raytok.pool.batcher import MAX_BATCH_ITEMS
 from raytok.pool.dispatcher import CALL_OVERHEAD_BYTES, Dispatcher
 from raytok.pool.policy import NOMINAL_COSTS
 from raytok.pool.work import Bundle
 from raytok.settings import Settings
-from raytok.spec.reference import Reference
-from raytok.spec.spec import Spec
-from raytok.text.core import Core
-from raytok.text.request import Prompt, Shape
 from raytok.tokens import TokenIds
 
 MAX_BUNDLE_BYTES = 256 * 1024

@@ -13,11 +13,16 @@ from typing import Any, Self
 
 import ray
 
+from raytok.data.documents import Documents
 from raytok.datasets.job import Job, Location, Progress
 from raytok.datasets.recipe import Recipe
-from raytok.documents import Documents
 from raytok.errors import PoolError, SettingsError
 from raytok.forks import lazy
+from raytok.frontend.core import Core
+from raytok.frontend.request import Chat, Prompt, Shape
+from raytok.loading import files
+from raytok.loading.reference import Reference
+from raytok.loading.spec import Override, Spec, load
 from raytok.pool import cluster, reports
 from raytok.pool.asynchronous import AsyncEncoder, local_core
 from raytok.pool.dispatcher import Dispatcher
@@ -27,11 +32,6 @@ from raytok.pool.policy import kind_of
 from raytok.pool.tables import TableEncoder, encode_dataset
 from raytok.pool.work import Decode, EncodeBatch
 from raytok.settings import Settings, changed
-from raytok.spec import files
-from raytok.spec.reference import Reference
-from raytok.spec.spec import Override, Spec, load
-from raytok.text.core import Core
-from raytok.text.request import Chat, Prompt, Shape
 from raytok.tokens import TokenIds, as_ids
 
 logger = logging.getLogger("raytok")

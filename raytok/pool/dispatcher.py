@@ -15,13 +15,13 @@ import ray
 from ray.exceptions import ActorDiedError
 
 from raytok.errors import Overloaded, PoolError
+from raytok.frontend.request import Landmarks
 from raytok.pool.fleet import Fleet
 from raytok.pool.message import Ticket, pack
 from raytok.pool.pace import POLL_S
 from raytok.pool.policy import CALL_S, Policy, Route
 from raytok.pool.router import Table
 from raytok.pool.work import Payload
-from raytok.text.request import Landmarks
 
 CALL_OVERHEAD_BYTES = 4096
 """What a waiting call counts for besides its text, so that tiny ones are bounded too."""

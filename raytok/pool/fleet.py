@@ -11,6 +11,7 @@ import ray
 from ray.exceptions import RayError
 
 from raytok.errors import PoolError, SettingsError
+from raytok.loading.spec import Spec
 from raytok.pool import cluster
 from raytok.pool.crew import ROUTER_NAME, Crew, start_actor
 from raytok.pool.growth import KNOWN_NODES, SIZES, Growth
@@ -18,7 +19,6 @@ from raytok.pool.policy import Route, kind_of
 from raytok.pool.router import Router
 from raytok.pool.shipment import Shipment
 from raytok.settings import Settings
-from raytok.spec.spec import Spec
 
 QUIET_TABLES = 5
 """A draining worker must hold nothing for this many tables, so that every client has heard."""

@@ -8,7 +8,7 @@ that is one string is packed by hand.
 import marshal
 from typing import Any, NamedTuple
 
-from raytok.text.request import Prompt, shared_shape
+from raytok.frontend.request import Prompt, shared_shape
 
 
 class Ticket(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from raytok.engines.engine import KINDS
+from raytok.engines.base import KINDS
 from raytok.pool.dispatcher import Call
 from raytok.pool.meter import quantiles
 

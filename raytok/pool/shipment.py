@@ -9,8 +9,8 @@ from ray import cloudpickle
 from ray.experimental import internal_kv
 
 from raytok.errors import PoolError
+from raytok.loading.spec import Spec
 from raytok.settings import Settings
-from raytok.spec.spec import Spec
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ import pyarrow as pa
 import ray
 from ray.exceptions import ObjectLostError, RayActorError, TaskCancelledError
 
+from raytok.data.documents import Documents, as_binary, holds_text
 from raytok.datasets.readers.reader import BYTES_PER_ROW
 from raytok.datasets.writers import IDS_FIELD
-from raytok.documents import Documents, as_binary, holds_text
 from raytok.errors import InputError
+from raytok.frontend.request import Shape
 from raytok.pool.dispatcher import Call, Dispatcher
 from raytok.pool.work import EncodeBatch
 from raytok.settings import MIB
-from raytok.text.request import Shape
 
 CHUNK_BYTES = 4 * MIB
 CHUNKS_PER_WORKER = 2

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raytok.documents import Documents
-from raytok.rows import offsets_of
-from raytok.text.core import Core
-from raytok.text.prefix_cache import MIN_PROMPT_CHARACTERS
-from raytok.text.request import Chat, Prompt, Shape
+from raytok.data.documents import Documents
+from raytok.data.rows import offsets_of
+from raytok.frontend.core import Core
+from raytok.frontend.prefix_cache import MIN_PROMPT_CHARACTERS
+from raytok.frontend.request import Chat, Prompt, Shape
 from raytok.tokens import Ids, TokenIds
 
 

@@ -13,8 +13,9 @@ import pyarrow as pa
 import ray
 
 from raytok.datasets.runner import Task
-from raytok.engines.engine import KINDS
+from raytok.engines.base import KINDS
 from raytok.errors import PoolError
+from raytok.frontend.core import Core
 from raytok.pool import cluster
 from raytok.pool.batcher import Batcher, Work
 from raytok.pool.crashes import MAX_CRASHES, CrashNotes
@@ -26,7 +27,6 @@ from raytok.pool.policy import NOMINAL_COSTS, Route
 from raytok.pool.shipment import Shipment
 from raytok.pool.work import answer
 from raytok.settings import MIB
-from raytok.text.core import Core
 
 CONCURRENT_CALLS = 32
 JOB_SLOTS = {"cpu": 1, "gpu": 4}

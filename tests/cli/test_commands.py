@@ -15,12 +15,12 @@ from typer.testing import CliRunner
 from raytok import PoolError
 from raytok.cli import app
 from raytok.cli.encode import POOL_START_S
+from raytok.data.rows import Rows
 from raytok.datasets import shard
 from raytok.datasets.job import Job
 from raytok.datasets.readers.reader import BATCH_BYTES
 from raytok.datasets.recipe import Recipe
 from raytok.engines.cascade import Cascade
-from raytok.rows import Rows
 from tests.assets import eventually, expected, folder
 from tests.datasets.jobs import (
     core_of,

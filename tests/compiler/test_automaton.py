@@ -6,7 +6,7 @@ from tokenizers import Regex, pre_tokenizers
 from raytok import EngineError
 from raytok.compiler.automaton import DEAD, END, START, compile_regex
 from raytok.compiler.regex import parse
-from raytok.spec.byte_level import BYTE_LEVEL_REGEX
+from raytok.loading.byte_level import BYTE_LEVEL_REGEX
 from tests.hard_text import hard_texts
 from tests.small_tokenizers import PATTERNS
 

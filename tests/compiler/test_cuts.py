@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from raytok.compiler.cuts import Cuts, compile_cuts
-from raytok.spec.reference import Reference
+from raytok.loading.reference import Reference
 from tests.assets import assert_same, expected, folder, loaded, oracle
 from tests.hard_text import added_tokens, hard_texts, prose
 from tests.small_tokenizers import RECIPES, small

@@ -8,11 +8,11 @@ import pytest
 
 import raytok
 from raytok import EngineError, SettingsError
+from raytok.data.rows import Rows
+from raytok.engines.base import Encoded
 from raytok.engines.cuda.engine import CudaEngine
-from raytok.engines.engine import Encoded
 from raytok.engines.native.engine import NativeEngine
 from raytok.engines.reference import ReferenceEngine
-from raytok.rows import Rows
 from tests.assets import assert_same, expected, field_report, folder, has_gpu, settings_for
 from tests.hard_text import prose
 from tests.small_tokenizers import edited, small

@@ -5,8 +5,8 @@ import pytest
 
 import raytok
 from raytok.compiler import unicode
-from raytok.documents import Documents
-from raytok.engines.engine import Options
+from raytok.data.documents import Documents
+from raytok.engines.base import Options
 from tests.assets import DEVICES, assert_same, expected, oracle, settings_for, share_of
 from tests.hard_text import added_tokens, hard_texts, prose
 from tests.small_tokenizers import RECIPES, small

@@ -15,8 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from raytok import Pool, PoolError, Settings, SettingsError
 from raytok.integrations.http import guard, server
-from raytok.spec import files
-from raytok.spec.spec import load
+from raytok.loading import files
+from raytok.loading.spec import load
 from tests.assets import eventually, expected, folder, oracle
 from tests.hard_text import hard_texts, prose
 from tests.integrations.servers import serving

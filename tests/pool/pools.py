@@ -6,7 +6,7 @@ import time
 
 import ray
 
-from raytok.engines.engine import NO_PROMPTS
+from raytok.engines.base import NO_PROMPTS
 from tests.assets import eventually
 
 

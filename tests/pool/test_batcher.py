@@ -7,11 +7,11 @@ import pyarrow as pa
 
 import raytok
 from raytok import Cancelled, InputError
-from raytok.documents import Documents
+from raytok.data.documents import Documents
+from raytok.frontend.request import Prompt, Shape
 from raytok.pool.batcher import Batcher, Work
 from raytok.pool.crashes import CrashNotes
 from raytok.pool.work import Decode, EncodeBatch, answer
-from raytok.text.request import Prompt, Shape
 from tests.assets import eventually, expected, settings_for
 from tests.small_tokenizers import small
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pyarrow as pa
 
+from raytok.data.documents import holds_text
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.readers.reader import (
     BATCH_BYTES,
@@ -18,7 +19,6 @@ from raytok.datasets.readers.reader import (
     parked_cursors,
 )
 from raytok.datasets.recipe import Recipe
-from raytok.documents import holds_text
 from raytok.errors import DatasetError
 
 

@@ -14,17 +14,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from raytok.cache import Tables, cached_tables
-from raytok.documents import Documents
+from raytok.data.documents import Documents
+from raytok.data.rows import Rows, offsets_of
+from raytok.engines.base import NO_LIMIT, Encoded, Options
 from raytok.engines.cuda import layout, workspace
 from raytok.engines.cuda.interface import Buffer, Device
 from raytok.engines.cuda.lane import Lane, MalformedText
 from raytok.engines.cuda.steps import Pipeline, lower
 from raytok.engines.cuda.tables import compile_tables
-from raytok.engines.engine import NO_LIMIT, Encoded, Options
 from raytok.errors import EngineError, InputError
-from raytok.rows import Rows, offsets_of
+from raytok.loading.reference import Reference
 from raytok.settings import MIB, Settings
-from raytok.spec.reference import Reference
 
 MAX_LANES = 8
 MIN_LANES = 3

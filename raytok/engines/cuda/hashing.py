@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from raytok.data.rows import offsets_of
 from raytok.engines.cuda.layout import ID_BITS, INLINE_KEY_BYTES, RANK_BITS
-from raytok.rows import offsets_of
 
 Words = NDArray[np.uint32]
 

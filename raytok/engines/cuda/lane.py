@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from raytok.documents import Documents
+from raytok.data.documents import Documents
+from raytok.engines.base import Options
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.encoder import Encoder, Text
 from raytok.engines.cuda.interface import Buffer, Device
 from raytok.engines.cuda.steps import Pipeline
 from raytok.engines.cuda.workspace import Workspace
-from raytok.engines.engine import Options
 from raytok.tokens import Ids
 
 SIZE_CLASS_STEP = 4

@@ -10,7 +10,7 @@ from typing import Literal
 from raytok.compiler import pipeline, regex
 from raytok.compiler.pipeline import SPACE, Normalize
 from raytok.errors import EngineError
-from raytok.spec.reference import Reference
+from raytok.loading.reference import Reference
 
 _MARK = "▁"
 _MARK_SPACES = pipeline.Replace(SPACE, _MARK)

@@ -17,8 +17,8 @@ from raytok.engines.cuda import layout
 from raytok.engines.cuda.hashing import pair_table, piece_table
 from raytok.engines.cuda.steps import FindAdded, Pipeline, Split
 from raytok.errors import EngineError
-from raytok.spec.byte_level import BYTE_CHARACTERS, bytes_of
-from raytok.spec.reference import Reference
+from raytok.loading.byte_level import BYTE_CHARACTERS, bytes_of
+from raytok.loading.reference import Reference
 
 
 def compile_tables(pipeline: Pipeline, reference: Reference) -> Tables:

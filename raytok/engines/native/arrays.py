@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from raytok.cache import Tables
 from raytok.compiler.model import ID_BITS
+from raytok.data.rows import Offsets, offsets_of
 from raytok.engines.native import _native
-from raytok.rows import Offsets, offsets_of
 
 NONE = (1 << ID_BITS) - 1
 UNFINISHED = 0xFFFFFF

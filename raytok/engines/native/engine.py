@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from raytok.cache import Tables, cached_tables, within
-from raytok.documents import Documents
-from raytok.engines.engine import NO_LIMIT, Encoded, Options
+from raytok.data.documents import Documents
+from raytok.data.rows import Rows
+from raytok.engines.base import NO_LIMIT, Encoded, Options
 from raytok.engines.native import _native
 from raytok.errors import InputError
-from raytok.rows import Rows
+from raytok.loading.reference import Reference
 from raytok.settings import Settings, default_threads
-from raytok.spec.reference import Reference
 from raytok.tokens import Ids, as_ids
 
 

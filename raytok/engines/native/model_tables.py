@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from raytok.cache import Tables, under
 from raytok.compiler import unicode
 from raytok.compiler.model import FALLBACK_TOKENS, Bpe, Model, Unigram, WordPiece
+from raytok.data.rows import offsets_of
 from raytok.engines.native import _native
 from raytok.engines.native.arrays import NONE, UNFINISHED, numbers, pair_table, trie, utf8
 from raytok.errors import EngineError
-from raytok.rows import offsets_of
-from raytok.spec.byte_level import BYTE_CHARACTERS, bytes_of
+from raytok.loading.byte_level import BYTE_CHARACTERS, bytes_of
 
 MAX_MERGE_WORK = 2_000_000_000
 """The sum of the squares of the tokens' lengths, which finding the live merges costs."""

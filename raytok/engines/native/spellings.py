@@ -11,8 +11,8 @@ from raytok.cache import Tables, under
 from raytok.compiler.model import Model, Unigram
 from raytok.engines.native.arrays import joined, numbers, utf8
 from raytok.errors import EngineError
-from raytok.spec.byte_level import bytes_of
-from raytok.spec.reference import Reference, clean_up, flatten
+from raytok.loading.byte_level import bytes_of
+from raytok.loading.reference import Reference, clean_up, flatten
 
 _INLINE_BYTES = 15
 _ELSEWHERE, _SPECIAL, _FALLBACK, _UNKNOWN = 16, 32, 64, 128

@@ -11,9 +11,9 @@ from raytok.compiler.normalization import CharacterMap, character_map, normal_fo
 from raytok.compiler.pipeline import Step
 from raytok.compiler.precompiled import graphemes, read_charsmap
 from raytok.compiler.unicode import CODE_POINTS, CharacterSet, point_table, points_of
+from raytok.data.rows import offsets_of
 from raytok.engines.native.arrays import numbers, pair_table, trie, utf8
-from raytok.rows import offsets_of
-from raytok.spec.byte_level import BYTE_CHARACTERS
+from raytok.loading.byte_level import BYTE_CHARACTERS
 
 
 def chain_tables(steps: Sequence[Step]) -> Tables:

@@ -20,8 +20,8 @@ from raytok.engines.native.model_tables import model_tables
 from raytok.engines.native.spellings import decoder_tables
 from raytok.engines.native.step_tables import chain_tables
 from raytok.errors import EngineError
-from raytok.spec.byte_level import BYTE_CHARACTERS
-from raytok.spec.reference import Reference
+from raytok.loading.byte_level import BYTE_CHARACTERS
+from raytok.loading.reference import Reference
 
 
 def compile_tables(reference: Reference) -> Tables:

@@ -10,9 +10,9 @@ import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from raytok.errors import InputError, RaytokError
-from raytok.spec.spec import Spec
-from raytok.text.chat import render
-from raytok.text.request import MAX_CHAT_ITEMS, MAX_NESTING, Chat
+from raytok.frontend.chat import render
+from raytok.frontend.request import MAX_CHAT_ITEMS, MAX_NESTING, Chat
+from raytok.loading.spec import Spec
 from raytok.tokens import Ids, as_ids
 
 Body = TypeVar("Body", bound=BaseModel)

@@ -14,10 +14,10 @@ import uvicorn
 from raytok.errors import PoolError, SettingsError
 from raytok.integrations.http.guard import Rules
 from raytok.integrations.http.routes import make_app
+from raytok.loading.spec import Spec
 from raytok.pool.client import Pool
 from raytok.pool.fleet import NameTaken
 from raytok.settings import Settings
-from raytok.spec.spec import Spec
 
 logger = logging.getLogger("raytok")
 

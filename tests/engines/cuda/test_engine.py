@@ -11,12 +11,12 @@ import pytest
 import raytok
 from raytok import EngineError, InputError
 from raytok.compiler import normalization, unicode
-from raytok.documents import Documents
+from raytok.data.documents import Documents
+from raytok.engines.base import Options
 from raytok.engines.cuda import engine as engine_module
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.emulator.device import EmulatedStream
-from raytok.engines.engine import Options
-from raytok.spec.reference import normalize
+from raytok.loading.reference import normalize
 from tests.assets import DEVICES, assert_same, expected, settings_for, share_of
 from tests.hard_text import hard_texts, prose
 from tests.small_tokenizers import edited, small

@@ -5,8 +5,8 @@ import secrets
 from typing import Any
 
 from raytok.errors import InputError, LoadError
-from raytok.spec.spec import Spec
-from raytok.text.request import Chat
+from raytok.frontend.request import Chat
+from raytok.loading.spec import Spec
 
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 # The space shows whether the template trims the message.
@@ -15,7 +15,7 @@ _CONTINUE_HERE = f"HERE{secrets.token_hex(8)} "
 
 def render(spec: Spec, chat: Chat, variables: dict[str, Any]) -> str:
     """`variables` are the chat's own, or a sanitised copy of them."""
-    from raytok.text.templates import compile_template  # Jinja is slow to import
+    from raytok.frontend.templates import compile_template  # Jinja is slow to import
 
     template = compile_template(_choose_template(spec, chat), spec.name)
     messages = [_with_reasoning_aliases(message) for message in variables["messages"]]

@@ -4,7 +4,7 @@ import base64
 import json
 
 from raytok.errors import LoadError
-from raytok.spec.ranks import Ranks
+from raytok.loading.ranks import Ranks
 
 NAMED_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
 

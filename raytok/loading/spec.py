@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from raytok.errors import LoadError, SettingsError
+from raytok.loading.files import CONFIG_FILE, Files
+from raytok.loading.formats import read_definition
+from raytok.loading.reference import Reference
 from raytok.settings import Settings
-from raytok.spec.files import CONFIG_FILE, Files
-from raytok.spec.formats import read_definition
-from raytok.spec.reference import Reference
 
 Override = bool | Literal["config"] | None
 

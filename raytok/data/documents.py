@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from raytok.data.rows import Nulls, Offsets, offsets_of, share, validity
 from raytok.errors import InputError
 from raytok.forks import lazy
-from raytok.rows import Nulls, Offsets, offsets_of, share, validity
 
 Utf8 = NDArray[np.uint8]
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from raytok import InputError
-from raytok.spec.byte_level import BYTE_CHARACTERS
+from raytok.loading.byte_level import BYTE_CHARACTERS
 from tests.assets import field_report, folder, loaded, oracle
 
 

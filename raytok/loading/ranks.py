@@ -11,8 +11,8 @@ import re
 from dataclasses import dataclass
 
 from raytok.errors import LoadError
-from raytok.spec.byte_level import BYTE_CHARACTERS
-from raytok.spec.reference import added_token, frame_processor, split_by_regex
+from raytok.loading.byte_level import BYTE_CHARACTERS
+from raytok.loading.reference import added_token, frame_processor, split_by_regex
 
 _MAX_GAP = 1 << 16  # tables have room for every id up to the highest
 _SPELLINGS = dict(enumerate(BYTE_CHARACTERS))

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raytok.documents import utf8_size
-from raytok.engines.engine import Options
+from raytok.data.documents import utf8_size
+from raytok.data.rows import Rows, Side
+from raytok.engines.base import Options
 from raytok.errors import InputError, SettingsError
-from raytok.rows import Rows, Side
-from raytok.spec.spec import Spec
-from raytok.text.prefix_cache import MIN_PROMPT_CHARACTERS
+from raytok.frontend.prefix_cache import MIN_PROMPT_CHARACTERS
+from raytok.loading.spec import Spec
 from raytok.tokens import Ids, as_ids
 
 MAX_NESTING = 64

@@ -16,7 +16,7 @@ import numpy as np
 from raytok.compiler.cuts import Cuts
 from raytok.errors import InputError
 from raytok.forks import lazy
-from raytok.spec.reference import Reference
+from raytok.loading.reference import Reference
 from raytok.tokens import Ids
 
 # The end of the last private-use plane, which no font and no normalizer has a use for.

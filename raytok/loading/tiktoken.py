@@ -10,8 +10,8 @@ import re
 from typing import Any
 
 from raytok.errors import LoadError
-from raytok.spec.byte_level import BYTE_LEVEL_REGEX
-from raytok.spec.ranks import Ranks
+from raytok.loading.byte_level import BYTE_LEVEL_REGEX
+from raytok.loading.ranks import Ranks
 
 _FIRST_LINE = re.compile(r"\s*[A-Za-z0-9+/]+=* \d+\s")
 

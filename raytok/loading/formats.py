@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from raytok.errors import LoadError
-from raytok.spec import tekken, tiktoken
-from raytok.spec.files import TOKENIZER_FILE, Files
+from raytok.loading import tekken, tiktoken
+from raytok.loading.files import TOKENIZER_FILE, Files
 
 # A rank file or a SentencePiece model, and not, say, a file of weights.
 _MODEL_FILE = re.compile(r".*(token|piece|spm).*\.model(\.v\w+)?")

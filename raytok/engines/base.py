@@ -7,9 +7,9 @@ from types import MappingProxyType
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from raytok.cache import Tables
-from raytok.documents import Documents
+from raytok.data.documents import Documents
+from raytok.data.rows import Rows
 from raytok.engines.decoding import Decoder
-from raytok.rows import Rows
 
 KINDS = ("cuda", "cpu", "reference")
 """Fastest first."""

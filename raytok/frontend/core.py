@@ -7,22 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from raytok.documents import Documents
+from raytok.data.documents import Documents
+from raytok.data.rows import Rows
+from raytok.engines.base import KINDS, NO_PROMPTS, Options, Prompts, ServesPrompts
 from raytok.engines.cascade import Cascade
 from raytok.engines.cuda.engine import CudaEngine, DeviceRows
-from raytok.engines.engine import KINDS, NO_PROMPTS, Options, Prompts, ServesPrompts
 from raytok.engines.probe import TEXTS
 from raytok.engines.selection import start_engines
 from raytok.errors import EngineError, InputError
 from raytok.forks import lazy
-from raytok.rows import Rows
+from raytok.frontend.chat import render
+from raytok.frontend.prefix_cache import MIN_PROMPT_CHARACTERS, Lookup, PrefixCache
+from raytok.frontend.request import Chat, Prompt, Shape
+from raytok.frontend.sanitize import Sanitizer
+from raytok.loading.reference import Reference
+from raytok.loading.spec import Spec
 from raytok.settings import Settings
-from raytok.spec.reference import Reference
-from raytok.spec.spec import Spec
-from raytok.text.chat import render
-from raytok.text.prefix_cache import MIN_PROMPT_CHARACTERS, Lookup, PrefixCache
-from raytok.text.request import Chat, Prompt, Shape
-from raytok.text.sanitize import Sanitizer
 from raytok.tokens import Ids
 
 Request = Prompt | Chat
@@ -74,7 +74,7 @@ class Core:
         """Do now what some request would otherwise wait for: compiling, and lazy imports."""
         _ = self.cascade.cuts
         if self.spec.chat_templates:
-            import_module("raytok.text.templates")
+            import_module("raytok.frontend.templates")
         self.cascade.encode(Documents.of(TEXTS), Options(before=(0,)))
         self.cascade.reset()
 

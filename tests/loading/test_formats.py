@@ -15,7 +15,7 @@ from tiktoken_ext import openai_public
 
 import raytok
 from raytok import LoadError
-from raytok.spec.byte_level import BYTE_CHARACTERS
+from raytok.loading.byte_level import BYTE_CHARACTERS
 from tests.assets import CORPORA, DEVICES, assert_same, corpus, folder, settings_for
 from tests.hard_text import hard_texts
 

@@ -1,0 +1,1 @@
+"""The two shapes of a batch: `Documents` going in, and `Rows` coming out."""
