@@ -17,7 +17,7 @@ import ray
 
 from tests.assets import ROOT, expected, folder
 from tests.datasets.jobs import read_ids
-from tests.integrations.servers import serving
+from tests.server.servers import serving
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 README = (ROOT / "README.md").read_text()

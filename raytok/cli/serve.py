@@ -33,8 +33,8 @@ def serve(
     if tokenizer is None and name is None:
         raise SettingsError("pass --tokenizer, or the --name of a running pool")
     try:
-        from raytok.integrations.http import server
-        from raytok.integrations.http.guard import Rules
+        from raytok.server import process as server
+        from raytok.server.guard import Rules
     except ModuleNotFoundError as error:
         raise SettingsError(
             f'serving needs {error.name}; install raytok with its extra, pip install ".[serve]"'

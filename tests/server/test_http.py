@@ -14,13 +14,14 @@ import ray
 from prometheus_client.parser import text_string_to_metric_families
 
 from raytok import Pool, PoolError, Settings, SettingsError
-from raytok.integrations.http import guard, server
 from raytok.loading import files
 from raytok.loading.spec import load
+from raytok.server import guard
+from raytok.server import process as server
 from tests.assets import eventually, expected, folder, oracle
 from tests.hard_text import hard_texts, prose
-from tests.integrations.servers import serving
 from tests.pool.pools import in_workers, install_sleep
+from tests.server.servers import serving
 from tests.small_tokenizers import small
 
 KEY, RAW = "s3cret", "application/octet-stream"

@@ -12,11 +12,11 @@ import time
 import uvicorn
 
 from raytok.errors import PoolError, SettingsError
-from raytok.integrations.http.guard import Rules
-from raytok.integrations.http.routes import make_app
 from raytok.loading.spec import Spec
 from raytok.pool.client import Pool
 from raytok.pool.fleet import NameTaken
+from raytok.server.guard import Rules
+from raytok.server.routes import make_app
 from raytok.settings import Settings
 
 logger = logging.getLogger("raytok")

@@ -14,10 +14,10 @@ from starlette.exceptions import HTTPException
 
 from raytok.engines.decoding import ReferenceDecoder
 from raytok.errors import Overloaded, PoolError, RaytokError
-from raytok.integrations.http import bodies
-from raytok.integrations.http.guard import Guard, Rules
-from raytok.integrations.http.metrics import Metrics
 from raytok.pool.client import Pool
+from raytok.server import bodies
+from raytok.server.guard import Guard, Rules
+from raytok.server.metrics import Metrics
 from raytok.tokens import TokenIds
 
 Result = TypeVar("Result")
