@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from raytok.datasets.merge import merge
+from raytok.datasets.output.merge import merge
 from tests.assets import expected, oracle
 from tests.datasets.jobs import read_ids, read_megatron, run
 

@@ -10,7 +10,7 @@ def merge(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace those files.")] = False,
 ) -> None:
     """Join a folder's Megatron parts into one pair of files."""
-    from raytok.datasets import merge
+    from raytok.datasets.output import merge
 
     documents, tokens = merge.merge(folder, prefix, overwrite)
     print(f"{documents:,} documents, {tokens:,} tokens -> {prefix}.bin, {prefix}.idx")

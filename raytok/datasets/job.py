@@ -15,9 +15,9 @@ from typing import Any
 
 import xxhash
 
-from raytok.datasets import manifest
-from raytok.datasets.folder import REJECTED, OutputFolder, locked
 from raytok.datasets.inputs import InputFile, expand
+from raytok.datasets.output import manifest
+from raytok.datasets.output.folder import REJECTED, OutputFolder, locked
 from raytok.datasets.plan import Plan, make_plan, survey
 from raytok.datasets.readers.reader import BATCH_BYTES, Survey
 from raytok.datasets.recipe import Recipe

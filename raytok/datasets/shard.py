@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from raytok.data.rows import Rows
 from raytok.datasets.checking import Checked, ShardReader
-from raytok.datasets.manifest import COUNTS, describe_file, writing
+from raytok.datasets.output.manifest import COUNTS, describe_file, writing
 from raytok.datasets.plan import Shard
 from raytok.datasets.readers.reader import BATCH_BYTES
 from raytok.datasets.recipe import Recipe

@@ -10,7 +10,7 @@ import pytest
 from raytok import DatasetError
 from raytok.datasets import folder as folder_module
 from raytok.datasets import writers
-from raytok.datasets.merge import merge
+from raytok.datasets.output.merge import merge
 from raytok.datasets.readers import lines
 from tests.datasets.jobs import parts, read_rejected, run, write_jsonl
 from tests.hard_text import prose

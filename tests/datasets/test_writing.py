@@ -6,7 +6,7 @@ import pytest
 import xxhash
 
 from raytok import DatasetError, SettingsError
-from raytok.datasets.merge import merge
+from raytok.datasets.output.merge import merge
 from tests.assets import expected, field_report, folder, oracle
 from tests.datasets.jobs import read_ids, read_megatron, read_table, run, write_jsonl
 from tests.hard_text import prose

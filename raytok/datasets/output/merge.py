@@ -5,8 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from raytok.datasets import megatron
-from raytok.datasets.manifest import MANIFEST, describe_file, read_manifest, replacing, writing
+from raytok.datasets.output.manifest import (
+    MANIFEST,
+    describe_file,
+    read_manifest,
+    replacing,
+    writing,
+)
+from raytok.datasets.writers import megatron
 from raytok.errors import DatasetError
 from raytok.settings import MIB
 

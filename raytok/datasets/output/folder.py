@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from raytok.datasets.checking import place_name
-from raytok.datasets.manifest import (
+from raytok.datasets.output.manifest import (
     MANIFEST,
     Manifest,
     first_difference,

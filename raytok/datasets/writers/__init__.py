@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from raytok.data.rows import Rows
-from raytok.datasets.megatron import MegatronWriter
 from raytok.datasets.recipe import IDS_COLUMN
+from raytok.datasets.writers.megatron import MegatronWriter
 
 IDS_FIELD = pa.field(IDS_COLUMN, pa.large_list(pa.int32()))
 

@@ -1,0 +1,1 @@
+"""An output folder: its lock, its manifest, and what is done with a finished one."""
