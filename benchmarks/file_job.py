@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 
 import raytok
 from benchmarks import harness
-from raytok.pool import cluster
+from raytok.pool.control import cluster
 
 ROUNDS = 5
 

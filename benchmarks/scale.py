@@ -18,7 +18,14 @@ import numpy as np
 
 from benchmarks import harness
 from raytok.pool import pace
-from raytok.pool.policy import HOP_S, HOP_S_PER_BYTE, NOMINAL_COSTS, Policy, Route, mark_crowds
+from raytok.pool.client.policy import (
+    HOP_S,
+    HOP_S_PER_BYTE,
+    NOMINAL_COSTS,
+    Policy,
+    Route,
+    mark_crowds,
+)
 
 MEAN_REQUEST_BYTES = 16_000_000  # small ones at this load would be millions of events a second
 
@@ -139,7 +146,7 @@ def router_costs(scenario, table_bytes):
     """The CPU time of a real async actor for each question to a worker and each table sent."""
     import ray
 
-    from raytok.pool import cluster
+    from raytok.pool.control import cluster
 
     @ray.remote(num_cpus=0, max_concurrency=1000)
     class Peer:

@@ -13,7 +13,7 @@ import ray
 
 import raytok
 from benchmarks import harness
-from raytok.pool import cluster
+from raytok.pool.control import cluster
 
 UNCACHED = {"prompt_cache_bytes": 0}
 

@@ -21,7 +21,7 @@ from raytok.errors import (
 
 if TYPE_CHECKING:
     from raytok.buffers import TokenBuffer, TokenView
-    from raytok.pool.client import Pool
+    from raytok.pool.pool import Pool
     from raytok.settings import Settings
     from raytok.tokenizer import Tokenizer
     from raytok.tokens import TokenIds
@@ -46,7 +46,7 @@ __all__ = [
 
 # Imported on first use, so that `Tokenizer` never costs the import of Ray.
 _MODULES = {
-    "Pool": "raytok.pool.client",
+    "Pool": "raytok.pool.pool",
     "Settings": "raytok.settings",
     "TokenBuffer": "raytok.buffers",
     "TokenIds": "raytok.tokens",

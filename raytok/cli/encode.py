@@ -70,8 +70,8 @@ def encode(
             summary = job.run(LocalRunner(core, settings.threads), progress)
         else:
             job.check_folder()
-            from raytok.pool import cluster
-            from raytok.pool.client import Pool, runner_of
+            from raytok.pool.control import cluster
+            from raytok.pool.pool import Pool, runner_of
 
             if not cluster.is_running(address):  # the job's own Ray has no other tasks
                 settings = replace(settings, spare_cpu_share=0)

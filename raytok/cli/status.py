@@ -14,7 +14,7 @@ def status(
     as_json: shared.AsJson = False,
 ) -> None:
     """Show a named pool's workers and their load."""
-    from raytok.pool.client import Pool
+    from raytok.pool.pool import Pool
 
     with Pool._connect(name, address, with_local_engine=False) as pool:
         report: dict[str, Any] = {"tokenizer": pool._spec.name} | pool.metrics()

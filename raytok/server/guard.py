@@ -10,7 +10,7 @@ from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
 from raytok.errors import Overloaded, SettingsError
-from raytok.pool.dispatcher import CALL_OVERHEAD_BYTES
+from raytok.pool.client.dispatcher import CALL_OVERHEAD_BYTES
 
 BODY_TIMEOUT_S = 60
 BODIES_HELD = 8

@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, Counter, generate_latest
 from prometheus_client.core import Metric
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from raytok.pool.client import Pool
-from raytok.pool.export import samples
+from raytok.pool.metrics import samples
+from raytok.pool.pool import Pool
 
 
 class Metrics:

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from raytok.engines.decoding import ReferenceDecoder
 from raytok.errors import Overloaded, PoolError, RaytokError
-from raytok.pool.client import Pool
+from raytok.pool.pool import Pool
 from raytok.server import bodies
 from raytok.server.guard import Guard, Rules
 from raytok.server.metrics import Metrics

@@ -16,7 +16,8 @@ from ray.exceptions import TaskCancelledError
 import raytok
 from raytok import Cancelled, InputError, Overloaded, PoolError, SettingsError
 from raytok.frontend.request import Prompt, Shape
-from raytok.pool import export, tables
+from raytok.pool import metrics as export
+from raytok.pool.client import tables
 from tests.assets import DEVICES, assert_same, eventually, expected, settings_for
 from tests.datasets.jobs import parts, run, write_jsonl
 from tests.hard_text import hard_texts, prose

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from raytok.pool.batcher import MAX_BATCH_ITEMS
+from raytok.pool.worker.batcher import MAX_BATCH_ITEMS
 
 MAX_CRASHES = 2
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from raytok.engines.base import KINDS
-from raytok.pool.dispatcher import Call
-from raytok.pool.meter import quantiles
+from raytok.pool.client.dispatcher import Call
+from raytok.pool.worker.meter import quantiles
 
 _LAST_RESULT_S = 5.0  # a span ends once its result has been fetched
 

@@ -16,8 +16,8 @@ from raytok.datasets.readers.reader import BYTES_PER_ROW
 from raytok.datasets.writers import IDS_FIELD
 from raytok.errors import InputError
 from raytok.frontend.request import Shape
-from raytok.pool.dispatcher import Call, Dispatcher
-from raytok.pool.work import EncodeBatch
+from raytok.pool.client.dispatcher import Call, Dispatcher
+from raytok.pool.worker.answers import EncodeBatch
 from raytok.settings import MIB
 
 CHUNK_BYTES = 4 * MIB

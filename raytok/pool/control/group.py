@@ -12,11 +12,11 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raytok.errors import EngineError, PoolError
-from raytok.pool import cluster
+from raytok.pool.control import cluster
+from raytok.pool.control.placement import Node, Seat, last_resort, place, worker_memory_bytes
 from raytok.pool.pace import POLL_S, SILENCE_S
-from raytok.pool.placement import Node, Seat, last_resort, place, worker_memory_bytes
-from raytok.pool.shipment import Shipment
-from raytok.pool.worker import Worker
+from raytok.pool.store import Shipment
+from raytok.pool.worker.actor import Worker
 
 logger = logging.getLogger("raytok")
 

@@ -16,10 +16,10 @@ from raytok.frontend.core import Core
 from raytok.frontend.request import Prompt, Shape
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
-from raytok.pool.batcher import MAX_BATCH_ITEMS
-from raytok.pool.dispatcher import CALL_OVERHEAD_BYTES, Dispatcher
-from raytok.pool.policy import NOMINAL_COSTS
-from raytok.pool.work import Bundle
+from raytok.pool.client.dispatcher import CALL_OVERHEAD_BYTES, Dispatcher
+from raytok.pool.client.policy import NOMINAL_COSTS
+from raytok.pool.worker.answers import Bundle
+from raytok.pool.worker.batcher import MAX_BATCH_ITEMS
 from raytok.settings import Settings
 from raytok.tokens import TokenIds
 

@@ -16,12 +16,12 @@ from ray.exceptions import ActorDiedError
 
 from raytok.errors import Overloaded, PoolError
 from raytok.frontend.request import Landmarks
-from raytok.pool.fleet import Fleet
-from raytok.pool.message import Ticket, pack
+from raytok.pool.client.policy import CALL_S, Policy, Route
+from raytok.pool.control.deployment import Fleet
+from raytok.pool.control.router import Table
 from raytok.pool.pace import POLL_S
-from raytok.pool.policy import CALL_S, Policy, Route
-from raytok.pool.router import Table
-from raytok.pool.work import Payload
+from raytok.pool.protocol import Ticket, pack
+from raytok.pool.worker.answers import Payload
 
 CALL_OVERHEAD_BYTES = 4096
 """What a waiting call counts for besides its text, so that tiny ones are bounded too."""

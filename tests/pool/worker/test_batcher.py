@@ -9,9 +9,9 @@ import raytok
 from raytok import Cancelled, InputError
 from raytok.data.documents import Documents
 from raytok.frontend.request import Prompt, Shape
-from raytok.pool.batcher import Batcher, Work
-from raytok.pool.crashes import CrashNotes
-from raytok.pool.work import Decode, EncodeBatch, answer
+from raytok.pool.worker.answers import Decode, EncodeBatch, answer
+from raytok.pool.worker.batcher import Batcher, Work
+from raytok.pool.worker.crashes import CrashNotes
 from tests.assets import eventually, expected, settings_for
 from tests.small_tokenizers import small
 

@@ -12,7 +12,7 @@ import ray
 from ray._private import node, ray_constants, services, state, worker
 
 from raytok.errors import PoolError
-from raytok.pool.placement import Node
+from raytok.pool.control.placement import Node
 
 MAX_WORKERS_PER_CORE = 2
 """On a private Ray. More than one can pay when they wait for slow storage."""

@@ -7,10 +7,11 @@ import pytest
 
 from benchmarks import scale
 from raytok import PoolError, Settings
-from raytok.pool import meter, pace
-from raytok.pool.jobs import Backlog
-from raytok.pool.placement import Node, Seat, last_resort, place
-from raytok.pool.policy import NOMINAL_COSTS, Policy, Route
+from raytok.pool import pace
+from raytok.pool.client.jobs import Backlog
+from raytok.pool.client.policy import NOMINAL_COSTS, Policy, Route
+from raytok.pool.control.placement import Node, Seat, last_resort, place
+from raytok.pool.worker import meter
 
 GIB = 1 << 30
 ME = 1

@@ -15,11 +15,11 @@ import ray
 from ray.exceptions import RayError
 
 from raytok.pool import pace
-from raytok.pool.crew import Crew
-from raytok.pool.growth import Growth
+from raytok.pool.client.policy import Route, mark_crowds
+from raytok.pool.control.group import Crew
+from raytok.pool.control.growth import Growth
 from raytok.pool.pace import DISCOVERY_S, LONG_POLL_S, SILENCE_S
-from raytok.pool.policy import Route, mark_crowds
-from raytok.pool.shipment import Shipment
+from raytok.pool.store import Shipment
 
 Table = tuple[int, bytes]
 """A version and the routes, pickled once for all clients."""

@@ -23,14 +23,15 @@ from raytok.frontend.request import Chat, Prompt, Shape
 from raytok.loading import files
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Override, Spec, load
-from raytok.pool import cluster, reports
-from raytok.pool.asynchronous import AsyncEncoder, local_core
-from raytok.pool.dispatcher import Dispatcher
-from raytok.pool.fleet import Fleet, check_counts, namespace_of
-from raytok.pool.jobs import PoolRunner
-from raytok.pool.policy import kind_of
-from raytok.pool.tables import TableEncoder, encode_dataset
-from raytok.pool.work import Decode, EncodeBatch
+from raytok.pool.client import trace as reports
+from raytok.pool.client.asynchronous import AsyncEncoder, local_core
+from raytok.pool.client.dispatcher import Dispatcher
+from raytok.pool.client.jobs import PoolRunner
+from raytok.pool.client.policy import kind_of
+from raytok.pool.client.tables import TableEncoder, encode_dataset
+from raytok.pool.control import cluster
+from raytok.pool.control.deployment import Fleet, check_counts, namespace_of
+from raytok.pool.worker.answers import Decode, EncodeBatch
 from raytok.settings import Settings, changed
 from raytok.tokens import TokenIds, as_ids
 

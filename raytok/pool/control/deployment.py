@@ -12,12 +12,12 @@ from ray.exceptions import RayError
 
 from raytok.errors import PoolError, SettingsError
 from raytok.loading.spec import Spec
-from raytok.pool import cluster
-from raytok.pool.crew import ROUTER_NAME, Crew, start_actor
-from raytok.pool.growth import KNOWN_NODES, SIZES, Growth
-from raytok.pool.policy import Route, kind_of
-from raytok.pool.router import Router
-from raytok.pool.shipment import Shipment
+from raytok.pool.client.policy import Route, kind_of
+from raytok.pool.control import cluster
+from raytok.pool.control.group import ROUTER_NAME, Crew, start_actor
+from raytok.pool.control.growth import KNOWN_NODES, SIZES, Growth
+from raytok.pool.control.router import Router
+from raytok.pool.store import Shipment
 from raytok.settings import Settings
 
 QUIET_TABLES = 5

@@ -10,10 +10,10 @@ from ray.exceptions import RayError, RayTaskError, TaskCancelledError
 
 from raytok.datasets.runner import Task
 from raytok.errors import PoolError, RaytokError
-from raytok.pool.dispatcher import Dispatcher
-from raytok.pool.fleet import Fleet
+from raytok.pool.client.dispatcher import Dispatcher
+from raytok.pool.control.deployment import Fleet
 from raytok.pool.pace import POLL_S, SILENCE_S
-from raytok.pool.worker import JOB_SLOTS
+from raytok.pool.worker.actor import JOB_SLOTS
 
 MAX_ATTEMPTS = 4
 """A task that has seen this many workers die is taken to be what kills them."""

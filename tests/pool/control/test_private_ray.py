@@ -7,7 +7,7 @@ import ray
 from ray._private import ray_constants, services
 
 from raytok import Pool, PoolError
-from raytok.pool import cluster
+from raytok.pool.control import cluster
 from tests.assets import expected
 from tests.small_tokenizers import small
 

@@ -16,16 +16,16 @@ from raytok.datasets.runner import Task
 from raytok.engines.base import KINDS
 from raytok.errors import PoolError
 from raytok.frontend.core import Core
-from raytok.pool import cluster
-from raytok.pool.batcher import Batcher, Work
-from raytok.pool.crashes import MAX_CRASHES, CrashNotes
-from raytok.pool.export import Exporter
-from raytok.pool.message import Message, Ticket, unpack
-from raytok.pool.meter import Meter
-from raytok.pool.placement import Seat
-from raytok.pool.policy import NOMINAL_COSTS, Route
-from raytok.pool.shipment import Shipment
-from raytok.pool.work import answer
+from raytok.pool.client.policy import NOMINAL_COSTS, Route
+from raytok.pool.control import cluster
+from raytok.pool.control.placement import Seat
+from raytok.pool.metrics import Exporter
+from raytok.pool.protocol import Message, Ticket, unpack
+from raytok.pool.store import Shipment
+from raytok.pool.worker.answers import answer
+from raytok.pool.worker.batcher import Batcher, Work
+from raytok.pool.worker.crashes import MAX_CRASHES, CrashNotes
+from raytok.pool.worker.meter import Meter
 from raytok.settings import MIB
 
 CONCURRENT_CALLS = 32

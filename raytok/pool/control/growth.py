@@ -9,9 +9,9 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 
-from raytok.pool import cluster
-from raytok.pool.crew import Crew
-from raytok.pool.policy import kind_of
+from raytok.pool.client.policy import kind_of
+from raytok.pool.control import cluster
+from raytok.pool.control.group import Crew
 
 logger = logging.getLogger("raytok")
 

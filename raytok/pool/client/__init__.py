@@ -1,0 +1,1 @@
+"""In the caller's process: choose a worker, send, and retry."""

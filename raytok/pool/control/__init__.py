@@ -1,0 +1,1 @@
+"""The router actor, and the starting, placing and growing of workers."""
