@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import harness
-from raytok.pool import pace
+from raytok.pool import intervals as pace
 from raytok.pool.client.policy import (
     HOP_S,
     HOP_S_PER_BYTE,

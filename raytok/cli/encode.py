@@ -3,7 +3,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from raytok.cli import shared
-from raytok.datasets.recipe import Recipe
+from raytok.datasets.options import Recipe
 
 POOL_START_S = 7.0
 """What Ray and its workers take to start and stop. A shorter job runs in this process."""

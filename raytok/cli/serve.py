@@ -34,7 +34,7 @@ def serve(
         raise SettingsError("pass --tokenizer, or the --name of a running pool")
     try:
         from raytok.server import process as server
-        from raytok.server.guard import Rules
+        from raytok.server.limits import Rules
     except ModuleNotFoundError as error:
         raise SettingsError(
             f'serving needs {error.name}; install raytok with its extra, pip install ".[serve]"'

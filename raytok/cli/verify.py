@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from raytok.cli import shared
-from raytok.datasets.recipe import Recipe
+from raytok.datasets.options import Recipe
 
 
 def verify(

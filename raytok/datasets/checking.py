@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from raytok.data.documents import Documents, as_binary, holds_text
 from raytok.data.rows import offsets_of
 from raytok.datasets.kept import as_type
+from raytok.datasets.options import Recipe
 from raytok.datasets.plan import Shard, reading
 from raytok.datasets.readers import READERS
 from raytok.datasets.readers.jsonl import ARRAY
 from raytok.datasets.readers.lines import not_utf8
 from raytok.datasets.readers.reader import BATCH_BYTES, BYTES_PER_ROW, Batch, Slice
-from raytok.datasets.recipe import Recipe
 from raytok.errors import DatasetError, InputError
 from raytok.frontend.chat import render
 from raytok.frontend.request import Chat

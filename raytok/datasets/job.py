@@ -16,11 +16,11 @@ from typing import Any
 import xxhash
 
 from raytok.datasets.inputs import InputFile, expand
+from raytok.datasets.options import Recipe
 from raytok.datasets.output import manifest
 from raytok.datasets.output.folder import REJECTED, OutputFolder, locked
 from raytok.datasets.plan import Plan, make_plan, survey
 from raytok.datasets.readers.reader import BATCH_BYTES, Survey
-from raytok.datasets.recipe import Recipe
 from raytok.datasets.runner import Runner, Task
 from raytok.datasets.shard import Order, encode_shard, seconds_per_byte
 from raytok.errors import SettingsError

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.kept import unify
+from raytok.datasets.options import Recipe
 from raytok.datasets.readers import READERS
 from raytok.datasets.readers.reader import Slice, Survey
-from raytok.datasets.recipe import Recipe
 from raytok.errors import DatasetError
 
 logger = logging.getLogger("raytok")

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from raytok.data.rows import Rows
 from raytok.datasets.checking import Checked, ShardReader
+from raytok.datasets.options import Recipe
 from raytok.datasets.output.manifest import COUNTS, describe_file, writing
 from raytok.datasets.plan import Shard
 from raytok.datasets.readers.reader import BATCH_BYTES
-from raytok.datasets.recipe import Recipe
 from raytok.datasets.writers import WRITERS
 from raytok.errors import DatasetError, EngineError
 from raytok.frontend.core import Core

@@ -8,8 +8,8 @@ import numpy as np
 from raytok.datasets.checking import ShardReader
 from raytok.datasets.inputs import expand
 from raytok.datasets.job import Progress
+from raytok.datasets.options import Recipe
 from raytok.datasets.plan import make_plan, survey
-from raytok.datasets.recipe import Recipe
 from raytok.engines.base import Options
 from raytok.engines.reference import ReferenceEngine
 from raytok.frontend.core import Core

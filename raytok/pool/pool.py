@@ -15,7 +15,7 @@ import ray
 
 from raytok.data.documents import Documents
 from raytok.datasets.job import Job, Location, Progress
-from raytok.datasets.recipe import Recipe
+from raytok.datasets.options import Recipe
 from raytok.errors import PoolError, SettingsError
 from raytok.forks import lazy
 from raytok.frontend.core import Core

@@ -15,7 +15,7 @@ from raytok.errors import PoolError, SettingsError
 from raytok.loading.spec import Spec
 from raytok.pool.control.deployment import NameTaken
 from raytok.pool.pool import Pool
-from raytok.server.guard import Rules
+from raytok.server.limits import Rules
 from raytok.server.routes import make_app
 from raytok.settings import Settings
 

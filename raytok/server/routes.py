@@ -16,7 +16,7 @@ from raytok.engines.decoding import ReferenceDecoder
 from raytok.errors import Overloaded, PoolError, RaytokError
 from raytok.pool.pool import Pool
 from raytok.server import bodies
-from raytok.server.guard import Guard, Rules
+from raytok.server.limits import Guard, Rules
 from raytok.server.metrics import Metrics
 from raytok.tokens import TokenIds
 

@@ -18,8 +18,8 @@ from raytok.cli.encode import POOL_START_S
 from raytok.data.rows import Rows
 from raytok.datasets import shard
 from raytok.datasets.job import Job
+from raytok.datasets.options import Recipe
 from raytok.datasets.readers.reader import BATCH_BYTES
-from raytok.datasets.recipe import Recipe
 from raytok.engines.cascade import Cascade
 from tests.assets import eventually, expected, folder
 from tests.datasets.jobs import (

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 import raytok
 from raytok.datasets.job import Job
-from raytok.datasets.recipe import Recipe
+from raytok.datasets.options import Recipe
 from raytok.datasets.runner import LocalRunner
 from tests.small_tokenizers import small
 

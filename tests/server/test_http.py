@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from raytok import Pool, PoolError, Settings, SettingsError
 from raytok.loading import files
 from raytok.loading.spec import load
-from raytok.server import guard
+from raytok.server import limits as guard
 from raytok.server import process as server
 from tests.assets import eventually, expected, folder, oracle
 from tests.hard_text import hard_texts, prose

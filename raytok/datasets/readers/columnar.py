@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from raytok.data.documents import holds_text
 from raytok.datasets.inputs import InputFile
+from raytok.datasets.options import Recipe
 from raytok.datasets.readers.reader import (
     BATCH_BYTES,
     Batch,
@@ -18,7 +19,6 @@ from raytok.datasets.readers.reader import (
     find_columns,
     parked_cursors,
 )
-from raytok.datasets.recipe import Recipe
 from raytok.errors import DatasetError
 
 

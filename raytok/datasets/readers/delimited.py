@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from raytok.datasets.inputs import InputFile
+from raytok.datasets.options import Recipe
 from raytok.datasets.readers.lines import (
     TO_THE_END,
     LineReader,
@@ -29,7 +30,6 @@ from raytok.datasets.readers.reader import (
     find_columns,
     no_such_column,
 )
-from raytok.datasets.recipe import Recipe
 from raytok.errors import DatasetError
 
 SEPARATORS = ",\t;|"

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.kept import infer_type, unify
+from raytok.datasets.options import Recipe
 from raytok.datasets.readers.lines import (
     LineReader,
     TextStream,
@@ -26,7 +27,6 @@ from raytok.datasets.readers.reader import (
     find_column,
     no_such_column,
 )
-from raytok.datasets.recipe import Recipe
 from raytok.errors import DatasetError
 from raytok.settings import MIB
 

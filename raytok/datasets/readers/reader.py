@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from raytok.datasets.inputs import InputFile
-from raytok.datasets.recipe import Recipe
+from raytok.datasets.options import Recipe
 from raytok.errors import DatasetError
 from raytok.settings import MIB
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from raytok.datasets.inputs import InputFile
+from raytok.datasets.options import Recipe
 from raytok.datasets.readers.lines import LineReader, TextStream, read_lines, slices_at_lines
 from raytok.datasets.readers.reader import Batch, Faults, Slice, Survey, batches_of
-from raytok.datasets.recipe import Recipe
 from raytok.errors import DatasetError
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from raytok.data.rows import Rows
-from raytok.datasets.recipe import IDS_COLUMN
+from raytok.datasets.options import IDS_COLUMN
 from raytok.datasets.writers.megatron import MegatronWriter
 
 IDS_FIELD = pa.field(IDS_COLUMN, pa.large_list(pa.int32()))

@@ -19,7 +19,7 @@ from raytok.frontend.request import Landmarks
 from raytok.pool.client.policy import CALL_S, Policy, Route
 from raytok.pool.control.deployment import Fleet
 from raytok.pool.control.router import Table
-from raytok.pool.pace import POLL_S
+from raytok.pool.intervals import POLL_S
 from raytok.pool.protocol import Ticket, pack
 from raytok.pool.worker.answers import Payload
 

@@ -12,7 +12,7 @@ from raytok.datasets.runner import Task
 from raytok.errors import PoolError, RaytokError
 from raytok.pool.client.dispatcher import Dispatcher
 from raytok.pool.control.deployment import Fleet
-from raytok.pool.pace import POLL_S, SILENCE_S
+from raytok.pool.intervals import POLL_S, SILENCE_S
 from raytok.pool.worker.actor import JOB_SLOTS
 
 MAX_ATTEMPTS = 4

@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raytok.errors import EngineError, PoolError
 from raytok.pool.control import cluster
 from raytok.pool.control.placement import Node, Seat, last_resort, place, worker_memory_bytes
-from raytok.pool.pace import POLL_S, SILENCE_S
+from raytok.pool.intervals import POLL_S, SILENCE_S
 from raytok.pool.store import Shipment
 from raytok.pool.worker.actor import Worker
 

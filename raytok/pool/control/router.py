@@ -14,11 +14,11 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from raytok.pool import pace
+from raytok.pool import intervals as pace
 from raytok.pool.client.policy import Route, mark_crowds
 from raytok.pool.control.group import Crew
 from raytok.pool.control.growth import Growth
-from raytok.pool.pace import DISCOVERY_S, LONG_POLL_S, SILENCE_S
+from raytok.pool.intervals import DISCOVERY_S, LONG_POLL_S, SILENCE_S
 from raytok.pool.store import Shipment
 
 Table = tuple[int, bytes]

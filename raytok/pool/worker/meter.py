@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raytok.pool.client.policy import Costs
-from raytok.pool.pace import POLL_S
+from raytok.pool.intervals import POLL_S
 
 SMALL_BYTES = 1024
 LARGE_BYTES = 64 * 1024

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import scale
 from raytok import PoolError, Settings
-from raytok.pool import pace
+from raytok.pool import intervals as pace
 from raytok.pool.client.jobs import Backlog
 from raytok.pool.client.policy import NOMINAL_COSTS, Policy, Route
 from raytok.pool.control.placement import Node, Seat, last_resort, place
