@@ -18,8 +18,8 @@ import tokenizers
 import raytok
 from benchmarks import contenders, engines, harness
 from raytok.data.documents import Documents
-from raytok.engines.base import Options
 from raytok.engines.native.engine import NativeEngine
+from raytok.engines.options import EncodeOptions
 
 PIECE_BYTES = 10_000
 ROUNDS = 9
@@ -151,7 +151,7 @@ def memory(folder, texts):
             batch = Documents(
                 [t.translate(table) for t in texts[at : at + engines.BATCH_DOCUMENTS]]
             )
-            engine.encode(batch, Options())
+            engine.encode(batch, EncodeOptions())
             nbytes += batch.nbytes
     del batch
     megabytes = (own_bytes() - before) / 1e6

@@ -18,8 +18,8 @@ import raytok
 from benchmarks import contenders, harness
 from benchmarks.contenders import FAST_PEERS
 from raytok.data.documents import Documents
-from raytok.engines.base import Options
 from raytok.engines.cuda.encoder import Encoder
+from raytok.engines.options import EncodeOptions
 
 REPEATS = 5
 
@@ -87,7 +87,7 @@ def on_device(engine, job, rounds):
     """Every lane replays its graph over a full job that is on the device already."""
     with ExitStack() as stack:
         lanes = [stack.enter_context(engine.lane()) for _ in range(engine.lane_count)]
-        [size_class] = {lane.load(job, Options(), deliver_ids=False) for lane in lanes}
+        [size_class] = {lane.load(job, EncodeOptions(), deliver_ids=False) for lane in lanes}
 
         def replay():
             for _ in range(rounds):
@@ -140,7 +140,10 @@ class TimedStream:
 
 def time_per_kernel(engine, job):
     with engine.lane() as lane:
-        size_class, timed = lane.load(job, Options(), deliver_ids=True), TimedStream(lane.stream)
+        size_class, timed = (
+            lane.load(job, EncodeOptions(), deliver_ids=True),
+            TimedStream(lane.stream),
+        )
         for _ in range(REPEATS):
             Encoder(engine.pipeline, engine.tables, lane.space, size_class).encode(timed)
     return {"bytes": job.nbytes, "microseconds": dict(timed.microseconds)}
@@ -149,8 +152,8 @@ def time_per_kernel(engine, job):
 def work_per_byte(emulated, texts):
     engine = emulated._core.engine
     before, launches = engine.device.library.work(), engine.device.launches
-    encoded = engine.encode(Documents.of(texts), Options())
-    nbytes, jobs = harness.size_of(texts), len(engine._runs(Documents.of(texts), Options()))
+    encoded = engine.encode(Documents.of(texts), EncodeOptions())
+    nbytes, jobs = harness.size_of(texts), len(engine._runs(Documents.of(texts), EncodeOptions()))
     counts = {
         name: (total - before[name]) / nbytes
         for name, total in engine.device.library.work().items()

@@ -17,15 +17,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import harness
-from raytok.pool import intervals as pace
-from raytok.pool.client.policy import (
-    HOP_S,
-    HOP_S_PER_BYTE,
-    NOMINAL_COSTS,
-    Policy,
-    Route,
-    mark_crowds,
-)
+from raytok.pool import intervals
+from raytok.pool.client.policy import HOP_S, HOP_S_PER_BYTE, Policy
+from raytok.pool.control.router import mark_crowds
+from raytok.pool.protocol import NOMINAL_COSTS, Route
 
 MEAN_REQUEST_BYTES = 16_000_000  # small ones at this load would be millions of events a second
 
@@ -73,7 +68,7 @@ def random_client(routes, client, node):
 def simulate(scenario, make_client, seed=0):
     random.seed(seed)
     routes = scenario.routes()
-    table_s = scenario.table_s or pace.publish_interval_s(len(routes), scenario.clients)
+    table_s = scenario.table_s or intervals.publish_interval_s(len(routes), scenario.clients)
     mean_s = NOMINAL_COSTS["cuda"].seconds(MEAN_REQUEST_BYTES)
     rate = scenario.load * scenario.nodes * scenario.gpus / mean_s
     nodes = [str(client % scenario.client_nodes) for client in range(scenario.clients)]
@@ -181,9 +176,10 @@ def router_costs(scenario, table_bytes):
 
     return {
         "CPU ms": {"asking a worker": 1e3 * poll_s, "sending a table": 1e3 * send_s},
-        "at the pace of a small pool": totals(pace.POLL_S, pace.POLL_S),
+        "at the pace of a small pool": totals(intervals.POLL_S, intervals.POLL_S),
         "at its own pace": totals(
-            pace.poll_interval_s(workers), pace.publish_interval_s(workers, scenario.clients)
+            intervals.poll_interval_s(workers),
+            intervals.publish_interval_s(workers, scenario.clients),
         ),
     }
 

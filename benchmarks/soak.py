@@ -50,7 +50,7 @@ def main():
             if wave % WAVES_BETWEEN_KILLS == WAVES_BETWEEN_KILLS // 2:
                 others = [w["pid"] for w in pool.metrics()["workers"] if w["pid"] != spared]
                 kills.append("worker" if others and len(kills) % 3 != 2 else "router")
-                router = pool._fleet.router.__ray_call__.remote(lambda router: os.getpid())
+                router = pool._deployment.router.__ray_call__.remote(lambda router: os.getpid())
                 victim = others[0] if kills[-1] == "worker" else ray.get(router)
                 for name, pid in zip(memory, (os.getpid(), spared), strict=True):
                     memory[name].append(resident_mb(pid))

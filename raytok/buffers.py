@@ -9,6 +9,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from raytok.arguments import IdsLike
 from raytok.errors import InputError
 from raytok.tokens import MAX_ID, TokenIds, as_ids
 
@@ -25,14 +26,14 @@ class TokenBuffer(TokenIds):
 
     __slots__ = ("_storage",)
 
-    def __init__(self, ids: Any = ()) -> None:
+    def __init__(self, ids: IdsLike = ()) -> None:
         super().__init__(ids)
         self._storage = self._ids  # shared, and full, so the first growth copies it
 
     def append(self, token: int) -> None:
         self._write(_checked(token), 1)
 
-    def extend(self, ids: Any) -> None:
+    def extend(self, ids: IdsLike) -> None:
         more = as_ids(ids)
         if len(more):
             self._write(more, len(more))
@@ -58,7 +59,7 @@ class TokenView(Sequence[int]):
 
     __slots__ = ("_base", "_suffix")
 
-    def __init__(self, ids: Any, suffix: Any = ()) -> None:
+    def __init__(self, ids: IdsLike, suffix: IdsLike = ()) -> None:
         self._base = TokenIds(ids)
         self._suffix = TokenIds(suffix).tolist()
 

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+from platformdirs import user_cache_path
 
 from raytok.settings import Settings
 
@@ -58,8 +59,7 @@ def under(name: object, tables: Tables) -> Tables:
 
 
 def _entry(settings: Settings, kind: str, key: str, build: Callable[[], bytes]) -> memoryview:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    folder = Path(settings.compile_cache_dir or user_cache / "raytok").expanduser()
+    folder = Path(settings.compile_cache_dir or user_cache_path("raytok")).expanduser()
     path = folder / f"{kind}-{xxhash.xxh3_128_hexdigest(key.encode())}"
     with contextlib.suppress(OSError, ValueError):  # it is missing, or empty
         entry = _map(path)

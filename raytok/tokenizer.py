@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 
+from raytok.arguments import IdsLike, PromptLike, Records, Texts
 from raytok.data.documents import Documents
 from raytok.data.rows import Side, as_rows
 from raytok.engines.cuda.engine import DeviceRows
+from raytok.engines.options import EncodeOptions
 from raytok.engines.selection import candidates
 from raytok.frontend.core import Core
-from raytok.frontend.request import Chat, Prompt, Shape
+from raytok.frontend.request import Chat, Prompt
 from raytok.frontend.streamer import Streamer
 from raytok.loading import files
 from raytok.loading.spec import Override, load
@@ -67,7 +70,7 @@ class Tokenizer:
 
     def encode(
         self,
-        prompt: Any,
+        prompt: PromptLike,
         *,
         add_special_tokens: bool = True,
         split_special_tokens: bool = False,
@@ -86,16 +89,16 @@ class Tokenizer:
             ids = self._encode_short(prompt, add_special_tokens, split_special_tokens)
             if ids is not None:
                 return from_bytes(ids)
-        shape = Shape.of(
+        options = EncodeOptions.of(
             self._core.spec, add_special_tokens, split_special_tokens, max_length, truncation_side
         )
         if isinstance(prompt, str):
-            return TokenIds(self._core.encode_text(prompt, shape))
-        return TokenIds(self._core.encode_request(Prompt.of(prompt, shape)))
+            return TokenIds(self._core.encode_text(prompt, options))
+        return TokenIds(self._core.encode_prompt(Prompt.of(prompt, options)))
 
     def encode_batch(
         self,
-        texts: Any,
+        texts: Texts,
         *,
         add_special_tokens: bool = True,
         split_special_tokens: bool = False,
@@ -110,46 +113,54 @@ class Tokenizer:
         >>> Tokenizer.load("openai-community/gpt2").encode_batch(["Hi there", ""]).to_pylist()
         [[17250, 612], []]
         """
-        shape = Shape.of(
+        options = EncodeOptions.of(
             self._core.spec, add_special_tokens, split_special_tokens, max_length, truncation_side
         )
         if device:
-            return self._core.encode_to_device(Documents.of(texts), shape)
-        return self._core.encode_documents(Documents.of(texts), shape).to_arrow()
+            return self._core.encode_to_device(Documents.of(texts), options)
+        return self._core.encode_documents(Documents.of(texts), options).to_arrow()
 
     def encode_chat(
         self,
-        messages: Any,
-        tools: Any = None,
+        messages: Records,
+        tools: Records | None = None,
         add_generation_prompt: bool = True,
         sanitize_control_tokens: bool = False,
-        **options: Any,
+        *,
+        continue_final_message: bool | str = False,
+        chat_template: str | None = None,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        max_length: int | None = None,
+        truncation_side: Side = "right",
+        **variables: object,
     ) -> TokenIds:
         """Render the model's chat template as transformers does, and encode the result.
 
         `sanitize_control_tokens` encodes control-token text inside the chat as ordinary text.
-        `options` are those of `encode`, `continue_final_message`, `chat_template` (a name, or a
-        template's text), and any variables for the template.
+        `continue_final_message` leaves the last message open. `chat_template` is the name of one
+        of the model's templates, or a template's text. Other keywords are variables for the
+        template. It alone adds special tokens, whatever `add_special_tokens` says.
 
         >>> tokenizer = Tokenizer.load("HuggingFaceTB/SmolLM2-135M-Instruct")
         >>> tokenizer.decode(tokenizer.encode_chat([{"role": "system", "content": "Hi"}]))
         '<|im_start|>system\\nHi<|im_end|>\\n<|im_start|>assistant\\n'
         """
         chat = Chat.of(
-            self._core.spec,
-            messages,
-            tools,
-            add_generation_prompt,
-            sanitize_control_tokens,
-            **options,
-        )
-        return TokenIds(self._core.encode_request(chat))
+            self._core.spec, messages, tools, add_generation_prompt, sanitize_control_tokens,
+            continue_final_message=continue_final_message, chat_template=chat_template,
+            split_special_tokens=split_special_tokens, max_length=max_length,
+            truncation_side=truncation_side, **variables,
+        )  # fmt: skip
+        return TokenIds(self._core.encode_prompt(chat))
 
-    def decode(self, ids: Any, skip_special_tokens: bool = False) -> str:
+    def decode(self, ids: IdsLike, skip_special_tokens: bool = False) -> str:
         """The text of a sequence of ids. An id outside the vocabulary is an error."""
         return self._core.decoder.decode(ids, skip_special_tokens)
 
-    def decode_batch(self, rows: Any, skip_special_tokens: bool = False) -> pa.LargeStringArray:
+    def decode_batch(
+        self, rows: Iterable[IdsLike | None], skip_special_tokens: bool = False
+    ) -> pa.LargeStringArray:
         """The text of each row of ids. `rows` are lists of ids, or an Arrow list array.
 
         A row that is null gives null.
@@ -161,7 +172,7 @@ class Tokenizer:
         texts = self._core.decoder.decode_rows(given, skip_special_tokens)
         return texts.to_arrow(pa.large_string(), nulls)
 
-    def streamer(self, prompt_ids: Any = (), skip_special_tokens: bool = False) -> Streamer:
+    def streamer(self, prompt_ids: IdsLike = (), skip_special_tokens: bool = False) -> Streamer:
         """Decodes the ids that follow `prompt_ids` as they come, never half a character.
 
         >>> streamer = Tokenizer.load("openai-community/gpt2").streamer([17250])

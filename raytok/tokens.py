@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raytok.arguments import IdsLike
 from raytok.errors import InputError
 
 Ids = NDArray[np.int32]
@@ -30,7 +31,7 @@ class TokenIds(Sequence[int]):
 
     __slots__ = ("_ids",)
 
-    def __init__(self, ids: Any = ()) -> None:
+    def __init__(self, ids: IdsLike = ()) -> None:
         self._ids = as_ids(ids).view()
         self._ids.setflags(write=False)
 

@@ -75,7 +75,7 @@ def test_the_jobs_command_and_variables_are_raytoks(monkeypatch):
 
 def test_the_files_agree_with_the_project_about_ray_and_about_what_to_copy():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    [least] = (need.removeprefix("ray>=") for need in project["dependencies"] if "ray>" in need)
+    [least] = re.findall(r"\bray>=([\d.]+),<", " ".join(project["dependencies"]))
     for path in (ROOT / "cluster").iterdir():
         assert set(
             re.findall(r'(?:rayVersion: "|ray\[default\]==)(\d+\.\d+)', path.read_text())

@@ -70,7 +70,7 @@ def test_the_code_on_each_page_runs(page, cluster, tmp_path):
 @pytest.mark.parametrize(
     "module",
     [
-        *("buffers", "integrations.transformers", "pool.client"),
+        *("buffers", "integrations.transformers", "pool.pool"),
         *("settings", "tokenizer", "tokens"),
     ],
 )

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from raytok.cli import shared
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 
 POOL_START_S = 7.0
 """What Ray and its workers take to start and stop. A shorter job runs in this process."""
@@ -13,8 +13,8 @@ def encode(
     inputs: shared.Inputs,
     tokenizer: shared.TokenizerSource,
     output: Annotated[str, Option("--output", "-o", help="The folder for the parts.")],
-    column: shared.Column = Recipe.column,
-    format: Annotated[str, Option(help="parquet, arrow or megatron.")] = Recipe.format,
+    column: shared.Column = JobOptions.column,
+    format: Annotated[str, Option(help="parquet, arrow or megatron.")] = JobOptions.format,
     keep: Annotated[list[str] | None, Option(help="Columns to pass through, as id,url.")] = None,
     append_eod: Annotated[str | None, Option(help="A token to end each document with.")] = None,
     split_special_tokens: shared.SplitSpecialTokens = False,
@@ -23,11 +23,11 @@ def encode(
     add_eos: Annotated[bool | None, Option(help="Overrule the tokenizer about EOS.")] = None,
     max_length: Annotated[int | None, Option(help="Keep at most so many ids a document.")] = None,
     input_format: shared.InputFormat = None,
-    text_unit: shared.TextUnit = Recipe.text_unit,
+    text_unit: shared.TextUnit = JobOptions.text_unit,
     skip_bad_rows: shared.SkipBadRows = False,
     shard_bytes: Annotated[
         int, Option(help="About how much text goes in a part.")
-    ] = Recipe.shard_bytes,
+    ] = JobOptions.shard_bytes,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Discard an earlier job's parts.")
     ] = False,
@@ -47,7 +47,7 @@ def encode(
     from raytok.settings import Settings
 
     settings = replace(Settings(), local_bytes=0)
-    recipe = Recipe(
+    options = JobOptions(
         column=column,
         keep=tuple(name for names in keep or () for name in names.split(",")),
         format=format,
@@ -61,7 +61,7 @@ def encode(
         max_length=max_length,
     )
     spec, reference = load(files.find(tokenizer, revision), settings, add_bos, add_eos)
-    job = Job(spec, reference, inputs, output, recipe, overwrite)
+    job = Job(spec, reference, inputs, output, options, overwrite)
 
     wants_pool = (cpu_workers, gpu_workers, address) != (None, None, None)
     core = None if wants_pool else Core.without_cuda(spec, settings, reference)
@@ -70,13 +70,14 @@ def encode(
             summary = job.run(LocalRunner(core, settings.threads), progress)
         else:
             job.check_folder()
+            from raytok.pool.client.jobs import PoolRunner
             from raytok.pool.control import cluster
-            from raytok.pool.pool import Pool, runner_of
+            from raytok.pool.pool import Pool, client_of
 
             if not cluster.is_running(address):  # the job's own Ray has no other tasks
                 settings = replace(settings, spare_cpu_share=0)
             with Pool(spec, gpu_workers, cpu_workers, address=address, settings=settings) as pool:
-                summary = job.run(runner_of(pool), progress)
+                summary = job.run(PoolRunner(client_of(pool)), progress)
     print(_closing_line(summary, output))
 
 

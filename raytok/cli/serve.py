@@ -33,18 +33,20 @@ def serve(
     if tokenizer is None and name is None:
         raise SettingsError("pass --tokenizer, or the --name of a running pool")
     try:
-        from raytok.server import process as server
-        from raytok.server.limits import Rules
+        from raytok.server import process
+        from raytok.server.limits import Limits
     except ModuleNotFoundError as error:
         raise SettingsError(
             f'serving needs {error.name}; install raytok with its extra, pip install ".[serve]"'
         ) from None
     from raytok.loading import files
     from raytok.loading.spec import load
+    from raytok.pool.pool import client_of
+    from raytok.server.pools import join_or_start
     from raytok.settings import Settings
 
-    rules = Rules(api_key, max_body_bytes, max_model_len, trust_request_chat_template)
-    with server.bind(host, port) as listener:  # first, since this fails quickest
+    limits = Limits(api_key, max_body_bytes, max_model_len, trust_request_chat_template)
+    with process.bind(host, port) as listener:  # first, since this fails quickest
         spec = None if tokenizer is None else load(files.find(tokenizer, revision), Settings())[0]
-        with server.join_or_start(spec, name, address, gpu_workers, cpu_workers) as pool:
-            server.run(pool, listener, rules)
+        with join_or_start(spec, name, address, gpu_workers, cpu_workers) as pool:
+            process.run(client_of(pool), listener, limits)

@@ -21,7 +21,10 @@ def show(
     from rich.console import Console
     from rich.text import Text
 
+    from raytok.data.documents import Documents
     from raytok.engines.decoding import ReferenceDecoder
+    from raytok.engines.options import EncodeOptions
+    from raytok.engines.reference import ReferenceEngine
     from raytok.errors import InputError
     from raytok.loading import files
     from raytok.loading.spec import load
@@ -32,8 +35,8 @@ def show(
     except UnicodeDecodeError as error:
         raise InputError(f"the text is not UTF-8 at byte {error.start}") from None
     spec, reference = load(files.find(tokenizer, revision), Settings())  # no engine starts sooner
-    [ids] = reference.encode([text], split_special_tokens)
-    ids = [*spec.before, *ids, *spec.after] if add_special_tokens else ids
+    options = EncodeOptions.of(spec, add_special_tokens, split_special_tokens)
+    ids = ReferenceEngine(reference).encode(Documents([text]), options).rows.ids.tolist()
 
     console, spellings, lines = Console(), ReferenceDecoder(reference), [(Text(), Text())]
     for index, token in enumerate(ids):

@@ -14,10 +14,10 @@ def status(
     as_json: shared.AsJson = False,
 ) -> None:
     """Show a named pool's workers and their load."""
-    from raytok.pool.pool import Pool
+    from raytok.pool.pool import Pool, client_of
 
     with Pool._connect(name, address, with_local_engine=False) as pool:
-        report: dict[str, Any] = {"tokenizer": pool._spec.name} | pool.metrics()
+        report: dict[str, Any] = {"tokenizer": client_of(pool).spec.name} | pool.metrics()
     if as_json:
         print(json.dumps(report, indent=2))
         return

@@ -3,17 +3,17 @@ from typing import Annotated
 from typer import Exit, Option
 
 from raytok.cli import shared
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 
 
 def verify(
     inputs: shared.Inputs,
     tokenizer: shared.TokenizerSource,
     engine: Annotated[str, Option(help="auto, cuda, cpu or reference.")] = "auto",
-    column: shared.Column = Recipe.column,
+    column: shared.Column = JobOptions.column,
     split_special_tokens: shared.SplitSpecialTokens = False,
     input_format: shared.InputFormat = None,
-    text_unit: shared.TextUnit = Recipe.text_unit,
+    text_unit: shared.TextUnit = JobOptions.text_unit,
     skip_bad_rows: shared.SkipBadRows = False,
     revision: shared.Revision = None,
 ) -> None:
@@ -21,7 +21,7 @@ def verify(
     from raytok.datasets import verify
     from raytok.tokenizer import Tokenizer
 
-    recipe = Recipe(
+    options = JobOptions(
         column=column,
         split_special_tokens=split_special_tokens,
         input_format=input_format,
@@ -30,7 +30,7 @@ def verify(
     )
     core = Tokenizer.load(tokenizer, engine, revision=revision)._core
     with shared.progress_bar("Verifying") as progress:
-        verdict = verify.verify(core, inputs, recipe, progress)
+        verdict = verify.verify(core, inputs, options, progress)
     if verdict.difference:
         print(verdict.difference)
         raise Exit(1)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from raytok.data.documents import Documents, as_binary, holds_text
 from raytok.data.rows import offsets_of
 from raytok.datasets.kept import as_type
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.datasets.plan import Shard, reading
 from raytok.datasets.readers import READERS
 from raytok.datasets.readers.jsonl import ARRAY
@@ -67,8 +67,8 @@ class Checked:
 class ShardReader:
     """Is also the `Faults` of the readers that it calls."""
 
-    def __init__(self, shard: Shard, recipe: Recipe, kept: pa.Schema, spec: Spec) -> None:
-        self._shard, self._recipe, self._kept, self._spec = shard, recipe, kept, spec
+    def __init__(self, shard: Shard, options: JobOptions, kept: pa.Schema, spec: Spec) -> None:
+        self._shard, self._options, self._kept, self._spec = shard, options, kept, spec
         self._index = 0
         self.rejected: list[dict[str, Any]] = []
         self.extents = [0] * len(shard.slices)
@@ -92,13 +92,13 @@ class ShardReader:
         for index, part in enumerate(self._shard.slices):
             self._index = index
             with reading(part.file):
-                for batch in READERS[part.file.format].read(part, self._recipe, self):
+                for batch in READERS[part.file.format].read(part, self._options, self):
                     yield self._check(batch)
 
     def locate(self, index: int, place: int) -> str:
         part = self._shard.slices[index]
         reader = READERS[part.file.format]
-        if part.file.format == "text" and self._recipe.text_unit == "file":
+        if part.file.format == "text" and self._options.text_unit == "file":
             return part.file.name
         return f"{part.file.name} {place_name(part)} {reader.places_before(part) + place}"
 
@@ -106,7 +106,7 @@ class ShardReader:
         self, place: int, cause: str, content: str | bytes, index: int | None = None
     ) -> None:
         index = self._index if index is None else index
-        if not self._recipe.skip_bad_rows:
+        if not self._options.skip_bad_rows:
             raise DatasetError(f"{self.locate(index, place)}: {cause}")
         # Escaped like this, bytes that are not UTF-8 can be got back from `_rejected.jsonl`.
         text = content if isinstance(content, str) else content.decode(errors="surrogateescape")

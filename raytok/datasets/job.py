@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,16 +16,16 @@ from typing import Any
 import xxhash
 
 from raytok.datasets.inputs import InputFile, expand
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.datasets.output import manifest
 from raytok.datasets.output.folder import REJECTED, OutputFolder, locked
 from raytok.datasets.plan import Plan, make_plan, survey
 from raytok.datasets.readers.reader import BATCH_BYTES, Survey
 from raytok.datasets.runner import Runner, Task
-from raytok.datasets.shard import Order, encode_shard, seconds_per_byte
+from raytok.datasets.shard import ShardContext, encode_shard, seconds_per_byte
+from raytok.engines.options import EncodeOptions
 from raytok.errors import SettingsError
 from raytok.frontend.core import Core
-from raytok.frontend.request import Shape
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
 
@@ -49,7 +49,7 @@ class Job:
         reference: Reference,
         inputs: Location | Iterable[Location],
         output: Location,
-        recipe: Recipe,
+        options: JobOptions,
         overwrite: bool = False,
     ) -> None:
         if "://" in os.fspath(output):
@@ -57,29 +57,31 @@ class Job:
         self._output = Path(os.path.abspath(Path(output).expanduser()))
         given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         self._files = expand(
-            [os.fspath(item) for item in given], recipe.input_format, str(self._output)
+            [os.fspath(item) for item in given], options.input_format, str(self._output)
         )
-        self._recipe, self._overwrite = recipe, overwrite
+        self._options, self._overwrite = options, overwrite
         self._plan: Plan | None = None
 
-        self._eod = _eod_ids(recipe.append_eod, reference)
-        self._shape = Shape.of(
-            replace(spec, **_frame(spec, recipe, self._eod)),
-            split_special_tokens=recipe.split_special_tokens,
-            max_length=recipe.max_length,
-        )
-        self._identity = _identity(spec, reference, self._shape, recipe, self._files)
+        eod = _eod_ids(options.append_eod, reference)
+        others = options.split_special_tokens, options.max_length
+        self._for_text = EncodeOptions.of(spec, options.add_special_tokens, *others, eod=eod)
+        self._for_chats = EncodeOptions.of(
+            spec, False, *others, eod=eod
+        )  # the template adds the rest
+        self._identity = _identity(spec, reference, self._for_text, options, self._files)
 
     def is_quicker_than(self, seconds: float, core: Core) -> bool:
         """In this process, going by its first rows: chats take far longer than plain text."""
         if sum(file.size for file in self._files) > MAX_TIMED_BYTES:
             return False
-        plan = self._plan = make_plan(survey(self._files, self._recipe), self._recipe)
+        plan = self._plan = make_plan(survey(self._files, self._options), self._options)
         nbytes = sum(shard.nbytes for shard in plan.shards)
         if nbytes <= 2 * BATCH_BYTES:
             return True
-        order = Order(self._recipe, plan.kept, self._shape, self._eod, self._output)
-        return nbytes * seconds_per_byte(core, order, plan.shards[0]) < seconds
+        context = ShardContext(
+            self._options, plan.kept, self._for_text, self._for_chats, self._output
+        )
+        return nbytes * seconds_per_byte(core, context, plan.shards[0]) < seconds
 
     def check_folder(self) -> None:
         """Raise now what `run` would raise about the output folder."""
@@ -115,11 +117,11 @@ class Job:
         step = -(-len(self._files) // MAX_SURVEY_TASKS)
         groups = [self._files[start : start + step] for start in range(0, len(self._files), step)]
         tasks = [
-            Task(files[0].name, partial(_survey_on, files=files, recipe=self._recipe), 0, index)
+            Task(files[0].name, partial(_survey_on, files=files, options=self._options), 0, index)
             for index, files in enumerate(groups)
         ]
         results = dict(runner.run(tasks))
-        return make_plan([found for i in sorted(results) for found in results[i]], self._recipe)
+        return make_plan([found for i in sorted(results) for found in results[i]], self._options)
 
     def _encode(
         self,
@@ -129,9 +131,11 @@ class Job:
         runner: Runner,
         progress: Progress,
     ) -> None:
-        order = Order(self._recipe, plan.kept, self._shape, self._eod, folder.drafts)
+        context = ShardContext(
+            self._options, plan.kept, self._for_text, self._for_chats, folder.drafts
+        )
         tasks = [
-            Task(s.name, partial(encode_shard, order=order, shard=s), s.nbytes, s.chain)
+            Task(s.name, partial(encode_shard, context=context, shard=s), s.nbytes, s.chain)
             for s in plan.shards
             if s.name not in finished
         ]
@@ -143,17 +147,17 @@ class Job:
                 progress(done := done + tasks[index].nbytes, total)
 
     def _warn(self, summary: dict[str, Any]) -> None:
-        if summary["literal_eods"] and not self._recipe.split_special_tokens:
+        if summary["literal_eods"] and not self._options.split_special_tokens:
             logger.warning(
-                f"the documents hold {self._recipe.append_eod} {summary['literal_eods']} times, "
+                f"the documents hold {self._options.append_eod} {summary['literal_eods']} times, "
                 "and a trainer will take each for the end of one; pass --split-special-tokens"
             )
         if summary["rejected"]:
             logger.warning(f"{summary['rejected']} bad rows are in {self._output / REJECTED}")
 
 
-def _survey_on(core: Core, files: list[InputFile], recipe: Recipe) -> list[Survey]:
-    return survey(files, recipe)
+def _survey_on(core: Core, files: list[InputFile], options: JobOptions) -> list[Survey]:
+    return survey(files, options)
 
 
 def _eod_ids(token: str | None, reference: Reference) -> tuple[int, ...]:
@@ -168,13 +172,12 @@ def _eod_ids(token: str | None, reference: Reference) -> tuple[int, ...]:
     return (token_id,)
 
 
-def _frame(spec: Spec, recipe: Recipe, eod: tuple[int, ...]) -> dict[str, Any]:
-    before, after = (spec.before, spec.after) if recipe.add_special_tokens else ((), ())
-    return {"before": before, "after": after + eod}
-
-
 def _identity(
-    spec: Spec, reference: Reference, shape: Shape, recipe: Recipe, files: list[InputFile]
+    spec: Spec,
+    reference: Reference,
+    for_text: EncodeOptions,
+    options: JobOptions,
+    files: list[InputFile],
 ) -> manifest.Manifest:
     identity = {
         "format_version": manifest.FORMAT_VERSION,
@@ -183,10 +186,10 @@ def _identity(
             "fingerprint": spec.fingerprint,
             "chat_fingerprint": _digest([spec.chat_templates, spec.named_tokens]),
             "vocabulary_size": reference.id_limit,
-            "before": shape.options.before,
-            "after": shape.options.after,
+            "before": for_text.before,
+            "after": for_text.after,
         },
-        "options": asdict(recipe),
+        "options": asdict(options),
         "inputs": [{"name": f.name, "size": f.size, "modified_ns": f.modified_ns} for f in files],
     }
     return dict(json.loads(json.dumps(identity)))  # as it will read back

@@ -1,6 +1,8 @@
 """Everything about a file job that decides what it writes."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypedDict
 
 from raytok.errors import SettingsError
 from raytok.settings import MIB
@@ -11,8 +13,24 @@ INPUT_FORMATS = ("parquet", "arrow", "jsonl", "csv", "tsv", "text")
 OUTPUT_FORMATS = ("parquet", "arrow", "megatron")
 
 
+class JobKeywords(TypedDict, total=False):
+    """`JobOptions` as the keywords of `Pool.encode_files`."""
+
+    column: str
+    keep: str | Sequence[str]
+    format: str
+    shard_bytes: int
+    input_format: str | None
+    text_unit: str
+    skip_bad_rows: bool
+    append_eod: str | None
+    add_special_tokens: bool
+    split_special_tokens: bool
+    max_length: int | None
+
+
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class JobOptions:
     column: str = "text"
     keep: tuple[str, ...] = ()
     format: str = "parquet"
@@ -25,6 +43,16 @@ class Recipe:
     add_special_tokens: bool = True
     split_special_tokens: bool = False
     max_length: int | None = None
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        if unknown := keywords.keys() - known:
+            advice = "pass it to Pool" if min(unknown) in ("add_bos", "add_eos") else ""
+            raise SettingsError(
+                f"no option {min(unknown)!r}; {advice or 'there are ' + ', '.join(known)}"
+            )
+        return cls(**keywords)
 
     def __post_init__(self) -> None:
         keep = [self.keep] if isinstance(self.keep, str) else self.keep

@@ -1,4 +1,4 @@
-"""Divides the input into shards. The plan depends on the files and the recipe, and nothing else."""
+"""Divides the input into shards. The plan depends only on the files and the options."""
 
 import logging
 from collections.abc import Hashable, Iterator, Sequence
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.kept import unify
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.datasets.readers import READERS
 from raytok.datasets.readers.reader import Slice, Survey
 from raytok.errors import DatasetError
@@ -51,21 +51,21 @@ def reading(file: InputFile) -> Iterator[None]:
         raise DatasetError(f"{file.name}: cannot be read as {file.format}: {cause}") from None
 
 
-def survey(files: Sequence[InputFile], recipe: Recipe) -> list[Survey]:
+def survey(files: Sequence[InputFile], options: JobOptions) -> list[Survey]:
     surveys = []
     for file in files:
         with reading(file):
-            surveys.append(READERS[file.format].survey(file, recipe))
+            surveys.append(READERS[file.format].survey(file, options))
     return surveys
 
 
-def make_plan(surveys: Sequence[Survey], recipe: Recipe) -> Plan:
+def make_plan(surveys: Sequence[Survey], options: JobOptions) -> Plan:
     groups: list[list[Slice]] = []
     room = 0
     for part in (part for found in surveys for part in found.slices):
         if not groups or part.nbytes > room or len(groups[-1]) == MAX_FILES_PER_SHARD:
             groups.append([])
-            room = recipe.shard_bytes
+            room = options.shard_bytes
         groups[-1].append(part)
         room -= part.nbytes
     digits = max(5, len(str(len(groups) - 1)))  # so that names sort as numbers do
@@ -73,7 +73,7 @@ def make_plan(surveys: Sequence[Survey], recipe: Recipe) -> Plan:
 
     kept = {
         name: reduce(unify, (found.kept_types.get(name, pa.null()) for found in surveys))
-        for name in recipe.keep
+        for name in options.keep
     }
     for name, kind in kept.items():
         if kind == pa.null() and shards:

@@ -13,51 +13,50 @@ import pyarrow as pa
 
 from raytok.data.rows import Rows
 from raytok.datasets.checking import Checked, ShardReader
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.datasets.output.manifest import COUNTS, describe_file, writing
 from raytok.datasets.plan import Shard
 from raytok.datasets.readers.reader import BATCH_BYTES
 from raytok.datasets.writers import WRITERS
+from raytok.engines.options import EncodeOptions
 from raytok.errors import DatasetError, EngineError
 from raytok.frontend.core import Core
-from raytok.frontend.request import Shape
 
 _SAMPLE_BYTES = BATCH_BYTES // 4
 
 
 @dataclass(frozen=True)
-class Order:
+class ShardContext:
     """What is the same for every shard of a job."""
 
-    recipe: Recipe
+    options: JobOptions
     kept: pa.Schema
-    shape: Shape
-    """For text. Its frame ends in `eod`."""
-    eod: tuple[int, ...]
+    for_text: EncodeOptions
+    for_chats: EncodeOptions
     drafts: Path
 
 
-def encode_shard(core: Core, order: Order, shard: Shard) -> dict[str, Any]:
+def encode_shard(core: Core, context: ShardContext, shard: Shard) -> dict[str, Any]:
     """Returns the shard's record for the manifest, and where its drafts are."""
-    if not order.drafts.is_dir():
+    if not context.drafts.is_dir():
         raise DatasetError(
-            f"a worker on {os.uname().nodename} cannot see {order.drafts.parents[1]}; "
+            f"a worker on {os.uname().nodename} cannot see {context.drafts.parents[1]}; "
             "on a cluster, the output folder must be on a disk that every node shares"
         )
-    reader = ShardReader(shard, order.recipe, order.kept, core.spec)
+    reader = ShardReader(shard, context.options, context.kept, core.spec)
     counts = Counter(dict.fromkeys(COUNTS, 0))
-    with writing(order.drafts.parents[1]):
+    with writing(context.drafts.parents[1]):
         # A folder for each attempt: a worker that was given up for lost may still be writing.
-        folder = order.drafts / f"{shard.name}.{os.urandom(6).hex()}"
+        folder = context.drafts / f"{shard.name}.{os.urandom(6).hex()}"
         folder.mkdir()
-        writer = WRITERS[order.recipe.format](
-            folder / shard.name, order.kept, core.reference.id_limit
+        writer = WRITERS[context.options.format](
+            folder / shard.name, context.kept, core.reference.id_limit
         )
         try:
             for checked in reader:
-                checked, rows = _encode_or_reject(core, order, checked, reader)
+                checked, rows = _encode_or_reject(core, context, checked, reader)
                 writer.write(rows, checked.nulls, checked.kept)
-                counts.update(_count(checked, rows, order))
+                counts.update(_count(checked, rows, context))
         finally:
             writer.close()
         if reader.rejected:
@@ -69,12 +68,12 @@ def encode_shard(core: Core, order: Order, shard: Shard) -> dict[str, Any]:
     return {"record": record, "drafts": str(folder), "extents": reader.extents}
 
 
-def seconds_per_byte(core: Core, order: Order, shard: Shard) -> float:
+def seconds_per_byte(core: Core, context: ShardContext, shard: Shard) -> float:
     """To read and encode a little of a shard, once as much has warmed the caches."""
-    reader = ShardReader(shard, order.recipe, order.kept, core.spec)
+    reader = ShardReader(shard, context.options, context.kept, core.spec)
     rates, nbytes, started = [], 0, time.perf_counter()
     for checked in reader.as_read():
-        _encode_or_reject(core, order, checked, reader)
+        _encode_or_reject(core, context, checked, reader)
         nbytes += checked.weight
         if nbytes >= _SAMPLE_BYTES:
             now = time.perf_counter()
@@ -86,37 +85,40 @@ def seconds_per_byte(core: Core, order: Order, shard: Shard) -> float:
 
 
 def _encode_or_reject(
-    core: Core, order: Order, checked: Checked, reader: ShardReader
+    core: Core, context: ShardContext, checked: Checked, reader: ShardReader
 ) -> tuple[Checked, Rows]:
     try:
-        return checked, _encode(core, order, checked)
+        return checked, _encode(core, context, checked)
     except EngineError:  # even the reference fails on some text, such as 10 MB of spaces
         results = {}
         for row, (index, place) in enumerate(checked.places.tolist()):
             try:
-                results[row] = _encode(core, order, checked.take([row]))
+                results[row] = _encode(core, context, checked.take([row]))
             except EngineError as error:
                 reader.reject(place, str(error), checked.documents.row(row).tobytes(), index)
         return checked.take(list(results)), Rows.concatenate(list(results.values()))
 
 
-def _encode(core: Core, order: Order, checked: Checked) -> Rows:
+def _encode(core: Core, context: ShardContext, checked: Checked) -> Rows:
     if not checked.nulls.any() and not checked.chats.any():
-        return core.encode_documents(checked.documents, order.shape)
+        return core.encode_documents(checked.documents, context.for_text)
     rows = Rows.empty(len(checked.documents))
     plain = ~checked.nulls & ~checked.chats
-    for chosen, shape in (plain, order.shape), (checked.chats, order.shape.framed((), order.eod)):
+    for chosen, options in (plain, context.for_text), (checked.chats, context.for_chats):
         indices = np.flatnonzero(chosen).tolist()
-        rows = rows.replace(indices, core.encode_documents(checked.documents.take(indices), shape))
+        rows = rows.replace(
+            indices, core.encode_documents(checked.documents.take(indices), options)
+        )
     return rows
 
 
-def _count(checked: Checked, rows: Rows, order: Order) -> dict[str, int]:
+def _count(checked: Checked, rows: Rows, context: ShardContext) -> dict[str, int]:
     nulls, literal_eods = int(checked.nulls.sum()), 0
-    if order.eod and not checked.chats.any():  # a chat template may end turns with it
-        frame = order.shape.options.before + order.shape.options.after
-        added = frame.count(order.eod[0]) * (len(rows) - nulls)
-        literal_eods = int(np.count_nonzero(rows.ids == order.eod[0])) - added
+    # A chat template may end turns with it.
+    if context.options.append_eod is not None and not checked.chats.any():
+        frame = context.for_text.before + context.for_text.after
+        added = frame.count(eod := frame[-1]) * (len(rows) - nulls)
+        literal_eods = int(np.count_nonzero(rows.ids == eod)) - added
     return {
         "documents": len(rows) - nulls,
         "tokens": len(rows.ids),

@@ -8,9 +8,9 @@ import numpy as np
 from raytok.datasets.checking import ShardReader
 from raytok.datasets.inputs import expand
 from raytok.datasets.job import Progress
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.datasets.plan import make_plan, survey
-from raytok.engines.base import Options
+from raytok.engines.options import EncodeOptions
 from raytok.engines.reference import ReferenceEngine
 from raytok.frontend.core import Core
 from raytok.loading.reference import Reference
@@ -27,18 +27,18 @@ class Verdict:
     """The first one, described in context."""
 
 
-def verify(core: Core, inputs: Iterable[str], recipe: Recipe, progress: Progress) -> Verdict:
-    plan = make_plan(survey(expand(inputs, recipe.input_format), recipe), recipe)
+def verify(core: Core, inputs: Iterable[str], options: JobOptions, progress: Progress) -> Verdict:
+    plan = make_plan(survey(expand(inputs, options.input_format), options), options)
     # Called directly, the reference sees each document whole: no cuts, and no fallbacks.
     reference = ReferenceEngine(core.reference)
-    options = Options(split_special_tokens=recipe.split_special_tokens)
+    encoding = EncodeOptions(split_special_tokens=options.split_special_tokens)
     documents = tokens = done = 0
     total = sum(shard.nbytes for shard in plan.shards)
     for shard in plan.shards:
-        reader = ShardReader(shard, recipe, plan.kept, core.spec)
+        reader = ShardReader(shard, options, plan.kept, core.spec)
         for checked in reader:
-            actual = core.cascade.encode(checked.documents, options)
-            expected = reference.encode(checked.documents, options).rows
+            actual = core.cascade.encode(checked.documents, encoding)
+            expected = reference.encode(checked.documents, encoding).rows
             for row, (index, place) in enumerate(checked.places.tolist()):
                 if not np.array_equal(actual.row(row), expected.row(row)):
                     both = {"reference": expected.row(row), core.engine.name: actual.row(row)}

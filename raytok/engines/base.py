@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -10,23 +9,12 @@ from raytok.cache import Tables
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
 from raytok.engines.decoding import Decoder
+from raytok.engines.options import EncodeOptions
 
 KINDS = ("cuda", "cpu", "reference")
 """Fastest first."""
 
 NO_LIMIT = sys.maxsize
-
-
-@dataclass(frozen=True)
-class Options:
-    before: tuple[int, ...] = ()
-    """Ids to put before each document."""
-    after: tuple[int, ...] = ()
-    split_special_tokens: bool = False
-
-    @property
-    def unframed(self) -> "Options":
-        return replace(self, before=(), after=())
 
 
 class Encoded(NamedTuple):
@@ -52,7 +40,7 @@ class Engine(Protocol):
     @property
     def decoder(self) -> Decoder | None: ...
 
-    def encode(self, documents: Documents, options: Options) -> Encoded:
+    def encode(self, documents: Documents, options: EncodeOptions) -> Encoded:
         """Raises `InputError` if the text is not UTF-8. Safe to call from several threads."""
 
 
@@ -68,7 +56,7 @@ class Prompts(Protocol):
 
 @runtime_checkable
 class ServesPrompts(Protocol):
-    def prompts(self, frame: Options, max_characters: int) -> Prompts: ...
+    def prompts(self, frame: EncodeOptions, max_characters: int) -> Prompts: ...
 
 
 class _NoPrompts:

@@ -13,7 +13,8 @@ from raytok.cache import cached_tables
 from raytok.compiler.cuts import Cuts, Span, compile_cuts
 from raytok.data.documents import Documents, Utf8
 from raytok.data.rows import Rows, offsets_of
-from raytok.engines.base import KINDS, NO_LIMIT, Encoded, Engine, Options
+from raytok.engines.base import KINDS, NO_LIMIT, Encoded, Engine
+from raytok.engines.options import EncodeOptions
 from raytok.errors import EngineError, InputError
 from raytok.forks import lazy, renew_now_and_after_forks
 from raytok.loading.reference import Reference
@@ -66,8 +67,10 @@ class Cascade:
             for reason in reasons:
                 self._counts["fallbacks"][f"{engine.kind}: {reason}"] += 1
 
-    def encode(self, documents: Documents, options: Options, level: int = 0) -> Rows:
+    def encode(self, documents: Documents, options: EncodeOptions, level: int = 0) -> Rows:
         """Encode with the engine at `level` and those below it."""
+        if options.max_length is not None:
+            return options.finish(self.encode(documents, options.bare, level))
         limit = self.engines[level].max_document_bytes
         if not _is_over(documents, limit) or documents.sizes.max() <= limit or not self.cuts:
             return self._attempt(documents, options, level)
@@ -75,10 +78,10 @@ class Cascade:
         long_rows = np.flatnonzero(documents.sizes > limit).tolist()
         parts = _Parts(documents, {r: self.cuts.divide(documents.row(r), limit) for r in long_rows})
         self.count(self.engines[level], bytes=documents.nbytes - parts.documents.nbytes)
-        return parts.join(self._attempt(parts.documents, options.unframed, level), options)
+        return parts.join(self._attempt(parts.documents, options.bare, level), options)
 
     def _attempt(
-        self, documents: Documents, options: Options, level: int, may_cut: bool = True
+        self, documents: Documents, options: EncodeOptions, level: int, may_cut: bool = True
     ) -> Rows:
         if not len(documents):
             return Rows.empty(0)
@@ -111,7 +114,7 @@ class Cascade:
         return encoded.rows.replace(rows, finished)
 
     def _finish_in_parts(
-        self, documents: Documents, encoded: Encoded, options: Options, level: int, cuts: Cuts
+        self, documents: Documents, encoded: Encoded, options: EncodeOptions, level: int, cuts: Cuts
     ) -> Rows:
         """Send down only the stretches around the odd places; the rest gets a second try."""
         spans: dict[int, Iterable[Span]] = {}
@@ -125,8 +128,8 @@ class Cascade:
 
         plain, odd = (np.flatnonzero(np.equal(odd_flags, flag)).tolist() for flag in (False, True))
         results = [
-            self._attempt(parts.documents.take(plain), options.unframed, level, may_cut=False),
-            self.encode(parts.documents.take(odd), options.unframed, level + 1),
+            self._attempt(parts.documents.take(plain), options.bare, level, may_cut=False),
+            self.encode(parts.documents.take(odd), options.bare, level + 1),
         ]
         return parts.join(Rows.concatenate(results).take(np.argsort(plain + odd)), options)
 
@@ -151,8 +154,8 @@ class _Parts:
         batches.append(whole.slice(done, len(whole)))
         self.documents = Documents.concatenate([batch for batch in batches if len(batch)])
 
-    def join(self, rows: Rows, options: Options) -> Rows:
-        return rows.join(self._counts).frame(options.before, options.after)
+    def join(self, rows: Rows, options: EncodeOptions) -> Rows:
+        return options.finish(rows.join(self._counts))
 
 
 def _is_over(documents: Documents, limit: int) -> bool:

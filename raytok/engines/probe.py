@@ -4,7 +4,8 @@ from typing import Any
 
 from raytok.cache import cached_json
 from raytok.data.documents import Documents
-from raytok.engines.base import Engine, Options
+from raytok.engines.base import Engine
+from raytok.engines.options import EncodeOptions
 from raytok.errors import EngineError
 from raytok.loading.reference import Reference
 from raytok.settings import Settings
@@ -40,7 +41,7 @@ def probe(engine: Engine, reference: Reference, settings: Settings) -> None:
     )
     for split, expected_rows in enumerate(answers):
         before, after = ((), ()) if split else reference.frame
-        encoded = engine.encode(Documents.of(texts), Options(before, after, bool(split)))
+        encoded = engine.encode(Documents.of(texts), EncodeOptions(before, after, bool(split)))
         if len(encoded.unfinished) > len(texts) / 2:
             raise EngineError(f"it left most of the probe undone: {', '.join(encoded.reasons)}")
         for row, content in enumerate(expected_rows):

@@ -2,8 +2,9 @@
 
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
-from raytok.engines.base import Encoded, Options
+from raytok.engines.base import Encoded
 from raytok.engines.decoding import ReferenceDecoder
+from raytok.engines.options import EncodeOptions
 from raytok.loading.reference import Reference
 
 # `tokenizers` needs over a hundred bytes of memory for each byte of text.
@@ -19,6 +20,6 @@ class ReferenceEngine:
         self._reference = reference
         self.decoder = ReferenceDecoder(reference)
 
-    def encode(self, documents: Documents, options: Options) -> Encoded:
+    def encode(self, documents: Documents, options: EncodeOptions) -> Encoded:
         rows = self._reference.encode(documents.strings, options.split_special_tokens)
-        return Encoded(Rows.from_lists(rows).frame(options.before, options.after))
+        return Encoded(options.finish(Rows.from_lists(rows)))

@@ -1,34 +1,40 @@
 """Answers checked requests. `Tokenizer` and the pool's workers are both shells around this."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from importlib import import_module
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
-from raytok.engines.base import KINDS, NO_PROMPTS, Options, Prompts, ServesPrompts
+from raytok.engines.base import KINDS, NO_PROMPTS, Prompts, ServesPrompts
 from raytok.engines.cascade import Cascade
 from raytok.engines.cuda.engine import CudaEngine, DeviceRows
+from raytok.engines.options import EncodeOptions
 from raytok.engines.probe import TEXTS
 from raytok.engines.selection import start_engines
 from raytok.errors import EngineError, InputError
 from raytok.forks import lazy
 from raytok.frontend.chat import render
 from raytok.frontend.prefix_cache import MIN_PROMPT_CHARACTERS, Lookup, PrefixCache
-from raytok.frontend.request import Chat, Prompt, Shape
+from raytok.frontend.request import Chat, Prompt
 from raytok.frontend.sanitize import Sanitizer
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
 from raytok.settings import Settings
 from raytok.tokens import Ids
 
-Request = Prompt | Chat
 Part = str | Ids
 
-_UNFRAMED = {split: Options(split_special_tokens=split) for split in (False, True)}
+
+class _Plan(NamedTuple):
+    parts: list[Part]
+    """What is cached of the first one has been turned into ids already."""
+    lookup: Lookup | None
+    masked: str | None
+    """The text of a chat that is being sanitised."""
 
 
 class Core:
@@ -41,7 +47,8 @@ class Core:
         reference: Reference | None = None,
     ) -> None:
         """Starts the engines of `kinds` that work. If `required` does not, that is an error."""
-        self.spec, self._arguments = spec, (spec, settings, kinds, required)
+        self.spec, self.settings = spec, settings
+        self._arguments = spec, settings, kinds, required
         self.reference = reference or Reference(spec.json, spec.name, settings)
         engines, self.refusals = start_engines(self.reference, settings, kinds, required)
         self.cascade = Cascade(engines, self.reference, settings)
@@ -49,8 +56,7 @@ class Core:
         self.decoder = next(filter(None, (engine.decoder for engine in engines)))
         self.prompts: Prompts = NO_PROMPTS
         if isinstance(self.engine, ServesPrompts):  # those too short for the prefix cache
-            frame = Options(spec.before, spec.after)
-            self.prompts = self.engine.prompts(frame, MIN_PROMPT_CHARACTERS - 1)
+            self.prompts = self.engine.prompts(EncodeOptions.of(spec), MIN_PROMPT_CHARACTERS - 1)
         self._caches = {
             "prompt": PrefixCache(settings.prompt_cache_bytes),
             "chat": PrefixCache(settings.chat_cache_bytes),
@@ -75,7 +81,7 @@ class Core:
         _ = self.cascade.cuts
         if self.spec.chat_templates:
             import_module("raytok.frontend.templates")
-        self.cascade.encode(Documents.of(TEXTS), Options(before=(0,)))
+        self.cascade.encode(Documents.of(TEXTS), EncodeOptions(before=(0,)))
         self.cascade.reset()
 
     def metrics(self) -> dict[str, Any]:
@@ -90,110 +96,95 @@ class Core:
         for cache in self._caches.values():
             cache.reset()
 
-    def encode_documents(self, documents: Documents, shape: Shape) -> Rows:
-        if shape.max_length is None:
-            return self.cascade.encode(documents, shape.options)
-        return shape.apply(self.cascade.encode(documents, shape.options.unframed))
+    def encode_documents(self, documents: Documents, options: EncodeOptions) -> Rows:
+        return self.cascade.encode(documents, options)
 
-    def encode_to_device(self, documents: Documents, shape: Shape) -> DeviceRows:
+    def encode_to_device(self, documents: Documents, options: EncodeOptions) -> DeviceRows:
         if not isinstance(self.engine, CudaEngine):
             cause = self.refusals.get("cuda", f"engine={self.engine.name!r} was asked for")
             raise EngineError(f"device=True needs the cuda engine, but {cause}")
-        finish = partial(self.encode_documents, shape=shape)
+        finish = partial(self.encode_documents, options=options)
         try:
-            if shape.max_length is not None:
+            if options.max_length is not None:
                 return self.engine.upload(finish(documents))
-            rows, finished = self.engine.encode_to_device(documents, shape.options, finish)
+            rows, finished = self.engine.encode_to_device(documents, options, finish)
         except (MemoryError, RuntimeError) as error:  # CuPy's. No other engine can stand in.
             self.cascade.count(self.engine, ["error"])
             raise EngineError(f"the ids cannot be left on the device: {error}") from error
         self.cascade.count(self.engine, (), **finished)
         return rows
 
-    def encode_text(self, text: str, shape: Shape) -> Ids:
+    def encode_text(self, text: str, options: EncodeOptions) -> Ids:
         try:  # checking it first would read all the text that the prefix cache is about to skip
-            return self.encode_request(Prompt((text,), shape, len(text)))
+            return self.encode_prompt(Prompt((text,), options, len(text)))
         except InputError:
-            Prompt.of(text, shape)  # raises again, with the position in the whole prompt
+            Prompt.of(text, options)  # raises again, with the position in the whole prompt
             raise
 
-    def encode_request(self, request: Request) -> Ids:
+    def encode_prompt(self, request: Prompt | Chat) -> Ids:
         if (ids := self._encode_short(request)) is not None:
             return ids
-        parts, lookup = self._plan(request)
-        encoded = self._encode_texts(parts, request.shape.options.split_special_tokens)
-        return self._assemble(request, parts, encoded, lookup)
+        plan = self._plan(request)
+        encoded = self._encode_texts(plan.parts, request.options.split_special_tokens)
+        return self._assemble(request, plan, encoded)
 
-    def encode_requests(self, requests: Sequence[Request]) -> list[Ids]:
+    def encode_prompts(self, requests: Sequence[Prompt | Chat]) -> list[Ids]:
         """All their text goes to the engine in one call, or two if they differ about splitting."""
         if len(requests) == 1:
-            return [self.encode_request(requests[0])]
+            return [self.encode_prompt(requests[0])]
         plans = list(map(self._plan, requests))
-        splits = [request.shape.options.split_special_tokens for request in requests]
+        splits = [request.options.split_special_tokens for request in requests]
         parts_by_split: dict[bool, list[Part]] = {False: [], True: []}
-        for split, (parts, _) in zip(splits, plans, strict=True):
-            parts_by_split[split] += parts
+        for split, plan in zip(splits, plans, strict=True):
+            parts_by_split[split] += plan.parts
         encoded = [self._encode_texts(parts, split) for split, parts in parts_by_split.items()]
         return [
-            self._assemble(request, parts, encoded[split], lookup)
-            for request, split, (parts, lookup) in zip(requests, splits, plans, strict=True)
+            self._assemble(request, plan, encoded[split])
+            for request, split, plan in zip(requests, splits, plans, strict=True)
         ]
 
-    def _encode_short(self, request: Request) -> Ids | None:
-        options, max_length, _ = request.shape
+    def _encode_short(self, request: Prompt | Chat) -> Ids | None:
+        before, after, split, max_length, _ = request.options
         if not isinstance(request, Prompt) or len(request.parts) != 1 or max_length is not None:
             return None
-        frame = options.before, options.after
-        is_framed = frame == (self.spec.before, self.spec.after)
-        if not is_framed and any(frame):
+        is_framed = (before, after) == (self.spec.before, self.spec.after)
+        if not is_framed and (before or after):
             return None
-        ids = self.prompts.encode(request.parts[0], is_framed, options.split_special_tokens)
+        ids = self.prompts.encode(request.parts[0], is_framed, split)
         return None if ids is None else np.frombuffer(ids, np.int32)
 
     def _encode_texts(self, parts: list[Part], split: bool) -> Iterator[Ids]:
         if not (texts := [part for part in parts if isinstance(part, str)]):
             return iter(())
-        return iter(self.cascade.encode(Documents(texts), _UNFRAMED[split]))
+        return iter(
+            self.cascade.encode(Documents(texts), EncodeOptions(split_special_tokens=split))
+        )
 
-    def _plan(self, request: Request) -> tuple[list[Part], Lookup | None]:
-        """The request's parts, with what is cached of the first one already turned into ids."""
-        parts = list(request.parts) if isinstance(request, Prompt) else self._render(request)
+    def _plan(self, request: Prompt | Chat) -> _Plan:
+        masked, split = None, request.options.split_special_tokens
+        if isinstance(request, Prompt):
+            parts = list(request.parts)
+        elif request.sanitize:
+            masked = render(self.spec, request, self._sanitizer.mask(request.variables))
+            parts = list(self._sanitizer.parts(masked, self.cascade.cuts, split))
+        else:
+            parts = [render(self.spec, request, request.variables)]
         cache, first = self._cache_for(request), parts[0] if parts else None
         if not (isinstance(first, str) and cache.wants(first) and self.cascade.cuts):
-            return parts, None
-        lookup = cache.look_up(first, request.shape.options.split_special_tokens, self.cascade.cuts)
-        return [*lookup.known, *lookup.missing, *parts[1:]], lookup
+            return _Plan(parts, None, masked)
+        lookup = cache.look_up(first, split, self.cascade.cuts)
+        return _Plan([*lookup.known, *lookup.missing, *parts[1:]], lookup, masked)
 
-    def _render(self, chat: Chat) -> list[Part]:
-        if not chat.sanitize:
-            return [render(self.spec, chat, chat.variables)]
-        masked = render(self.spec, chat, self._sanitizer.mask(chat.variables))
-        split = chat.shape.options.split_special_tokens
-        return list(self._sanitizer.parts(masked, self.cascade.cuts, split))
-
-    def _assemble(
-        self, request: Request, parts: list[Part], encoded: Iterator[Ids], lookup: Lookup | None
-    ) -> Ids:
+    def _assemble(self, request: Prompt | Chat, plan: _Plan, encoded: Iterator[Ids]) -> Ids:
         """`encoded` gives the ids of each part that is text."""
-        pieces = [next(encoded) if isinstance(part, str) else part for part in parts]
-        if lookup and self.cascade.cuts:
-            self._cache_for(request).store(
-                lookup, pieces[len(lookup.path) - 1 :], self.cascade.cuts
-            )
-        before, after = request.shape.options.before, request.shape.options.after
-        if request.shape.max_length is None:
-            return np.concatenate([_array(before), *pieces, _array(after)])
-        ids, shape, bos = np.concatenate([_array(()), *pieces]), request.shape, self.spec.before
-        # A BOS that a template or the caller's own ids put there is kept like one that we add.
-        fits = len(bos + after) <= request.shape.max_length
-        if fits and request.brings_own_bos and tuple(ids[: len(bos)]) == bos:
-            shape, ids = shape.framed(bos, after), ids[len(bos) :]
-        return shape.apply(Rows.one(ids)).ids
+        pieces = [next(encoded) if isinstance(part, str) else part for part in plan.parts]
+        if (lookup := plan.lookup) and self.cascade.cuts:
+            new = pieces[len(lookup.path) - 1 :]
+            self._cache_for(request).store(lookup, new, self.cascade.cuts)
+        if plan.masked is not None:
+            split = request.options.split_special_tokens
+            pieces = [self._sanitizer.checked(np.concatenate(pieces), plan.masked, split)]
+        return request.options.join(pieces, self.spec.before if request.brings_own_bos else ())
 
-    def _cache_for(self, request: Request) -> PrefixCache:
+    def _cache_for(self, request: Prompt | Chat) -> PrefixCache:
         return self._caches["chat" if isinstance(request, Chat) else "prompt"]
-
-
-@lru_cache(64)
-def _array(ids: tuple[int, ...]) -> Ids:
-    return np.array(ids, np.int32)

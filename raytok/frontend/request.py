@@ -5,90 +5,42 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from raytok.data.documents import utf8_size
-from raytok.data.rows import Rows, Side
-from raytok.engines.base import Options
-from raytok.errors import InputError, SettingsError
+from raytok.data.rows import Side
+from raytok.engines.options import EncodeOptions
+from raytok.errors import InputError
 from raytok.frontend.prefix_cache import MIN_PROMPT_CHARACTERS
 from raytok.loading.spec import Spec
 from raytok.tokens import Ids, as_ids
 
+CALL_OVERHEAD_BYTES = 4096
+"""What a waiting call counts for besides its text, so that tiny ones are bounded too."""
 MAX_NESTING = 64
 MAX_CHAT_ITEMS = 500_000
 """In all the lists and dicts of a chat. A message with a role and a content makes three."""
 
-Landmarks = Sequence[tuple[int, int]]
+PrefixHashes = Sequence[tuple[int, int]]
 """Hashes of ever longer beginnings of a request, each with its size. They only guide routing."""
 
-_LANDMARK_CHARACTERS = 256
-
-
-class Shape(NamedTuple):
-    """What goes around a document's ids, and how many of them are kept."""
-
-    options: Options
-    max_length: int | None = None
-    truncation_side: Side = "right"
-
-    @classmethod
-    def of(
-        cls,
-        spec: Spec,
-        add_special_tokens: bool = True,
-        split_special_tokens: bool = False,
-        max_length: int | None = None,
-        truncation_side: Side = "right",
-    ) -> Shape:
-        before, after = (spec.before, spec.after) if add_special_tokens else ((), ())
-        least = len(before) + len(after)
-        if max_length is not None and not (
-            np.issubdtype(type(max_length), np.integer) and max_length >= least
-        ):
-            raise SettingsError(
-                f"max_length is {max_length!r}; expected None or a whole number of at least "
-                f"{least}, the number of special tokens"
-            )
-        if truncation_side not in ("left", "right"):
-            raise SettingsError(f"truncation_side is {truncation_side!r}; expected left or right")
-        length = None if max_length is None else int(max_length)
-        side: Side = "left" if truncation_side == "left" else "right"  # it may have been an enum
-        return shared_shape(before, after, bool(split_special_tokens), length, side)
-
-    def framed(self, before: tuple[int, ...], after: tuple[int, ...]) -> Shape:
-        return self._replace(options=Options(before, after, self.options.split_special_tokens))
-
-    def apply(self, rows: Rows) -> Rows:
-        """Truncate rows that have no special tokens yet, and add those."""
-        before, after = self.options.before, self.options.after
-        if self.max_length is not None:
-            rows = rows.truncate(self.max_length - len(before) - len(after), self.truncation_side)
-        return rows.frame(before, after)
-
-
-@lru_cache(256)  # equal shapes are then one object, which a batch of requests pickles once
-def shared_shape(
-    before: tuple[int, ...], after: tuple[int, ...], split: bool, max_length: int | None, side: Side
-) -> Shape:
-    return Shape(Options(before, after, split), max_length, side)
+_HASHED_CHARACTERS = 256
 
 
 class Prompt(NamedTuple):
     """Text to encode and ids to pass through, in any order."""
 
     parts: tuple[str | Ids, ...]
-    shape: Shape
+    options: EncodeOptions
     nbytes: int
 
     @classmethod
-    def of(cls, prompt: Any, shape: Shape) -> Prompt:
+    def of(cls, prompt: Any, options: EncodeOptions) -> Prompt:
         if isinstance(prompt, str):
-            return cls((prompt,), shape, utf8_size(prompt, "the prompt"))
+            return cls((prompt,), options, utf8_size(prompt, "the prompt"))
         if isinstance(prompt, list | tuple):
             parts = tuple(_parts(prompt))
         elif hasattr(prompt, "__len__") and not isinstance(prompt, bytes | bytearray | Mapping):
@@ -96,21 +48,19 @@ class Prompt(NamedTuple):
         else:
             found = "null" if prompt is None else type(prompt).__name__
             raise InputError(f"the prompt is {found}; expected text, token ids or a list of both")
-        # Given ids bring their own special tokens, so only an end that is text gets any.
-        opens, closes = (bool(parts) and isinstance(parts[end], str) for end in (0, -1))
-        shape = shape.framed(shape.options.before * opens, shape.options.after * closes)
+        options = options.between(*(bool(parts) and isinstance(parts[end], str) for end in (0, -1)))
         sizes = (utf8_size(p, "the prompt") if isinstance(p, str) else p.nbytes for p in parts)
-        return cls(parts, shape, sum(sizes))
+        return cls(parts, options, sum(sizes))
 
     @property
     def brings_own_bos(self) -> bool:
         return not (self.parts and isinstance(self.parts[0], str))
 
-    def landmarks(self) -> Landmarks:
+    def prefix_hashes(self) -> PrefixHashes:
         text = self.parts[0] if self.parts and isinstance(self.parts[0], str) else ""
         marks, key, size = [], 0, MIN_PROMPT_CHARACTERS
         while size <= len(text):
-            key = hash((key, text[size - _LANDMARK_CHARACTERS : size]))
+            key = hash((key, text[size - _HASHED_CHARACTERS : size]))
             marks.append((key, size))
             size += size // 2
         return marks
@@ -142,7 +92,7 @@ class Chat:
     template: str | None
     continued_field: str | None
     sanitize: bool
-    shape: Shape
+    options: EncodeOptions
     nbytes: int
 
     brings_own_bos = True
@@ -158,7 +108,6 @@ class Chat:
         *,
         continue_final_message: bool | str = False,
         chat_template: str | None = None,
-        add_special_tokens: bool = True,  # the template adds them, whatever this says
         split_special_tokens: bool = False,
         max_length: int | None = None,
         truncation_side: Side = "right",
@@ -178,15 +127,15 @@ class Chat:
             chat_template,
             field,
             bool(sanitize_control_tokens),
-            Shape.of(spec, False, split_special_tokens, max_length, truncation_side),
+            EncodeOptions.of(spec, False, split_special_tokens, max_length, truncation_side),
             tally.nbytes,
         )
 
-    def landmarks(self) -> Landmarks:
+    def prefix_hashes(self) -> PrefixHashes:
         marks, key, size, next_size = [], 0, 0, MIN_PROMPT_CHARACTERS
         for message in self.variables["messages"]:
             content = str(message.get("content"))
-            key, size = hash((key, content[:_LANDMARK_CHARACTERS])), size + len(content)
+            key, size = hash((key, content[:_HASHED_CHARACTERS])), size + len(content)
             if size >= next_size:
                 marks.append((key, size))
                 next_size = size + size // 2

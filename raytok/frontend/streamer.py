@@ -1,9 +1,8 @@
 """Turns generated ids into text as they arrive."""
 
-from typing import Any
-
 import numpy as np
 
+from raytok.arguments import IdsLike
 from raytok.engines.decoding import Decoder
 from raytok.tokens import as_ids
 
@@ -16,7 +15,7 @@ class Streamer:
     Bytes that are not UTF-8 become U+FFFD. A token costs the same however many came before.
     """
 
-    def __init__(self, decoder: Decoder, prompt_ids: Any, skip_special_tokens: bool) -> None:
+    def __init__(self, decoder: Decoder, prompt_ids: IdsLike, skip_special_tokens: bool) -> None:
         self._stream = decoder.stream(skip_special_tokens)
         # Of the prompt, only an unfinished last character matters, and that the text has begun.
         prompt = as_ids(prompt_ids)
@@ -24,7 +23,7 @@ class Streamer:
             prompt = prompt[~np.isin(prompt, decoder.skipped_ids)]
         self.put(prompt[-_MAX_CHARACTER_BYTES:])
 
-    def put(self, ids: Any) -> str:
+    def put(self, ids: int | IdsLike) -> str:
         """The text that one id, or several, complete. An unknown id is refused with no effect."""
         return self._stream.put(ids)
 

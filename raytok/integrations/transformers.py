@@ -14,11 +14,11 @@ import numpy as np
 from transformers import AutoTokenizer, BatchEncoding, TokenizersBackend
 
 from raytok.data.documents import Documents
+from raytok.engines.options import EncodeOptions
 from raytok.engines.probe import TEXTS
 from raytok.errors import LoadError, RaytokError
 from raytok.forks import lazy, renew_now_and_after_forks
 from raytok.frontend.core import Core
-from raytok.frontend.request import Shape
 from raytok.loading import files
 from raytok.loading.spec import load
 from raytok.settings import Settings
@@ -176,7 +176,7 @@ class _Adapter(TokenizersBackend):  # type: ignore[misc]
     def _encode_rows(self, core: Core, text: Any, options: dict[str, Any]) -> list[list[int]]:
         truncates = options.get("truncation_strategy", "do_not_truncate") != "do_not_truncate"
         split = options.get("split_special_tokens")
-        shape = Shape.of(
+        encoding = EncodeOptions.of(
             core.spec,
             options.get("add_special_tokens", True),
             self.split_special_tokens if split is None else split,
@@ -184,8 +184,8 @@ class _Adapter(TokenizersBackend):  # type: ignore[misc]
             self.truncation_side,
         )
         if isinstance(text, str):  # through the prefix cache
-            return [core.encode_text(text, shape).tolist()]
-        return list(map(np.ndarray.tolist, core.encode_documents(Documents.of(text), shape)))
+            return [core.encode_text(text, encoding).tolist()]
+        return list(map(np.ndarray.tolist, core.encode_documents(Documents.of(text), encoding)))
 
 
 class _Encoding(BatchEncoding):  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """Hugging Face `tokenizers`, whose ids raytok promises. No other file imports it."""
 
 import json
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +16,9 @@ from raytok.errors import EngineError, InputError, LoadError, RaytokError
 from raytok.forks import lazy
 from raytok.settings import Settings
 from raytok.tokens import MAX_ID, Ids
+
+MAX_IDS_WITH_GIL = 4096
+"""`decode` holds the GIL, which would make a worker look frozen. `decode_batch` does not."""
 
 
 @contextmanager
@@ -113,7 +117,9 @@ class Reference:
     def decode(self, ids: Ids, skip_special_tokens: bool = False) -> str:
         self.check_ids(ids)  # `tokenizers` would silently leave unknown ids out
         with rust_errors_as(EngineError, "tokenizers cannot decode these ids"):
-            return str(self._tokenizer.decode(ids.tolist(), skip_special_tokens))
+            if len(ids) <= MAX_IDS_WITH_GIL:
+                return str(self._tokenizer.decode(ids.tolist(), skip_special_tokens))
+            return str(self._tokenizer.decode_batch([ids.tolist()], skip_special_tokens)[0])
 
     def check_ids(self, ids: Ids) -> None:
         known = self._known_ids[self._known_ids.searchsorted(ids, "right") - 1] == ids
@@ -156,20 +162,32 @@ class Reference:
         special = {token["content"] for token in added if token["special"]}
         return [token["id"] for token in added if self.token_text(token["id"]) in special]
 
-    def with_added_tokens(self, added: list[dict[str, Any]]) -> tuple["Reference", dict[int, int]]:
-        """This tokenizer with other added tokens, and what each of its ids stands for here.
+    def with_added_tokens(
+        self, added: list[dict[str, Any]], hidden: set[int]
+    ) -> tuple["Reference", dict[int, int]]:
+        """This tokenizer with other added tokens, and what each of its ids stands for here. Its
+        model cannot spell the `hidden` ids.
 
         Its vocabulary is numbered without gaps, or new added tokens would get ids that are taken.
         """
-        model = json.loads(self._text)["model"]
-        ids = {}
-        if isinstance(model["vocab"], dict):
-            ids = dict(enumerate(model["vocab"].values()))
-            model["vocab"] = {token: number for number, token in enumerate(model["vocab"])}
+        model, ids = self.written_model(), {}
+        if isinstance(vocabulary := model["vocab"], dict):
+            kept = {token: i for token, i in vocabulary.items() if i not in hidden}
+            ids = dict(enumerate(kept.values()))
+            model["vocab"] = {token: number for number, token in enumerate(kept)}
+            if "merges" in model:
+                model["merges"] = list(_merges_within(model))
+        else:  # a piece's place in the list is its id, so it stays, under a name that no text has
+            for token_id in filter(len(vocabulary).__gt__, hidden):
+                vocabulary[token_id][0] = secrets.token_hex(8)
         changes = {"added_tokens": added, "model": model, "post_processor": None}
         twin = Reference(json.dumps(self.layout | changes), self.name)
         wanted = {token["content"]: token["id"] for token in added}
         return twin, ids | {t["id"]: wanted[t["content"]] for t in twin.layout["added_tokens"]}
+
+    def written_model(self) -> dict[str, Any]:
+        """As the file has it."""
+        return dict(json.loads(self._text)["model"])
 
     def model(self) -> dict[str, Any]:
         """As `tokenizers` writes it, not as the file has it: some scores change in the last bit.
@@ -189,6 +207,17 @@ class Reference:
             return text
         with rust_errors_as(EngineError, "its normalizer fails"):
             return str(self._tokenizer.normalizer.normalize_str(text))
+
+
+def _merges_within(model: dict[str, Any]) -> Iterator[Any]:
+    """Those whose parts and result are all in its vocabulary."""
+    vocabulary, prefix = model["vocab"], model.get("continuing_subword_prefix") or ""
+    for merge in model["merges"]:
+        left, _, right = (
+            merge.partition(" ") if isinstance(merge, str) else (merge[0], "", merge[1])
+        )
+        if all(token in vocabulary for token in (left, right, left + right[len(prefix) :])):
+            yield merge
 
 
 def flatten(component: dict[str, Any] | None) -> list[dict[str, Any]]:

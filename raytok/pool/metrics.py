@@ -1,9 +1,14 @@
-"""A worker's metrics as Prometheus series, and their way to Ray's agent, which serves them."""
+"""Workers' metrics: added up for `Pool.metrics`, or as Prometheus series."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ray.util import metrics
+import numpy as np
+
+from raytok.engines.base import KINDS
+
+QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 
 _LABELLED_COUNTERS = {
     "calls": ("engine", "Calls to an engine"),
@@ -37,27 +42,28 @@ def samples(report: dict[str, Any]) -> Iterator[Sample]:
             yield Sample("latency_seconds", "Time in the worker, lately", seconds, labels, False)
 
 
-class Exporter:
-    """Works from totals, now and then, so that a request pays nothing for it."""
+def add_up(workers: Sequence[dict[str, Any]], local: dict[str, Any] | None) -> dict[str, Any]:
+    """`local` is the client's own engine, which counts in the totals too."""
+    sources = [*workers, *([local] if local else [])]
 
-    def __init__(self, pool: str, worker: str) -> None:
-        self._tags = {"pool": pool, "worker": worker}
-        self._instruments: dict[str, Any] = {}
-        self._totals: dict[tuple[str, ...], float] = {}
+    def total(counts: list[dict[str, int]], keys: Sequence[str] = ()) -> dict[str, int]:
+        result = Counter(dict.fromkeys(keys, 0))
+        for each in counts:
+            result.update(each)
+        return dict(result)
 
-    def export(self, report: dict[str, Any]) -> None:
-        for sample in samples(report):
-            tags, total = self._tags | sample.labels, sample.value
-            if not sample.is_counter:
-                self._instrument(metrics.Gauge, sample).set(total, tags)
-                continue
-            key = (sample.name, *sample.labels.values())
-            earlier, self._totals[key] = self._totals.get(key, 0), total
-            if growth := total - earlier if total >= earlier else total:  # lower after a reset
-                self._instrument(metrics.Counter, sample).inc(growth, tags)
+    latencies = [seconds for worker in workers for seconds in worker.pop("latencies_s")]
+    return {
+        "requests": sum(worker["requests"] for worker in workers),
+        **{name: total([s[name] for s in sources], KINDS) for name in ("calls", "bytes", "tokens")},
+        "fallbacks": total([source["fallbacks"] for source in sources]),
+        "cache": {name: total([s["cache"][name] for s in sources]) for name in ("prompt", "chat")},
+        "queue_depth": sum(worker["queue_depth"] for worker in workers),
+        "latency_s": quantiles(latencies),
+        "workers": list(workers),
+    }
 
-    def _instrument(self, kind: type, sample: Sample) -> Any:
-        if sample.name not in self._instruments:
-            keys = (*self._tags, *sample.labels)
-            self._instruments[sample.name] = kind(f"raytok_{sample.name}", sample.description, keys)
-        return self._instruments[sample.name]
+
+def quantiles(latencies_s: list[float]) -> dict[str, float]:
+    values = np.quantile(latencies_s or [0.0], list(QUANTILES.values()))
+    return dict(zip(QUANTILES, values.tolist(), strict=True))

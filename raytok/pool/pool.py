@@ -6,39 +6,40 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, Unpack
 
+import pyarrow as pa
 import ray
+from ray import ObjectRef
 
+from raytok.arguments import IdsLike, PromptLike, Records, Texts
 from raytok.data.documents import Documents
+from raytok.data.rows import Side
 from raytok.datasets.job import Job, Location, Progress
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobKeywords, JobOptions
+from raytok.engines.options import EncodeOptions
 from raytok.errors import PoolError, SettingsError
-from raytok.forks import lazy
 from raytok.frontend.core import Core
-from raytok.frontend.request import Chat, Prompt, Shape
+from raytok.frontend.request import Chat, Prompt
 from raytok.loading import files
-from raytok.loading.reference import Reference
 from raytok.loading.spec import Override, Spec, load
-from raytok.pool.client import trace as reports
-from raytok.pool.client.asynchronous import AsyncEncoder, local_core
-from raytok.pool.client.dispatcher import Dispatcher
+from raytok.pool.client.asynchronous import local_core
+from raytok.pool.client.client import Client
 from raytok.pool.client.jobs import PoolRunner
-from raytok.pool.client.policy import kind_of
 from raytok.pool.client.tables import TableEncoder, encode_dataset
+from raytok.pool.client.trace import Trace
 from raytok.pool.control import cluster
-from raytok.pool.control.deployment import Fleet, check_counts, namespace_of
-from raytok.pool.worker.answers import Decode, EncodeBatch
+from raytok.pool.control.deployment import Deployment, check_counts, namespace_of
+from raytok.pool.metrics import add_up
+from raytok.pool.protocol import Request, kind_of
 from raytok.settings import Settings, changed
 from raytok.tokens import TokenIds, as_ids
 
 logger = logging.getLogger("raytok")
 
-Ref = Any
-"""A `ray.ObjectRef`."""
+Result = TypeVar("Result")
 
 
 class Pool:
@@ -46,8 +47,8 @@ class Pool:
 
     It joins the running Ray (or the one at `address`), or else starts a private one. A worker
     count of None fits the cluster, and grows as nodes are added. A pool with a `name` outlives its
-    creator, and others join it with `Pool.connect`. The other arguments, and every method's
-    `options`, are `Tokenizer`'s.
+    creator, and others join it with `Pool.connect`. The other arguments are those of
+    `Tokenizer.load`.
 
     >>> import ray
     >>> with Pool("openai-community/gpt2", cpu_workers=1) as pool:
@@ -82,14 +83,14 @@ class Pool:
         with ExitStack() as on_close, ExitStack() as on_failure:
             resources = cluster.private_resources(gpu_workers, cpu_workers, settings.cuda_emulator)
             on_close.enter_context(cluster.connection(address, **resources))
-            fleet = Fleet.create(spec, settings, name)
-            on_failure.callback(fleet.destroy)
-            workers = fleet.hire(gpu_workers, cpu_workers)
+            deployment = Deployment.create(spec, settings, name)
+            on_failure.callback(deployment.destroy)
+            workers = deployment.start_workers(gpu_workers, cpu_workers)
             # Loading holds the GIL, so it is done now and not under someone's event loop.
             local = local_core(spec, settings, reference) if settings.local_bytes else None
             gpus_required = gpu_workers is not None or cpu_workers == 0
-            fleet.crew.await_ready(workers, gpus_required)
-            self._attach(fleet, local, owner=name is None)
+            deployment.workers.await_ready(workers, gpus_required)
+            self._attach(deployment, local, owner=name is None)
             on_failure.pop_all()
             self._on_close = on_close.pop_all()
         kinds = list(map(kind_of, self._dispatcher.policy.routes))
@@ -120,75 +121,111 @@ class Pool:
         pool = cls.__new__(cls)
         with ExitStack() as on_close:
             on_close.enter_context(cluster.connection(address))
-            fleet = Fleet.find(namespace)
-            wants_local = with_local_engine and fleet.settings.local_bytes
-            pool._attach(fleet, local_core(fleet.spec, fleet.settings) if wants_local else None)
+            deployment = Deployment.find(namespace)
+            wants_local = with_local_engine and deployment.settings.local_bytes
+            pool._attach(
+                deployment,
+                local_core(deployment.spec, deployment.settings) if wants_local else None,
+            )
             pool._on_close = on_close.pop_all()
         return pool
 
-    def _attach(self, fleet: Fleet, local: Core | None, owner: bool = False) -> None:
-        self._fleet, self._spec, self._owner = fleet, fleet.spec, owner
-        self._dispatcher = Dispatcher(fleet)
-        if not self._dispatcher.policy.routes:
-            self._dispatcher.close()
-            raise PoolError("the pool has no workers: cpu_workers is 0, and no GPU is free")
-        self._async = AsyncEncoder(fleet.spec, self._dispatcher)
-        if local:
-            self._async.adopt(local)
-
-    @lazy
-    def _reference(self) -> Reference:
-        local, spec = self._async.local, self._spec
-        return local.reference if local else Reference(spec.json, spec.name, self._fleet.settings)
+    def _attach(self, deployment: Deployment, local: Core | None, owner: bool = False) -> None:
+        self._client, self._owner = Client(deployment, local), owner
+        self._deployment, self._dispatcher = deployment, self._client.dispatcher
+        self._spec = deployment.spec
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pool can be passed to Ray tasks and actors, which then call its workers directly."""
-        return _shared_client, (self._fleet.shipment.namespace,)
+        return _shared_client, (self._deployment.store.namespace,)
 
     # ---- Requests. Each returns an ObjectRef at once.
 
-    def encode(self, prompt: Any, **options: Any) -> Ref:
-        """A ref to the `TokenIds` of one prompt."""
-        request = Prompt.of(prompt, Shape.of(self._spec, **options))
-        return self._dispatcher.send(request, request.nbytes, request.landmarks())
+    def encode(
+        self,
+        prompt: PromptLike,
+        *,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        max_length: int | None = None,
+        truncation_side: Side = "right",
+    ) -> ObjectRef[TokenIds]:
+        """A ref to the ids of one prompt. The arguments are those of `Tokenizer.encode`."""
+        options = EncodeOptions.of(
+            self._spec, add_special_tokens, split_special_tokens, max_length, truncation_side
+        )
+        return self._client.send_prompt(Prompt.of(prompt, options))
 
-    def encode_batch(self, texts: Any, **options: Any) -> Ref:
-        """A ref to a `large_list<int32>` array, encoded by one worker."""
-        request = EncodeBatch(Documents.of(texts), Shape.of(self._spec, **options))
-        return self._dispatcher.send(request, request.documents.nbytes)
+    def encode_batch(
+        self,
+        texts: Texts,
+        *,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        max_length: int | None = None,
+        truncation_side: Side = "right",
+    ) -> ObjectRef[pa.LargeListArray]:
+        """A ref to a `large_list<int32>` array. One worker encodes it all, so use `encode_dataset`
+        for more than a few megabytes."""
+        options = EncodeOptions.of(
+            self._spec, add_special_tokens, split_special_tokens, max_length, truncation_side
+        )
+        documents = Documents.of(texts)
+        return self._dispatcher.send(Request("encode_batch", documents, documents.nbytes, options))
 
     def encode_chat(
         self,
-        messages: Any,
-        tools: Any = None,
+        messages: Records,
+        tools: Records | None = None,
         add_generation_prompt: bool = True,
         sanitize_control_tokens: bool = False,
-        **options: Any,
-    ) -> Ref:
-        """A ref to the `TokenIds` of a chat. The worker renders it."""
+        *,
+        continue_final_message: bool | str = False,
+        chat_template: str | None = None,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        max_length: int | None = None,
+        truncation_side: Side = "right",
+        **variables: object,
+    ) -> ObjectRef[TokenIds]:
+        """A ref to the ids of a chat, as `Tokenizer.encode_chat` gives them. The worker renders
+        the template."""
         chat = Chat.of(
-            self._spec, messages, tools, add_generation_prompt, sanitize_control_tokens, **options
-        )
-        return self._dispatcher.send(chat, chat.nbytes, chat.landmarks())
+            self._spec, messages, tools, add_generation_prompt, sanitize_control_tokens,
+            continue_final_message=continue_final_message, chat_template=chat_template,
+            split_special_tokens=split_special_tokens, max_length=max_length,
+            truncation_side=truncation_side, **variables,
+        )  # fmt: skip
+        return self._client.send_prompt(chat)
 
-    def decode(self, ids: Any, skip_special_tokens: bool = False) -> Ref:
+    def decode(self, ids: IdsLike, skip_special_tokens: bool = False) -> ObjectRef[str]:
         """A ref to the text of some ids."""
-        request = Decode(as_ids(ids), skip_special_tokens)
-        return self._dispatcher.send(request, request.ids.nbytes)
+        return self._client.send_decode(as_ids(ids), skip_special_tokens)
 
-    async def encode_async(self, prompt: Any, **options: Any) -> TokenIds:
-        """For servers. It never blocks the event loop, and answers even if the pool is gone.
+    async def encode_async(
+        self,
+        prompt: PromptLike,
+        *,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        max_length: int | None = None,
+        truncation_side: Side = "right",
+    ) -> TokenIds:
+        """`encode` for servers. It never blocks the event loop, and answers if the pool is gone.
 
         A prompt under `local_bytes` is encoded in this process. Others are batched, and retried
         on another worker if theirs fails.
         """
-        return await self._async.encode(prompt, Shape.of(self._spec, **options))
+        options = EncodeOptions.of(
+            self._spec, add_special_tokens, split_special_tokens, max_length, truncation_side
+        )
+        return await self._client.async_encoder.check_and_encode(prompt, options)
 
-    def cancel(self, ref: Ref) -> bool:
+    def cancel(self, ref: ObjectRef[Any]) -> bool:
         """Stop a request unless it is being encoded. False if it had already been answered."""
         return self._dispatcher.cancel(ref)
 
-    def as_completed(self, refs: Iterable[Ref]) -> Iterator[Ref]:
+    def as_completed(self, refs: Iterable[ObjectRef[Result]]) -> Iterator[ObjectRef[Result]]:
         """The refs in the order in which they are answered, without fetching their results."""
         waiting = list(dict.fromkeys(refs))
         while waiting:
@@ -200,14 +237,26 @@ class Pool:
 
     # ---- Datasets
 
-    def encode_dataset(self, data: Any, column: str = "text", **options: Any) -> Any:
+    def encode_dataset(
+        self,
+        data: object,
+        column: str = "text",
+        *,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        max_length: int | None = None,
+        truncation_side: Side = "right",
+    ) -> Any:
         """The data with an `input_ids` column added. Null text gets null ids.
 
         A `pyarrow.Table`, a Hugging Face `Dataset` or a `ray.data.Dataset` (lazily) comes back as
         what it was. A `RecordBatchReader` or `pyarrow.dataset` is streamed, in order, as a reader.
         """
-        encoder = TableEncoder(self._dispatcher, column, Shape.of(self._spec, **options))
-        return encode_dataset(data, encoder, partial(self.encode_dataset, column=column, **options))
+        options = EncodeOptions.of(
+            self._spec, add_special_tokens, split_special_tokens, max_length, truncation_side
+        )
+        in_ray_task = partial(_encode_table, pool=self, column=column, options=options)
+        return encode_dataset(data, TableEncoder(self._dispatcher, column, options), in_ray_task)
 
     def encode_files(
         self,
@@ -216,27 +265,26 @@ class Pool:
         *,
         overwrite: bool = False,
         progress: Progress | None = None,
-        **options: Any,
+        **options: Unpack[JobKeywords],
     ) -> dict[str, Any]:
-        """The job of `raytok encode`, whose flags are the `options`. Returns its counts.
+        """Run the job of `raytok encode` on this pool's workers, and return its counts.
 
-        `progress` is called with the bytes done and the bytes in all.
+        The `options` are the command's flags about reading and writing, such as `column` and
+        `format`. `progress` is called with the bytes done and the bytes in all.
         """
-        known = [field.name for field in fields(Recipe)]
-        if unknown := options.keys() - known:
-            raise SettingsError(f"no option {min(unknown)!r}; there are {', '.join(known)}")
-        job = Job(self._spec, self._reference, inputs, output, Recipe(**options), overwrite)
-        return job.run(runner_of(self), progress)
+        job = Job(
+            self._spec, self._client.reference, inputs, output, JobOptions.of(options), overwrite
+        )
+        return job.run(PoolRunner(self._client), progress)
 
     # ---- Control
 
     def metrics(self) -> dict[str, Any]:
         """`Tokenizer.metrics` summed, with `"requests"`, `"queue_depth"` and `"latency_s"`, and
         the same for each of the `"workers"` that answer, with its `"kind"`, `"pid"` and so on."""
-        self._dispatcher.check_open()
-        names, local = list(self._dispatcher.policy.routes), self._async.local
-        workers = self._fleet.crew.ask("report", names)
-        totals = reports.add_up(
+        names, local = list(self._dispatcher.policy.routes), self._client.local
+        workers = self._client.ask_workers("report")
+        totals = add_up(
             [workers[name] for name in sorted(workers)], local.metrics() if local else None
         )
         return totals | {"silent_workers": [name for name in names if name not in workers]}
@@ -244,7 +292,7 @@ class Pool:
     @contextmanager
     def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
         """Record this client's calls to workers, as a file for `chrome://tracing` or Perfetto."""
-        trace = reports.Trace()
+        trace = Trace()
         self._dispatcher.on_send = trace.add
         try:
             yield
@@ -255,16 +303,15 @@ class Pool:
 
     def reset(self) -> None:
         """Empty the prefix caches and zero the metrics. Requests under way are not disturbed."""
-        self._dispatcher.check_open()
-        self._fleet.crew.ask("reset", list(self._dispatcher.policy.routes))
-        if self._async.local:
-            self._async.local.reset()
+        self._client.ask_workers("reset")
+        if self._client.local:
+            self._client.local.reset()
 
     def resize(self, gpu_workers: int | None = None, cpu_workers: int | None = None) -> None:
         """Change how many workers there are; None leaves a kind alone. No request is lost."""
         self._dispatcher.check_open()
         check_counts(gpu_workers, cpu_workers)
-        self._fleet.resize(gpu_workers, cpu_workers, self._dispatcher.policy.routes)
+        self._deployment.resize(gpu_workers, cpu_workers, self._dispatcher.policy.routes)
         self._dispatcher.refresh()
 
     def close(self) -> None:
@@ -281,8 +328,8 @@ class Pool:
                 self._dispatcher.wait_until_idle()
             was_open = not self._dispatcher.closed
             self._dispatcher.close()
-            if destroy and was_open and self._fleet.connected:
-                self._fleet.destroy()
+            if destroy and was_open and self._deployment.connected:
+                self._deployment.destroy()
 
     def __enter__(self) -> Self:
         return self
@@ -291,8 +338,13 @@ class Pool:
         self._close(destroy=self._owner, wait=kind is None)
 
 
-def runner_of(pool: Pool) -> PoolRunner:
-    return PoolRunner(pool._fleet, pool._dispatcher)
+def client_of(pool: Pool) -> Client:
+    """For the layers above: the server and the commands."""
+    return pool._client
+
+
+def _encode_table(table: pa.Table, pool: Pool, column: str, options: EncodeOptions) -> pa.Table:
+    return TableEncoder(pool._dispatcher, column, options).table(table)
 
 
 _clients: dict[str, Pool] = {}

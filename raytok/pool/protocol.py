@@ -1,37 +1,118 @@
-"""What a call to a worker carries: a ticket and a payload.
+"""What crosses between a pool's processes: requests, routes and placements."""
 
-Ray passes `bytes` as they are. Anything else goes through cloudpickle and msgpack, which costs
-more than encoding a short prompt does, and leaves a UTF-8 copy on the caller's string. So a prompt
-that is one string is packed by hand.
-"""
+from __future__ import annotations
 
 import marshal
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
-from raytok.frontend.request import Prompt, shared_shape
+from raytok.engines.options import EncodeOptions
+from raytok.frontend.request import Prompt
+
+Operation = Literal["encode", "encode_bundle", "encode_batch", "decode", "run_task"]
 
 
-class Ticket(NamedTuple):
-    id: int
-    client: int
+class Request(NamedTuple):
+    """All that a client ever asks of a worker.
+
+    | `operation`     | `data`                    | `options`             | The answer         |
+    |-----------------|---------------------------|-----------------------|--------------------|
+    | `encode`        | a `Prompt` or a `Chat`    |                       | `TokenIds`         |
+    | `encode_bundle` | a list of those           |                       | `Rows`             |
+    | `encode_bundle` | a list of short strings   | `EncodeOptions`       | `Rows`             |
+    | `encode_batch`  | `Documents`               | `EncodeOptions`       | an Arrow array     |
+    | `decode`        | ids                       | `skip_special_tokens` | text               |
+    | `run_task`      | a function of a `Core`    |                       | what that returns  |
+    """
+
+    operation: Operation
+    data: Any
     nbytes: int
+    options: Any = None
+
+    @property
+    def prompts(self) -> int:
+        """How many of the callers' requests it stands for."""
+        return len(self.data) if self.operation == "encode_bundle" else 1
 
 
-Message = bytes | tuple[Ticket, Any]
+class CallId(NamedTuple):
+    number: int
+    client: int
 
 
-def pack(ticket: Ticket, payload: Any) -> Message:
-    is_prompt = type(payload) is Prompt
-    if not (is_prompt and len(payload.parts) == 1 and type(payload.parts[0]) is str):
-        return ticket, payload
-    options, max_length, side = payload.shape
-    shape = options.before, options.after, options.split_special_tokens, max_length, side
-    return marshal.dumps((tuple(ticket), payload.parts, shape))
+Message = bytes | tuple[CallId, Request]
 
 
-def unpack(message: Message) -> tuple[Ticket, Any]:
+def pack(call_id: CallId, request: Request) -> Message:
+    """Ray passes `bytes` as they are. Anything else goes through cloudpickle and msgpack, which
+    costs more than encoding a short prompt does, and leaves a UTF-8 copy on the caller's string.
+    So a prompt that is one string is packed by hand."""
+    prompt = request.data
+    if type(prompt) is Prompt and len(prompt.parts) == 1 and type(text := prompt.parts[0]) is str:
+        return marshal.dumps((*call_id, text, tuple(prompt.options), prompt.nbytes))
+    return call_id, request
+
+
+def unpack(message: Message) -> tuple[CallId, Request]:
     if not isinstance(message, bytes):
         return message
-    numbers, parts, shape = marshal.loads(message)
-    ticket = Ticket(*numbers)
-    return ticket, Prompt(parts, shared_shape(*shape), ticket.nbytes)
+    number, client, text, options, nbytes = marshal.loads(message)
+    prompt = Prompt((text,), EncodeOptions(*options), nbytes)
+    return CallId(number, client), Request("encode", prompt, nbytes)
+
+
+CALL_S = 300e-6
+"""What Ray costs a worker for each call, on top of the engine's time."""
+
+
+class Costs(NamedTuple):
+    call_s: float
+    byte_s: float
+
+    def seconds(self, nbytes: int, calls: int = 1) -> float:
+        return calls * (CALL_S + self.call_s) + nbytes * self.byte_s
+
+
+NOMINAL_COSTS = {
+    "cuda": Costs(250e-6, 0.5e-9),
+    "cpu": Costs(60e-6, 5e-9),
+    "reference": Costs(60e-6, 400e-9),
+}
+"""What a worker advertises until it has measured its own."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """One row of the route table."""
+
+    name: str
+    kind: str
+    node_id: str
+    costs: Costs
+    backlog_s: Mapping[int, float] = field(default_factory=dict)
+    """The work that it holds, by client."""
+    answering: bool = True
+    draining: bool = False
+    crowded: bool = False
+
+    @classmethod
+    def unheard_of(cls, name: str) -> Route:
+        return cls(name, kind_of(name), "", NOMINAL_COSTS["cpu"], answering=False)
+
+
+def kind_of(worker_name: str) -> str:
+    return worker_name.partition("-")[0]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a worker runs, and what it reserves there."""
+
+    kind: str
+    node_id: str
+    cpus: int = 0
+    gpus: float = 0
+    card: int | None = None
+    """Which of the node's cards a worker takes if it reserves none from Ray."""

@@ -1,59 +1,60 @@
-"""Carries the tokenizer to the workers, so that they need neither the hub nor a shared disk."""
+"""What every process of a pool can read: its settings, its tokenizer, and a few small values.
+
+So workers need neither the hub nor a shared disk.
+"""
 
 import pickle
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import ray
 from ray import cloudpickle
-from ray.experimental import internal_kv
 
 from raytok.errors import PoolError
 from raytok.loading.spec import Spec
+from raytok.pool import ray_compat
 from raytok.settings import Settings
 
 
 @dataclass(frozen=True)
-class Shipment:
+class PoolStore:
     namespace: str
-    """The Ray namespace that holds this pool's actors and notes, and nothing else."""
+    """The Ray namespace that holds this pool's actors and values, and nothing else."""
     settings: Settings
     spec_bytes: int
     pickled_ref: bytes | None
     """Of the spec, in the object store. Pickled, it stays there for workers that restart, as long
     as the pool's creator lives. A pool that must outlive its creator has None here, and keeps the
-    spec in a note."""
+    spec among its values."""
 
     @classmethod
-    def send(cls, spec: Spec, namespace: str, settings: Settings, lasting: bool) -> "Shipment":
-        pickled_ref = None if lasting else cloudpickle.dumps(ray.put(spec))
+    def create(cls, spec: Spec, namespace: str, settings: Settings, detached: bool) -> Self:
+        pickled_ref = None if detached else cloudpickle.dumps(ray.put(spec))
         return cls(namespace, settings, len(spec.json), pickled_ref)
 
     @property
-    def lasting(self) -> bool:
+    def detached(self) -> bool:
         return self.pickled_ref is None
 
-    def deposit(self, spec: Spec) -> None:
+    def initialize(self, spec: Spec) -> None:
         """Call once the pool's name is ours."""
-        self.discard()  # what an earlier pool of this name left if it was killed
-        if self.lasting:
-            self.write_note("spec", spec)
+        self.clear()  # what an earlier pool of this name left if it was killed
+        if self.detached:
+            self.write("spec", spec)
 
-    def receive(self) -> Spec:
+    def read_spec(self) -> Spec:
         if self.pickled_ref:
             return ray.get(pickle.loads(self.pickled_ref))  # type: ignore[no-any-return]
-        if (spec := self.read_note("spec")) is None:
+        if (spec := self.read("spec")) is None:
             raise PoolError("the pool is still starting, or has been shut down")
         return spec  # type: ignore[no-any-return]
 
-    # Notes are kept in the cluster's key-value store, and so outlast any actor.
+    def write(self, key: str, value: object) -> None:
+        ray_compat.put_value(self.namespace, key, pickle.dumps(value))
 
-    def write_note(self, name: str, value: object) -> None:
-        internal_kv._internal_kv_put(name, pickle.dumps(value), namespace=self.namespace)
-
-    def read_note(self, name: str) -> Any:
-        content = internal_kv._internal_kv_get(name, namespace=self.namespace)
+    def read(self, key: str) -> Any:
+        content = ray_compat.get_value(self.namespace, key)
         return None if content is None else pickle.loads(content)
 
-    def discard(self) -> None:
-        internal_kv._internal_kv_del("", del_by_prefix=True, namespace=self.namespace)
+    def clear(self) -> None:
+        ray_compat.delete_values(self.namespace)

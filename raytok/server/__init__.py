@@ -1,1 +1,1 @@
-"""`raytok serve`: the routes, the guard before them, and the process around them."""
+"""`raytok serve`: the routes, the limits before them, and the process around them."""

@@ -9,15 +9,19 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError, RaytokError
 from raytok.frontend.chat import render
-from raytok.frontend.request import MAX_CHAT_ITEMS, MAX_NESTING, Chat
+from raytok.frontend.request import MAX_CHAT_ITEMS, MAX_NESTING, Chat, Prompt
 from raytok.loading.spec import Spec
 from raytok.tokens import Ids, as_ids
 
 Body = TypeVar("Body", bound=BaseModel)
 
-_OPTIONS = inspect.signature(Chat.of).parameters.keys() - {"variables"} | {"cls"}
+_OPTIONS = inspect.signature(Chat.of).parameters.keys() - {"variables"} | {
+    "cls",
+    "add_special_tokens",
+}
 _BRACKETS_ONLY = bytes(set(range(256)) - set(b'[]{}"'))
 _ESCAPE, _STRING = re.compile(rb'\\["\\]'), re.compile(rb'"[^"]*"')
 
@@ -86,7 +90,14 @@ def _check_brackets(document: bytearray) -> None:
         raise InputError(f"the body is nested more than {MAX_NESTING} deep")
 
 
-def as_chat(body: Tokenize, spec: Spec, trusts_templates: bool) -> Chat:
+def as_prompt(body: Tokenize, spec: Spec, trusts_templates: bool) -> Prompt | Chat:
+    if body.prompt is None:
+        return _as_chat(body, spec, trusts_templates)
+    adds = body.add_special_tokens is not False
+    return Prompt.of(body.prompt, EncodeOptions.of(spec, adds, body.split_special_tokens))
+
+
+def _as_chat(body: Tokenize, spec: Spec, trusts_templates: bool) -> Chat:
     template, variables = body.chat_template, dict(body.chat_template_kwargs or {})
     if template is not None and template not in spec.chat_templates and not trusts_templates:
         raise InputError(
@@ -116,7 +127,7 @@ def as_chat(body: Tokenize, spec: Spec, trusts_templates: bool) -> Chat:
         **variables,
     )
     if body.add_special_tokens:  # as in vLLM, on top of those that the template writes
-        return replace(chat, shape=chat.shape.framed(spec.before, spec.after))
+        return replace(chat, options=EncodeOptions.of(spec, True, body.split_special_tokens))
     return chat
 
 

@@ -1,4 +1,4 @@
-"""`/metrics`: the pool's series, by worker, and the server's own answers."""
+"""`/metrics`: the tokenizer's series, by worker, and the server's own answers."""
 
 from collections.abc import Iterable
 
@@ -6,13 +6,13 @@ from prometheus_client import CollectorRegistry, Counter, generate_latest
 from prometheus_client.core import Metric
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from raytok.frontend.service import Service
 from raytok.pool.metrics import samples
-from raytok.pool.pool import Pool
 
 
 class Metrics:
-    def __init__(self, pool: Pool) -> None:
-        self._pool, self._registry = pool, CollectorRegistry()
+    def __init__(self, service: Service) -> None:
+        self._service, self._registry = service, CollectorRegistry()
         self._responses = Counter(
             "raytok_http_responses", "HTTP responses", ("route", "code"), registry=self._registry
         )
@@ -22,11 +22,8 @@ class Metrics:
         return generate_latest(self._registry)
 
     def collect(self) -> Iterable[Metric]:
-        reports = {worker["name"]: worker for worker in self._pool.metrics()["workers"]}
-        if local := self._pool._async.local:
-            reports["local"] = local.metrics()
         families: dict[str, Metric] = {}
-        for worker, report in reports.items():
+        for worker, report in self._service.reports().items():
             for sample in samples(report):
                 name, labels = f"raytok_{sample.name}", {"worker": worker} | sample.labels
                 kind, suffix = ("counter", "_total") if sample.is_counter else ("gauge", "")

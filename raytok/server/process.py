@@ -1,4 +1,4 @@
-"""The server's process: its socket, its pool, and how it ends."""
+"""The server's process: its socket, and how it ends."""
 
 import asyncio
 import contextlib
@@ -7,17 +7,14 @@ import logging
 import signal
 import socket
 import sys
-import time
 
 import uvicorn
 
-from raytok.errors import PoolError, SettingsError
-from raytok.loading.spec import Spec
-from raytok.pool.control.deployment import NameTaken
-from raytok.pool.pool import Pool
-from raytok.server.limits import Rules
+from raytok.errors import SettingsError
+from raytok.frontend.service import Service
+from raytok.server.connections import protocol_for
+from raytok.server.limits import Limits
 from raytok.server.routes import make_app
-from raytok.settings import Settings
 
 logger = logging.getLogger("raytok")
 
@@ -41,52 +38,28 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def join_or_start(
-    spec: Spec | None,
-    name: str | None,
-    address: str | None,
-    gpu_workers: int | None,
-    cpu_workers: int | None,
-) -> Pool:
-    """Several servers may start at once, and all but one then find the name taken."""
-    deadline = time.monotonic() + Settings().start_timeout_s
-    while True:
-        try:
-            if name is not None:
-                return _checked(Pool.connect(name, address=address), name, spec)
-        except PoolError:
-            if spec is None:
-                raise
-        try:
-            assert spec is not None
-            return Pool(spec, gpu_workers, cpu_workers, name=name, address=address)
-        except NameTaken:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(1)
-
-
-def _checked(pool: Pool, name: str, spec: Spec | None) -> Pool:
-    if spec is not None and spec.fingerprint != pool._spec.fingerprint:
-        pool.close()
-        raise SettingsError(f"the pool {name!r} serves {pool._spec.name}, not {spec.name}")
-    return pool
-
-
-def run(pool: Pool, listener: socket.socket, rules: Rules) -> None:
-    """Returns after SIGTERM or Ctrl-C, once the requests under way have been answered."""
+def make_server(service: Service, limits: Limits) -> uvicorn.Server:
     config = uvicorn.Config(
-        make_app(pool, rules), log_level="warning", ws="none", timeout_graceful_shutdown=DRAIN_S
+        make_app(service, limits),
+        http=protocol_for(limits),
+        ws="none",
+        log_level="warning",
+        timeout_graceful_shutdown=DRAIN_S,
     )
-    server = uvicorn.Server(config)
+    return uvicorn.Server(config)
+
+
+def run(service: Service, listener: socket.socket, limits: Limits) -> None:
+    """Returns after SIGTERM or Ctrl-C, once the requests under way have been answered."""
+    server = make_server(service, limits)
     # uvicorn raises the signal again when it is done, and Ray's handler would then exit at once.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, server.handle_exit)
 
-    listener.listen(config.backlog)
+    listener.listen(server.config.backlog)
     host, port = listener.getsockname()[:2]
-    if rules.api_key is None and not ipaddress.ip_address(host).is_loopback:
+    if limits.api_key is None and not ipaddress.ip_address(host).is_loopback:
         logger.warning(f"anyone who can reach {host} may use this server; pass --api-key")
     place = f"[{host}]" if ":" in host else host
-    print(f"raytok: serving {pool._spec.name} at http://{place}:{port}", file=sys.stderr)
+    print(f"raytok: serving {service.spec.name} at http://{place}:{port}", file=sys.stderr)
     asyncio.run(server.serve([listener]))

@@ -18,7 +18,7 @@ from raytok.cli.encode import POOL_START_S
 from raytok.data.rows import Rows
 from raytok.datasets import shard
 from raytok.datasets.job import Job
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.reader import BATCH_BYTES
 from raytok.engines.cascade import Cascade
 from tests.assets import eventually, expected, folder
@@ -77,7 +77,7 @@ def test_a_job_stays_in_the_process_if_its_first_batch_shows_that_it_is_quick(
     clock = itertools.count(step=seconds_a_byte * BATCH_BYTES)
     monkeypatch.setattr(shard, "time", SimpleNamespace(perf_counter=clock.__next__))
     core = core_of(small("plain"))
-    job = Job(core.spec, core.reference, source, tmp_path / "out", Recipe())
+    job = Job(core.spec, core.reference, source, tmp_path / "out", JobOptions())
     assert job.is_quicker_than(POOL_START_S, core) == is_quick
     assert not (tmp_path / "out").exists()
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 import raytok
 from raytok.datasets.job import Job
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.datasets.runner import LocalRunner
 from tests.small_tokenizers import small
 
@@ -22,7 +22,7 @@ def core_of(tokenizer):
 
 def run(inputs, output, tokenizer=None, overwrite=False, progress=None, **options):
     core = core_of(tokenizer or small("plain"))
-    job = Job(core.spec, core.reference, inputs, output, Recipe(**options), overwrite)
+    job = Job(core.spec, core.reference, inputs, output, JobOptions(**options), overwrite)
     return job.run(LocalRunner(core, threads=2), progress)
 
 

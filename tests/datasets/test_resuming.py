@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from raytok import DatasetError
-from raytok.datasets import folder as folder_module
 from raytok.datasets import writers
+from raytok.datasets.output import folder as folder_module
 from raytok.datasets.output.merge import merge
 from raytok.datasets.readers import lines
 from tests.datasets.jobs import parts, read_rejected, run, write_jsonl

@@ -6,7 +6,7 @@ import pytest
 import raytok
 from raytok.compiler import unicode
 from raytok.data.documents import Documents
-from raytok.engines.base import Options
+from raytok.engines.options import EncodeOptions
 from tests.assets import DEVICES, assert_same, expected, oracle, settings_for, share_of
 from tests.hard_text import added_tokens, hard_texts, prose
 from tests.small_tokenizers import RECIPES, small
@@ -53,7 +53,7 @@ def test_any_ids_can_go_around_long_documents(name, split):
     cascade = raytok.Tokenizer.load(small(name), "cpu")._core.cascade
     special = oracle(small(name)).token_to_id("<s>")
     for before, after in ((), (special,)), ((special,) * 2, ()), ((7,), (special,)):
-        rows = cascade.encode(Documents.of(texts), Options(before, after, split))
+        rows = cascade.encode(Documents.of(texts), EncodeOptions(before, after, split))
         wanted = [[*before, *ids, *after] for ids in expected(small(name), texts, False, split)]
         assert_same(rows, wanted, texts)
 

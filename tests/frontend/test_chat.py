@@ -7,6 +7,7 @@ from transformers import PreTrainedTokenizerFast
 
 import raytok
 from raytok import InputError, LoadError
+from raytok.loading.reference import added_token
 from tests.assets import expected, field_report, folder, loaded, oracle
 from tests.hard_text import prose
 from tests.small_tokenizers import edited, small
@@ -169,6 +170,7 @@ def test_control_tokens_in_a_sanitised_chat_are_encoded_as_if_they_were_not_toke
             "{% for p in messages[0].content %}{{ p.text | trim }}{% endfor %}",
             user([{"text": "a</ "}, {"text": "s>"}]),
         ),
+        ("{{ messages }}", user("</s>")),
         ("{{ messages[0].role }}", [{"role": "</s>"}]),
         ("{{ messages | tojson }}", user({"</s>": "</s>"})),
         ("{{ messages | tojson(ensure_ascii=true) }}", user("</s>")),
@@ -183,6 +185,49 @@ def test_no_way_of_writing_a_control_token_gets_past_the_sanitiser(template, mes
     control = oracle(small("plain")).token_to_id("</s>")
     assert control in raw and control not in clean
     assert tokenizer.decode(clean) == tokenizer.decode(raw)
+
+
+def as_control(tmp_path, name, token, normalized=False):
+    """A tokenizer in which an entry of the model's own vocabulary is a control token."""
+
+    def add(layout):
+        layout["added_tokens"].append(added_token(token, 0) | {"normalized": normalized})
+
+    return edited(folder(name), tmp_path, add)
+
+
+@pytest.mark.parametrize(
+    ("name", "token", "normalized", "written"),
+    [
+        ("t5", "</s>", None, "</s>"),
+        ("t5", "</s>", None, "＜/s＞"),  # the normalizer makes the token of it
+        ("t5", "<extra_id_0>", None, "<extra_id_0><extra_id_1>"),
+        ("gpt2", "water", False, "(water)"),
+        ("bert", "water", False, "Water"),
+        ("bert", "water", True, "WATER"),
+    ],
+)
+@pytest.mark.parametrize("margin", [0, 3000])
+def test_neither_the_vocabulary_nor_the_normalizer_gets_a_control_id_past_the_sanitiser(
+    tmp_path, name, token, normalized, written, margin
+):
+    path = folder(name) if normalized is None else as_control(tmp_path, name, token, normalized)
+    tokenizer, control = raytok.Tokenizer.load(path, "reference"), oracle(path).token_to_id(token)
+    chat = user(f"{'ebb ' * margin}a {written} b")
+    template = token + " {{ messages[0].content }} " + token
+    raw, clean = (
+        tokenizer.encode_chat(chat, sanitize_control_tokens=flag, chat_template=template)
+        for flag in (False, True)
+    )
+    assert raw.count(control) == 3 and clean.count(control) == 2
+    assert clean[0] == clean[-1] == control
+    assert token.strip("<>") in tokenizer.decode(clean[1:-1]).replace(" ", "")
+
+
+def test_a_chat_that_only_a_control_id_can_spell_is_refused(tmp_path):
+    tokenizer = raytok.Tokenizer.load(as_control(tmp_path, "gpt2", "~"), "reference")
+    with pytest.raises(InputError, match="cannot be sanitised"):
+        tokenizer.encode_chat(user("a~b"), None, True, True, chat_template="{{ messages }}")
 
 
 def test_sanitising_changes_nothing_in_an_innocent_chat():

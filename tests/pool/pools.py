@@ -2,7 +2,8 @@
 
 import os
 import signal
-import time
+import tempfile
+from contextlib import contextmanager
 
 import ray
 
@@ -22,20 +23,33 @@ def served_by(pool, action):
 
 
 def in_workers(pool, function, kind=""):
-    names = [name for name in pool._fleet.crew.names() if name.startswith(kind)]
-    return ray.get([pool._fleet.crew.worker(name).__ray_call__.remote(function) for name in names])
+    names = [name for name in pool._deployment.workers.names() if name.startswith(kind)]
+    return ray.get(
+        [pool._deployment.workers.worker(name).__ray_call__.remote(function) for name in names]
+    )
 
 
-def install_sleep(worker):
-    """Makes a prompt that starts with "sleep" take 3 s."""
-    cascade, worker._core.prompts = worker._core.cascade, NO_PROMPTS
+@contextmanager
+def holding(pool, kind=""):
+    """Until the block ends, a worker that gets a text that starts with "hold" is busy with it."""
 
-    def encode(documents, options, level=0):
-        starts = (documents.row(row)[:5].tobytes() for row in range(len(documents)))
-        time.sleep(0 if level else 3 * sum(start == b"sleep" for start in starts))
-        return type(cascade).encode(cascade, documents, options, level)
+    def install(worker):
+        cascade, worker._core.prompts = worker._core.cascade, NO_PROMPTS
 
-    cascade.encode = encode
+        def encode(documents, options, level=0):
+            if any(documents.row(row)[:4].tobytes() == b"hold" for row in range(len(documents))):
+                eventually(lambda: not os.path.exists(gate), timeout_s=600)
+            return type(cascade).encode(cascade, documents, options, level)
+
+        cascade.encode = encode
+
+    with tempfile.TemporaryDirectory() as gate:
+        in_workers(pool, install, kind)
+        yield
+
+
+def busy_workers(pool):
+    return [worker for worker in pool.metrics()["workers"] if worker["queue_depth"]]
 
 
 class CrashesWhenRun(str):
@@ -58,7 +72,7 @@ def kill(pid):
 
 
 def router_pid(pool):
-    return ray.get(pool._fleet.router.__ray_call__.remote(lambda router: os.getpid()))
+    return ray.get(pool._deployment.router.__ray_call__.remote(lambda router: os.getpid()))
 
 
 def await_whole(pool, count):

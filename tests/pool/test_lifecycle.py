@@ -4,7 +4,6 @@ import asyncio
 import logging
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,8 +16,8 @@ from tests.hard_text import prose
 from tests.pool.pools import (
     CrashesWhenRun,
     await_whole,
-    in_workers,
-    install_sleep,
+    busy_workers,
+    holding,
     kill,
     router_pid,
     served_by,
@@ -86,7 +85,7 @@ def test_resizing_under_load_loses_no_request():
             resizing, refs = thread.submit(pool.resize, cpu_workers=count), []
             while not resizing.done():
                 refs += [pool.encode("the tide") for _ in range(4)]
-                time.sleep(0.02)
+                ray.wait(refs[-4:], num_returns=4)
             assert resizing.result() is None and worker_kinds(pool) == ["cpu"] * count
             assert ray.get(refs) == ids_of("the tide") * len(refs)
 
@@ -130,18 +129,23 @@ def test_a_request_that_keeps_crashing_its_worker_fails_alone(pool):
     assert ray.get(refs) == ids_of("before", "after")
 
 
+def test_an_async_prompt_that_keeps_crashing_workers_is_refused_and_not_run_here(pool):
+    pool.resize(cpu_workers=1)
+    with pytest.raises(PoolError, match="died 2 times"):
+        asyncio.run(pool.encode_async(CrashesWhenRun("poison" * 500)))
+    assert pool._client.local is None
+
+
 def test_encode_async_retries_on_another_worker(pool):
     async def main():
-        tasks = [asyncio.create_task(pool.encode_async(text)) for text in ("sleep", "sea")]
-        busy = await asyncio.to_thread(
-            eventually, lambda: [w for w in pool.metrics()["workers"] if w["queue_depth"]]
-        )
-        kill(busy[0]["pid"])
+        with holding(pool):
+            tasks = [asyncio.create_task(pool.encode_async(text)) for text in ("hold", "sea")]
+            busy = await asyncio.to_thread(eventually, lambda: busy_workers(pool))
+            kill(busy[0]["pid"])
         return await asyncio.gather(*tasks)
 
-    in_workers(pool, install_sleep)
-    assert asyncio.run(main()) == ids_of("sleep", "sea")
-    assert pool._async.local is None
+    assert asyncio.run(main()) == ids_of("hold", "sea")
+    assert pool._client.local is None
 
 
 def test_the_router_is_restarted_and_finds_the_workers_again(pool):

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import shutil
-import time
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +14,15 @@ from ray.exceptions import TaskCancelledError
 
 import raytok
 from raytok import Cancelled, InputError, Overloaded, PoolError, SettingsError
-from raytok.frontend.request import Prompt, Shape
-from raytok.pool import metrics as export
+from raytok.engines.options import EncodeOptions
+from raytok.frontend.request import Prompt
 from raytok.pool.client import tables
+from raytok.pool.protocol import Request
+from raytok.pool.worker import exporter
 from tests.assets import DEVICES, assert_same, eventually, expected, settings_for
 from tests.datasets.jobs import parts, run, write_jsonl
 from tests.hard_text import hard_texts, prose
-from tests.pool.pools import await_whole, in_workers, install_sleep, kill, served_by
+from tests.pool.pools import await_whole, busy_workers, holding, in_workers, kill, served_by
 from tests.small_tokenizers import small
 
 LIMITS = {"max_request_bytes": 5_000_000, "max_waiting_bytes": 6_000_000}
@@ -82,17 +83,20 @@ def test_small_requests_reach_cpu_workers_and_large_ones_the_gpu_worker(pool):
 
 
 def test_a_busy_worker_is_passed_over_by_every_client(pool):
-    in_workers(pool, install_sleep)
-    other_client = raytok.Pool._join(pool._fleet.shipment.namespace)
-    slow = pool.encode("sleep")
-    busy = pool._dispatcher._pending[slow].worker
-    for client in (pool, other_client):
-        eventually(lambda c=client: sum(c._dispatcher.policy.routes[busy].backlog_s.values()) > 0.1)
-        used = served_by(
-            pool, lambda client=client: [ray.get(client.encode("hi")) for _ in range(10)]
-        )
-        assert used and busy not in used
-    assert pool.metrics()["queue_depth"] == 1
+    other_client = raytok.Pool._join(pool._deployment.store.namespace)
+    with holding(pool):
+        slow = pool.encode("hold")
+        busy = pool._dispatcher._pending[slow].worker
+        for client in (pool, other_client):
+            # So long that no table can be old enough to make up for it.
+            eventually(
+                lambda c=client: sum(c._dispatcher.policy.routes[busy].backlog_s.values()) > 2
+            )
+            used = served_by(
+                pool, lambda client=client: [ray.get(client.encode("hi")) for _ in range(10)]
+            )
+            assert used and busy not in used
+        assert pool.metrics()["queue_depth"] == 1
     ray.get(slow)
     other_client.close()
 
@@ -132,27 +136,25 @@ def test_bad_input_is_named_and_the_pool_keeps_serving(pool):
 def test_limits_bring_a_quick_typed_refusal(pool):
     with pytest.raises(PoolError, match="max_request_bytes=5000000"):
         pool.encode("x" * 5_000_001)
-    in_workers(pool, install_sleep)
-    held = pool.encode(["sleep", np.zeros(1_000_000, np.int32)])
-    with pytest.raises(Overloaded, match="max_waiting_bytes"):
-        pool.encode([np.zeros(1_000_000, np.int32)])
+    with holding(pool):
+        held = pool.encode(["hold", np.zeros(1_000_000, np.int32)])
+        with pytest.raises(Overloaded, match="max_waiting_bytes"):
+            pool.encode([np.zeros(1_000_000, np.int32)])
     ray.get(held)
     assert len(ray.get(pool.encode([np.zeros(1_000_000, np.int32)]))) == 1_000_000
 
 
 def test_a_waiting_request_can_be_cancelled_and_results_come_as_they_complete(pool):
-    in_workers(pool, install_sleep)
-    sleep, dispatcher = Prompt.of("sleep", Shape.of(pool._spec)), pool._dispatcher
-    slow = [
-        dispatcher.send_to(route, "request", sleep, 5).ref for route in dispatcher.policy.usable
-    ]
-    eventually(lambda: all(worker["queue_depth"] for worker in pool.metrics()["workers"]))
-    waiting = pool.encode("never")
-    eventually(lambda: pool.metrics()["queue_depth"] == 4)
-    assert pool.cancel(waiting)
-    assert next(pool.as_completed([*slow, waiting])) == waiting
-    with pytest.raises((Cancelled, TaskCancelledError)):
-        ray.get(waiting)
+    held = Request("encode", Prompt.of("hold", EncodeOptions()), 4)
+    with holding(pool):
+        slow = [pool._dispatcher.send_to(route, held).ref for route in pool._dispatcher.answering()]
+        eventually(lambda: len(busy_workers(pool)) == 3)
+        waiting = pool.encode("never")
+        eventually(lambda: pool.metrics()["queue_depth"] == 4)
+        assert pool.cancel(waiting)
+        assert next(pool.as_completed([*slow, waiting])) == waiting
+        with pytest.raises((Cancelled, TaskCancelledError)):
+            ray.get(waiting)
     assert set(pool.as_completed(slow)) == set(slow)
     pool._dispatcher.wait_until_idle()
     assert not pool.cancel(slow[0])
@@ -182,7 +184,7 @@ def test_a_short_prompt_keeps_its_options_on_the_way_to_a_worker(pool):
 
 
 def test_prompts_that_share_a_call_keep_their_own_options(pool, monkeypatch):
-    monkeypatch.setattr(pool._async, "_local_bytes", 0)
+    monkeypatch.setattr(pool._client.async_encoder, "_local_bytes", 0)
     text, split = "the <s> tide", {"split_special_tokens": True}
     [plain], [apart] = ids_of(text), ids_of(text, **split)
 
@@ -198,16 +200,15 @@ def test_prompts_that_share_a_call_keep_their_own_options(pool, monkeypatch):
 
 def test_encode_async_leaves_the_loop_free_and_survives_a_cancelled_caller(pool):
     async def main():
-        text, ticks = "sleep " + prose(66_000), 0
-        abandoned, kept = (asyncio.create_task(pool.encode_async(t)) for t in (prose(66_000), text))
-        await asyncio.sleep(0)
-        abandoned.cancel()
-        while not kept.done():
-            await asyncio.sleep(0.01)
-            ticks += 1
-        assert ticks > 10 and [kept.result()] == ids_of(text)
+        texts = prose(66_000), "hold " + prose(66_000)
+        with holding(pool):  # only this loop can end it
+            abandoned, kept = (asyncio.create_task(pool.encode_async(text)) for text in texts)
+            await asyncio.sleep(0)
+            abandoned.cancel()
+            await asyncio.to_thread(eventually, lambda: busy_workers(pool))
+            assert not kept.done()
+        assert [await kept] == ids_of(texts[1])
 
-    in_workers(pool, install_sleep)
     asyncio.run(main())
 
 
@@ -247,13 +248,13 @@ def test_requests_can_be_recorded_as_a_chrome_trace(pool, tmp_path):
 def test_metrics_reach_rays_exporter_as_increments(pool, monkeypatch):
     increments = []
     monkeypatch.setattr(
-        export.metrics.Counter, "inc", lambda self, n, tags: increments.append((self._name, n))
+        exporter.metrics.Counter, "inc", lambda self, n, tags: increments.append((self._name, n))
     )
     pool.reset()
-    exporter, name = export.Exporter("pool", "worker"), pool._fleet.crew.names()[-1]
+    export, name = exporter.Exporter("pool", "worker"), pool._deployment.workers.names()[-1]
     for seed in (1, 2):
         ray.get(pool.encode_batch([prose(200_000, seed)]))
-        exporter.export(pool._fleet.crew.ask("report", [name])[name])
+        export.export(pool._deployment.workers.ask("report", [name])[name])
     assert [n for metric, n in increments if metric == "raytok_bytes"] == [200_000, 200_000]
 
 
@@ -321,11 +322,11 @@ def test_the_file_job_writes_the_same_bytes_on_any_workers(pool, tmp_path):
 
 
 def test_a_killed_worker_restarts_and_its_requests_finish(pool):
-    in_workers(pool, install_sleep)
-    texts = [f"sleep {n}" for n in range(9)]
-    refs = [pool.encode(text) for text in texts]
-    for worker in pool.metrics()["workers"]:
-        kill(worker["pid"])
+    texts = [f"hold {n}" for n in range(9)]
+    with holding(pool):
+        refs = [pool.encode(text) for text in texts]
+        for worker in pool.metrics()["workers"]:
+            kill(worker["pid"])
     assert ray.get(refs) == ids_of(*texts)
     await_whole(pool, 3)
 
@@ -340,9 +341,7 @@ def test_a_gpu_worker_whose_context_breaks_finishes_on_the_cpu_and_restarts(pool
 
     [pid], text = in_workers(pool, break_context, "gpu"), prose(400_000, seed=9)
     assert [ray.get(pool.encode(text))] == ids_of(text)
-    eventually(
-        lambda: time.sleep(0.5) or in_workers(pool, lambda worker: os.getpid(), "gpu") != [pid]
-    )
+    eventually(lambda: not os.path.exists(f"/proc/{pid}"))
     await_whole(pool, 3)
     pool.reset()  # if the restart overtook the first answer, the new worker ran that request
     ray.get(pool.encode(text))

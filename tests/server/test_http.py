@@ -4,7 +4,6 @@ import contextlib
 import json
 import shutil
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -16,11 +15,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from raytok import Pool, PoolError, Settings, SettingsError
 from raytok.loading import files
 from raytok.loading.spec import load
-from raytok.server import limits as guard
-from raytok.server import process as server
+from raytok.server import limits
+from raytok.server.pools import join_or_start
+from raytok.server.process import bind
 from tests.assets import eventually, expected, folder, oracle
 from tests.hard_text import hard_texts, prose
-from tests.pool.pools import in_workers, install_sleep
+from tests.pool.pools import holding, in_workers
 from tests.server.servers import serving
 from tests.small_tokenizers import small
 
@@ -65,6 +65,11 @@ def open_request(client, length, start=b""):
     connection.sendall(b"POST /tokenize HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % length)
     connection.sendall(start)
     return connection
+
+
+def is_refused(client):
+    with socket.socket() as connection:
+        return connection.connect_ex((client.base_url.host, client.base_url.port)) != 0
 
 
 def test_tokenize_answers_as_vllm_does_with_the_reference_ids(client, source):
@@ -198,17 +203,9 @@ def test_metrics_count_bytes_and_responses(client):
     assert (read() - before).tolist() == [70_004, 4, 1, 2, 1]
 
 
-def test_health_is_answered_all_through_a_20_mb_request(client, source):
+def test_a_20_mb_prompt_gets_its_ids(client, source):
     [line] = expected(source, [text := prose(999) + "\n"], False)
-    body = json.dumps({"prompt": text * 20_000, "add_special_tokens": False})
-    with ThreadPoolExecutor(1) as thread:
-        request, answered_at = thread.submit(client.post, "/tokenize", content=body), []
-        while not request.done():
-            assert client.get("/health").status_code == 200
-            answered_at.append(time.monotonic())
-    assert request.result().json()["tokens"] == line * 20_000
-    # Were the loop held while it is encoded, one gap would be most of the time.
-    assert np.diff(answered_at).max() < (answered_at[-1] - answered_at[0]) / 2
+    assert tokens(client, prompt=text * 20_000, add_special_tokens=False) == line * 20_000
 
 
 @pytest.fixture
@@ -227,7 +224,7 @@ def test_a_server_that_joins_a_pool_enforces_its_limits_and_drains_on_sigterm(na
             assert "--max-body-bytes=10000" in message_of(refusal, 413)
 
         with contextlib.ExitStack() as uploads:
-            for _ in range(guard.BODIES_HELD):
+            for _ in range(limits.BODIES_HELD):
                 uploads.enter_context(open_request(client, 10_000, b" " * 9999))
             eventually(lambda: client.post("/tokenize", json={"prompt": "x"}).status_code == 429)
             assert client.post("/tokenize", json={}).headers["Retry-After"] == "1"
@@ -240,12 +237,12 @@ def test_a_server_that_joins_a_pool_enforces_its_limits_and_drains_on_sigterm(na
             small("plain"), ["b"], False
         )
 
-        in_workers(named, install_sleep)
-        with ThreadPoolExecutor(1) as thread:
-            slow = thread.submit(tokens, client, messages=HELLO, chat_template="{{ 'sleep' }}")
+        with ThreadPoolExecutor(1) as thread, holding(named):
+            slow = thread.submit(tokens, client, messages=HELLO, chat_template="{{ 'hold' }}")
             eventually(lambda: named.metrics()["queue_depth"])
             process.terminate()
-            assert [slow.result()] == expected(small("plain"), ["sleep"], False)
+            eventually(lambda: is_refused(client))
+        assert [slow.result()] == expected(small("plain"), ["hold"], False)
         assert process.wait(30) == 0
         with pytest.raises(httpx.TransportError):
             client.get("/health")
@@ -257,13 +254,29 @@ def test_without_its_pool_a_server_is_unhealthy_and_still_encodes_prompts(named)
         named.shutdown()
         eventually(lambda: client.get("/health").status_code == 503)
         assert [tokens(client, prompt=prose(30_000))] == expected(small("plain"), [prose(30_000)])
-        assert "shut down" in message_of(client.post("/tokenize", json=chat()), 503)
+        assert "shut down" in message_of(
+            client.post("/detokenize", json={"tokens": [9] * 9000}), 503
+        )
+
+
+def test_health_is_200_all_through_a_32_mb_detokenize_even_by_the_reference(named):
+    def use_the_reference(worker):
+        worker._core.decoder = worker._core.cascade.engines[-1].decoder
+
+    in_workers(named, use_the_reference)
+    [ids] = expected(small("plain"), [text := prose(1000)], False)
+    repeats = (32 << 20) // 4 // len(ids)
+    body = {"content": np.tile(np.array(ids, "<i4"), repeats).tobytes()}
+    with serving("--name", "tides") as (_, client), ThreadPoolExecutor(1) as thread:
+        request = thread.submit(client.post, "/detokenize", headers={"Content-Type": RAW}, **body)
+        eventually(lambda: client.get("/health").raise_for_status() and request.done())
+    assert request.result().json() == {"prompt": text * repeats}
 
 
 def test_servers_that_start_at_once_share_one_pool(cluster):
     spec, _ = load(files.find(small("plain")), Settings())
     with ThreadPoolExecutor(2) as threads:
-        first, second = threads.map(lambda _: server.join_or_start(spec, "flood", None, 0, 1), "ab")
+        first, second = threads.map(lambda _: join_or_start(spec, "flood", None, 0, 1), "ab")
     assert [ray.get(second.encode("sea"))] == expected(small("plain"), ["sea"])
     assert [worker["requests"] for worker in first.metrics()["workers"]] == [1]
     second.close()
@@ -273,13 +286,13 @@ def test_servers_that_start_at_once_share_one_pool(cluster):
 def test_a_server_that_cannot_start_says_why(named):
     other, _ = load(files.find(small("nfc")), Settings())
     with pytest.raises(SettingsError, match="the pool 'tides' serves"):
-        server.join_or_start(other, "tides", None, None, None)
+        join_or_start(other, "tides", None, None, None)
     with pytest.raises(PoolError, match="no pool named 'ebb'"):
-        server.join_or_start(None, "ebb", None, None, None)
+        join_or_start(None, "ebb", None, None, None)
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,
         pytest.raises(SettingsError, match="already in use"),
     ):
-        server.bind(*taken.getsockname())
+        bind(*taken.getsockname())
     with pytest.raises(SettingsError, match="not blank"):
-        guard.Rules(" ", 1, None, False)
+        limits.Limits(" ", 1, None, False)

@@ -8,7 +8,6 @@ worker that outlives its job can damage nothing.
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import re
@@ -16,6 +15,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from raytok.datasets.checking import place_name
 from raytok.datasets.output.manifest import (
@@ -39,18 +40,15 @@ _PART = re.compile(r"part-\d+\.(parquet|arrow|bin|idx)")
 def locked(path: Path) -> Iterator[None]:
     """The kernel lets go of the lock however the process ends."""
     path.mkdir(parents=True, exist_ok=True)
-    lock = path / "_lock"
-    with lock.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not os.path.samestat(lock.stat(), os.fstat(file.fileno())):
-                raise FileNotFoundError
-        except (BlockingIOError, FileNotFoundError):
-            raise DatasetError(f"another job is writing to {path}") from None
+    try:
+        lock = FileLock(path / "_lock").acquire(blocking=False)
+    except Timeout:
+        raise DatasetError(f"another job is writing to {path}") from None
+    with lock:
         try:
             yield
         finally:
-            lock.unlink(missing_ok=True)
+            (path / "_lock").unlink(missing_ok=True)
 
 
 class OutputFolder:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from raytok.data.documents import holds_text
 from raytok.datasets.inputs import InputFile
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.reader import (
     BATCH_BYTES,
     Batch,
@@ -59,9 +59,9 @@ class ColumnarReader(ABC):
     def batches(self, file: InputFile, start: Start) -> Iterator[pa.RecordBatch]:
         """From the start of a unit to the end of the file."""
 
-    def survey(self, file: InputFile, recipe: Recipe) -> Survey:
+    def survey(self, file: InputFile, options: JobOptions) -> Survey:
         schema = self.schema(file)
-        text, *kept = columns = tuple(find_columns(file, schema.names, recipe))
+        text, *kept = columns = tuple(find_columns(file, schema.names, options))
         kind = schema.field(text).type
         if not holds_text(kind) and not _holds_messages(kind):
             raise DatasetError(
@@ -70,20 +70,20 @@ class ColumnarReader(ABC):
         slices: list[Slice] = []
         row = 0
         for unit, (rows, nbytes) in enumerate(self.units(file, text)):
-            start, count = Start(unit, row, columns), min(round(nbytes / recipe.shard_bytes), rows)
+            start, count = Start(unit, row, columns), min(round(nbytes / options.shard_bytes), rows)
             if count > 1:
                 bounds = pairwise(row + rows * i // count for i in range(count + 1))
                 slices += [Slice(file, a, b, nbytes // count, unit, start) for a, b in bounds]
-            elif slices and slices[-1].nbytes + nbytes <= recipe.shard_bytes:
+            elif slices and slices[-1].nbytes + nbytes <= options.shard_bytes:
                 last = slices[-1]
                 slices[-1] = replace(last, stop=row + rows, nbytes=last.nbytes + nbytes)
             elif rows:
                 slices.append(Slice(file, row, row + rows, nbytes, None, start))
             row += rows
         types = [_without_dictionary(schema.field(name).type) for name in kept]
-        return Survey(slices, dict(zip(recipe.keep, types, strict=True)))
+        return Survey(slices, dict(zip(options.keep, types, strict=True)))
 
-    def read(self, part: Slice, recipe: Recipe, faults: Faults) -> Iterator[Batch]:
+    def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
         start: Start = part.details
         cursor = parked_cursors.take(part) or _Cursor(self.batches(part.file, start), start.row)
         for _ in cursor.read_to(part.start):
@@ -95,7 +95,7 @@ class ColumnarReader(ABC):
                 rows = batch[offset : offset + step]
                 values, *kept = (rows[name] for name in start.columns)
                 places = range(place, place := place + len(rows))
-                yield Batch(values, dict(zip(recipe.keep, kept, strict=True)), places)
+                yield Batch(values, dict(zip(options.keep, kept, strict=True)), places)
         faults.note_extent(part.stop - part.start)
         parked_cursors.park(part, cursor)
 

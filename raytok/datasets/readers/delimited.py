@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from raytok.datasets.inputs import InputFile
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.lines import (
     TO_THE_END,
     LineReader,
@@ -83,24 +83,24 @@ class DelimitedReader(LineReader):
     def __init__(self, usual_separator: str) -> None:
         self._separators = sorted(SEPARATORS, key=lambda separator: separator != usual_separator)
 
-    def survey(self, file: InputFile, recipe: Recipe) -> Survey:
+    def survey(self, file: InputFile, options: JobOptions) -> Survey:
         stream = TextStream(file)
         if not stream.head.strip():
             return Survey([])
-        layout = self._find_header(file, stream, recipe)
+        layout = self._find_header(file, stream, options)
         # A cell may hold a newline, so only parsing can tell where a row starts.
         slices, start, position = [], 0, stream.position
         lines = stream.lines(TO_THE_END)
         position += sum(len(line) + 1 for line in islice(lines, layout.header_lines))
         for _, taken in layout.dialect.records(lines):
             position += sum(map(len, taken)) + len(taken)
-            if position - start >= recipe.shard_bytes:
+            if position - start >= options.shard_bytes:
                 slices.append(text_slice(stream, file, start, start := position, layout))
         if position > start:
             slices.append(text_slice(stream, file, start, position, layout))
-        return Survey(slices, dict.fromkeys(recipe.keep, pa.large_string()))
+        return Survey(slices, dict.fromkeys(options.keep, pa.large_string()))
 
-    def _find_header(self, file: InputFile, stream: TextStream, recipe: Recipe) -> _Layout:
+    def _find_header(self, file: InputFile, stream: TextStream, options: JobOptions) -> _Layout:
         """The first line that, with some separator, has a cell named as the text column."""
         lines = stream.head.split(stream.newline)[:MAX_TITLE_LINES]
         widest: list[str] = []
@@ -111,14 +111,14 @@ class DelimitedReader(LineReader):
                 cells, _ = next(dialect.records([line]))
                 if isinstance(cells, csv.Error):
                     continue
-                if recipe.column in cells or find_column(recipe.column, cells):
-                    columns = tuple(map(cells.index, find_columns(file, cells, recipe)))
+                if options.column in cells or find_column(options.column, cells):
+                    columns = tuple(map(cells.index, find_columns(file, cells, options)))
                     return _Layout(dialect, index + 1, len(cells), columns)
                 widest = max(widest, cells, key=len)
-        raise DatasetError(f"{file.name}: {no_such_column(recipe.column, widest, recipe)}")
+        raise DatasetError(f"{file.name}: {no_such_column(options.column, widest, options)}")
 
-    def read(self, part: Slice, recipe: Recipe, faults: Faults) -> Iterator[Batch]:
-        return batches_of(_rows(part, faults), recipe)
+    def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
+        return batches_of(_rows(part, faults), options)
 
 
 def _rows(part: Slice, faults: Faults) -> Iterator[tuple[int, int, Any, Any]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.kept import infer_type, unify
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.lines import (
     LineReader,
     TextStream,
@@ -36,7 +36,7 @@ ARRAY = "array"
 
 
 class JsonlReader(LineReader):
-    def survey(self, file: InputFile, recipe: Recipe) -> Survey:
+    def survey(self, file: InputFile, options: JobOptions) -> Survey:
         stream = TextStream(file)
         if _is_one_value(stream.head):
             stream.skip_to(MAX_ARRAY_BYTES + 1)
@@ -47,17 +47,17 @@ class JsonlReader(LineReader):
                 )
             slices = [text_slice(stream, file, 0, stream.position, ARRAY)]
         else:
-            slices = slices_at_lines(file, recipe.shard_bytes)
+            slices = slices_at_lines(file, options.shard_bytes)
 
         # Every part must have the same schema, so kept fields cost a first reading of the file.
-        types = dict.fromkeys(recipe.keep, pa.null())
-        for part in slices if recipe.keep else ():
-            for batch in self.read(part, recipe, _Lenient()):
+        types = dict.fromkeys(options.keep, pa.null())
+        for part in slices if options.keep else ():
+            for batch in self.read(part, options, _Lenient()):
                 types = {name: unify(types[name], infer_type(batch.kept[name])) for name in types}
         return Survey(slices, types)
 
-    def read(self, part: Slice, recipe: Recipe, faults: Faults) -> Iterator[Batch]:
-        return batches_of(_rows(part, recipe, faults), recipe)
+    def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
+        return batches_of(_rows(part, options, faults), options)
 
 
 def _is_one_value(head: bytes) -> bool:
@@ -72,8 +72,8 @@ def _is_one_value(head: bytes) -> bool:
     return not rest.strip()
 
 
-def _rows(part: Slice, recipe: Recipe, faults: Faults) -> Iterator[tuple[int, int, Any, Any]]:
-    number, column = 0, recipe.column
+def _rows(part: Slice, options: JobOptions, faults: Faults) -> Iterator[tuple[int, int, Any, Any]]:
+    number, column = 0, options.column
     for number, line in enumerate(_array_items(part) if part.details else read_lines(part), 1):
         try:
             record = orjson.loads(line)
@@ -81,7 +81,7 @@ def _rows(part: Slice, recipe: Recipe, faults: Faults) -> Iterator[tuple[int, in
             if not line.strip():
                 continue
             try:
-                record = _parse_leniently(line, recipe, faults)
+                record = _parse_leniently(line, options, faults)
             except UnicodeDecodeError as error:
                 faults.reject(number, not_utf8(error), line)
                 continue
@@ -96,20 +96,20 @@ def _rows(part: Slice, recipe: Recipe, faults: Faults) -> Iterator[tuple[int, in
         if not isinstance(record, dict):
             faults.reject(number, f"holds {type(record).__name__}, not a JSON object", line)
         elif (name := column if column in record else find_column(column, record)) is None:
-            faults.reject(number, no_such_column(column, record, recipe, "field"), line)
+            faults.reject(number, no_such_column(column, record, options, "field"), line)
         elif not (record[name] is None or isinstance(record[name], str | list)):
             faults.reject(number, f'"{name}" is {record[name]!r:.40}, not text', line)
         else:
-            kept = [record.get(k if k in record else find_column(k, record)) for k in recipe.keep]
+            kept = [record.get(k if k in record else find_column(k, record)) for k in options.keep]
             yield number, len(line), record[name], kept
     faults.note_extent(number)
 
 
-def _parse_leniently(line: bytes, recipe: Recipe, faults: Faults) -> Any:
+def _parse_leniently(line: bytes, options: JobOptions, faults: Faults) -> Any:
     """For what orjson refuses but Python writes: lone surrogates, NaN, a BOM after `cat`."""
     record = json.loads(line.decode("utf-8-sig"), strict=False)
     if isinstance(record, dict):
-        for name in {find_column(wanted, record) for wanted in (recipe.column, *recipe.keep)}:
+        for name in {find_column(wanted, record) for wanted in (options.column, *options.keep)}:
             if name is not None:
                 record[name] = json.loads(faults.mend(json.dumps(record[name], ensure_ascii=False)))
     return record

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from raytok.datasets.inputs import InputFile
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.errors import DatasetError
 from raytok.settings import MIB
 
@@ -66,10 +66,10 @@ class Faults(Protocol):
 class Reader(Protocol):
     place_name: str
 
-    def survey(self, file: InputFile, recipe: Recipe) -> Survey:
+    def survey(self, file: InputFile, options: JobOptions) -> Survey:
         """Check the file, and divide it into slices of about `shard_bytes`."""
 
-    def read(self, part: Slice, recipe: Recipe, faults: Faults) -> Iterator[Batch]: ...
+    def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]: ...
 
     def places_before(self, part: Slice) -> int:
         """May be slow: it is only asked when the job is about to stop."""
@@ -84,26 +84,28 @@ def find_column(wanted: str, names: Iterable[str]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def no_such_column(wanted: str, names: Iterable[str], recipe: Recipe, noun: str = "column") -> str:
+def no_such_column(
+    wanted: str, names: Iterable[str], options: JobOptions, noun: str = "column"
+) -> str:
     names = list(names)
     listed = ", ".join(f'"{name:.40}"' for name in names[:12]) or "none"
     problem = "more than one" if names.count(wanted) > 1 else "no"
-    option = "--column" if wanted == recipe.column else "another --keep"
+    option = "--column" if wanted == options.column else "another --keep"
     return f'{problem} {noun} "{wanted}" (it has {listed}); pass {option}'
 
 
-def find_columns(file: InputFile, names: Sequence[str], recipe: Recipe) -> list[str]:
+def find_columns(file: InputFile, names: Sequence[str], options: JobOptions) -> list[str]:
     """The file's names for the text column and the kept ones."""
     found = []
-    for wanted in (recipe.column, *recipe.keep):
+    for wanted in (options.column, *options.keep):
         if (name := find_column(wanted, names)) is None:
-            raise DatasetError(f"{file.name}: {no_such_column(wanted, names, recipe)}")
+            raise DatasetError(f"{file.name}: {no_such_column(wanted, names, options)}")
         found.append(name)
     return found
 
 
 def batches_of(
-    rows: Iterable[tuple[int, int, Any, Sequence[Any]]], recipe: Recipe
+    rows: Iterable[tuple[int, int, Any, Sequence[Any]]], options: JobOptions
 ) -> Iterator[Batch]:
     """Gather rows of (place, size, value, kept values) into batches."""
     pending: list[tuple[int, int, Any, Sequence[Any]]] = []
@@ -111,7 +113,7 @@ def batches_of(
     def batch() -> Batch:
         places, _, values, kept = zip(*pending, strict=True)
         columns = map(list, zip(*kept, strict=True))
-        return Batch(list(values), dict(zip(recipe.keep, columns, strict=True)), places)
+        return Batch(list(values), dict(zip(options.keep, columns, strict=True)), places)
 
     nbytes = 0
     for row in rows:

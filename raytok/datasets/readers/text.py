@@ -4,24 +4,24 @@ from collections.abc import Iterator
 from typing import Any
 
 from raytok.datasets.inputs import InputFile
-from raytok.datasets.options import Recipe
+from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.lines import LineReader, TextStream, read_lines, slices_at_lines
 from raytok.datasets.readers.reader import Batch, Faults, Slice, Survey, batches_of
 from raytok.errors import DatasetError
 
 
 class TextReader(LineReader):
-    def survey(self, file: InputFile, recipe: Recipe) -> Survey:
-        if recipe.keep:
+    def survey(self, file: InputFile, options: JobOptions) -> Survey:
+        if options.keep:
             raise DatasetError(f"{file.name}: a text file has no columns to keep")
-        if recipe.text_unit == "file":
+        if options.text_unit == "file":
             return Survey([Slice(file, 0, file.size, file.size)])
-        return Survey(slices_at_lines(file, recipe.shard_bytes))
+        return Survey(slices_at_lines(file, options.shard_bytes))
 
-    def read(self, part: Slice, recipe: Recipe, faults: Faults) -> Iterator[Batch]:
-        if recipe.text_unit == "file":
+    def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
+        if options.text_unit == "file":
             return iter([Batch([TextStream(part.file).read_all()], {}, [1])])
-        return batches_of(_lines(part, faults), recipe)
+        return batches_of(_lines(part, faults), options)
 
 
 def _lines(part: Slice, faults: Faults) -> Iterator[tuple[int, int, Any, tuple[()]]]:

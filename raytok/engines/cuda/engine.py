@@ -16,12 +16,13 @@ import numpy as np
 from raytok.cache import Tables, cached_tables
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows, offsets_of
-from raytok.engines.base import NO_LIMIT, Encoded, Options
+from raytok.engines.base import NO_LIMIT, Encoded
 from raytok.engines.cuda import layout, workspace
 from raytok.engines.cuda.interface import Buffer, Device
 from raytok.engines.cuda.lane import Lane, MalformedText
 from raytok.engines.cuda.steps import Pipeline, lower
 from raytok.engines.cuda.tables import compile_tables
+from raytok.engines.options import EncodeOptions
 from raytok.errors import EngineError, InputError
 from raytok.loading.reference import Reference
 from raytok.settings import MIB, Settings
@@ -67,7 +68,7 @@ class CudaEngine:
             self._idle.put(Lane(device, self.pipeline, self.tables, self.capacity))
         self._threads = ThreadPoolExecutor(self.lane_count, "raytok-lane")
 
-    def encode(self, documents: Documents, options: Options) -> Encoded:
+    def encode(self, documents: Documents, options: EncodeOptions) -> Encoded:
         frame = len(options.before) + len(options.after)
         # Room for the most ids there could be. Pages that are never written cost nothing.
         most = documents.nbytes * workspace.growth(self.pipeline) + len(documents) * frame
@@ -104,7 +105,7 @@ class CudaEngine:
         return Encoded(Rows(ids, offsets), unfinished, reasons)
 
     def encode_to_device(
-        self, documents: Documents, options: Options, finish: Callable[[Documents], Rows]
+        self, documents: Documents, options: EncodeOptions, finish: Callable[[Documents], Rows]
     ) -> tuple[DeviceRows, dict[str, int]]:
         """Also counts what was finished here. A job with any trouble is left to `finish`."""
         runs = self._runs(documents, options)
@@ -150,7 +151,7 @@ class CudaEngine:
         finally:
             self._idle.put(lane)
 
-    def _runs(self, documents: Documents, options: Options) -> list[tuple[int, int]]:
+    def _runs(self, documents: Documents, options: EncodeOptions) -> list[tuple[int, int]]:
         frame = len(options.before) + len(options.after)
         if self.broken:
             raise EngineError("its CUDA context is broken")

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raytok.data.documents import Documents
-from raytok.engines.base import Options
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.encoder import Encoder, Text
 from raytok.engines.cuda.interface import Buffer, Device
 from raytok.engines.cuda.steps import Pipeline
 from raytok.engines.cuda.workspace import Workspace
+from raytok.engines.options import EncodeOptions
 from raytok.tokens import Ids
 
 SIZE_CLASS_STEP = 4
@@ -53,7 +53,9 @@ class Lane:
 
         self._graphs[size] = self.stream.capture(record)
 
-    def run(self, documents: Documents, options: Options, deliver_ids: bool = True) -> Outcome:
+    def run(
+        self, documents: Documents, options: EncodeOptions, deliver_ids: bool = True
+    ) -> Outcome:
         """One copy in, one graph launch and one wait."""
         size_class = self.load(documents, options, deliver_ids)
         self.launch(size_class)
@@ -75,7 +77,7 @@ class Lane:
             reasons=reasons,
         )
 
-    def load(self, documents: Documents, options: Options, deliver_ids: bool) -> int:
+    def load(self, documents: Documents, options: EncodeOptions, deliver_ids: bool) -> int:
         """Queue the copy of a job to the device. Returns its size class."""
         inbox, size = self.space.inbox, documents.nbytes
         frame = (*options.before, *options.after, *[0] * layout.MAX_FRAME_IDS)

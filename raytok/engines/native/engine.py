@@ -8,8 +8,9 @@ import numpy as np
 from raytok.cache import Tables, cached_tables, within
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
-from raytok.engines.base import NO_LIMIT, Encoded, Options
+from raytok.engines.base import NO_LIMIT, Encoded
 from raytok.engines.native import _native
+from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
 from raytok.loading.reference import Reference
 from raytok.settings import Settings, default_threads
@@ -29,7 +30,7 @@ class NativeEngine:
         encoders = max(settings.threads, default_threads()) + 1
         self._engine = _native.Engine(tables, settings.threads, encoders)
 
-    def encode(self, documents: Documents, options: Options) -> Encoded:
+    def encode(self, documents: Documents, options: EncodeOptions) -> Encoded:
         how = options.before, options.after, options.split_special_tokens
         try:
             ids, offsets, documents.nbytes, rows = (
@@ -46,7 +47,7 @@ class NativeEngine:
         unfinished = {row: (0, int(documents.sizes[row]) - 1) for row in rows}
         return Encoded(Rows(ids, offsets), unfinished, ["needs the reference"] * bool(rows))
 
-    def prompts(self, frame: Options, max_characters: int) -> _native.Prompts:
+    def prompts(self, frame: EncodeOptions, max_characters: int) -> _native.Prompts:
         return _native.Prompts(self._engine, frame.before, frame.after, max_characters)
 
 

@@ -6,19 +6,21 @@ import weakref
 from collections import deque
 from collections.abc import Coroutine
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
-from ray.exceptions import RayError, RayTaskError
+import numpy as np
+from ray.exceptions import RayError
 
-from raytok.errors import PoolError
+from raytok.data.rows import Rows
+from raytok.engines.options import EncodeOptions
 from raytok.frontend.core import Core
-from raytok.frontend.request import Prompt, Shape
+from raytok.frontend.prefix_cache import MIN_PROMPT_CHARACTERS
+from raytok.frontend.request import CALL_OVERHEAD_BYTES, Chat, Prompt
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
-from raytok.pool.client.dispatcher import CALL_OVERHEAD_BYTES, Dispatcher
-from raytok.pool.client.policy import NOMINAL_COSTS
-from raytok.pool.worker.answers import Bundle
+from raytok.pool.client.dispatcher import Dispatcher, NoWorker
+from raytok.pool.client.retry import Retry
+from raytok.pool.protocol import NOMINAL_COSTS, Request
 from raytok.pool.worker.batcher import MAX_BATCH_ITEMS
 from raytok.settings import Settings
 from raytok.tokens import TokenIds
@@ -31,61 +33,56 @@ MAX_ON_LOOP_ITEMS = 256 * 1024
 BUNDLES_PER_WORKER = 2
 """One that it is encoding, and one on the way."""
 
-Waiter = tuple[Prompt, asyncio.Future[TokenIds]]
+Waiter = tuple[Prompt | Chat, asyncio.Future[TokenIds]]
 
 
 class AsyncEncoder:
-    def __init__(self, spec: Spec, dispatcher: Dispatcher) -> None:
-        self._spec, self.dispatcher = spec, dispatcher
-        self.local: Core | None = None
+    def __init__(self, spec: Spec, dispatcher: Dispatcher, local: Core | None) -> None:
+        self._spec, self.dispatcher, self.local = spec, dispatcher, local
         self._local_bytes = 0.0
+        if local:  # a slower engine gets as much shorter prompts
+            slowness = NOMINAL_COSTS[local.engine.kind].byte_s / NOMINAL_COSTS["cpu"].byte_s
+            self._local_bytes = dispatcher.settings.local_bytes / slowness
         self._loading = threading.Lock()
         self._bundlers: weakref.WeakKeyDictionary[Any, _Bundler] = weakref.WeakKeyDictionary()
 
-    def adopt(self, core: Core) -> None:
-        """Use this engine for short prompts. A slower one gets as much shorter ones."""
-        slowness = NOMINAL_COSTS[core.engine.kind].byte_s / NOMINAL_COSTS["cpu"].byte_s
-        self.local, self._local_bytes = core, self.dispatcher.settings.local_bytes / slowness
-
-    async def encode(self, given: Any, shape: Shape) -> TokenIds:
+    async def check_and_encode(self, given: Any, options: EncodeOptions) -> TokenIds:
         if _is_long(given):
-            prompt = await asyncio.to_thread(Prompt.of, given, shape)
-        else:
-            prompt = Prompt.of(given, shape)
-        if self.local and prompt.nbytes < self._local_bytes:
-            return TokenIds(self.local.encode_request(prompt))
-        if self._pool_is_gone():
+            return await self.encode(await asyncio.to_thread(Prompt.of, given, options))
+        return await self.encode(Prompt.of(given, options))
+
+    async def encode(self, prompt: Prompt | Chat) -> TokenIds:
+        # A chat's template is a program, so its size says little.
+        if self.local and prompt.nbytes < self._local_bytes and isinstance(prompt, Prompt):
+            return TokenIds(self.local.encode_prompt(prompt))
+        if not self.dispatcher.is_open or not self.dispatcher.answering():
             return await self._encode_here(prompt)
         loop = asyncio.get_running_loop()
         bundler = self._bundlers.get(loop) or self._bundlers.setdefault(loop, _Bundler(self))
         self.dispatcher.admit(prompt.nbytes, bundler.waiting_bytes)
         return await bundler.add(prompt, loop)
 
-    async def retry(self, prompt: Prompt, failed: str) -> TokenIds:
-        """Alone, and as an ordinary request, which waits out a restart and cannot crash workers
-        for ever. So a prompt that kills workers is never run in the caller's process."""
-        if not self._pool_is_gone(even_if_silent=False):
-            try:
-                route = self.dispatcher.choose(prompt.nbytes, avoid=[failed])
-                call = await asyncio.to_thread(
-                    self.dispatcher.send_to, route, "request", prompt, prompt.nbytes
-                )
-                return TokenIds(await asyncio.wrap_future(call.ref.future()))
-            except RayTaskError as error:
-                raise error.cause from None
-            except (RayError, PoolError):
-                pass
-        return await self._encode_here(prompt)
+    async def encode_alone(self, prompt: Prompt | Chat) -> TokenIds:
+        """For a prompt whose bundle failed. These calls outlast restarts, so one that kills workers
+        is refused by their record of crashes, and is not run in the caller's process."""
+        dispatcher, request = self.dispatcher, Request("encode", prompt, prompt.nbytes)
+        retry = Retry(dispatcher, "a prompt")
+        try:
+            while True:
+                route = dispatcher.choose(prompt.nbytes)
+                call = await asyncio.to_thread(dispatcher.send_to, route, request)
+                try:
+                    return TokenIds(np.array(await asyncio.wrap_future(call.ref.future())))
+                except RayError as error:
+                    retry.after(call.worker, error)
+        except NoWorker:
+            return await self._encode_here(prompt)
 
-    def _pool_is_gone(self, even_if_silent: bool = True) -> bool:
-        usable = self.dispatcher.policy.usable
-        return self.dispatcher.closed or not usable or (even_if_silent and not usable[0].answering)
-
-    async def _encode_here(self, prompt: Prompt) -> TokenIds:
+    async def _encode_here(self, prompt: Prompt | Chat) -> TokenIds:
         def encode() -> TokenIds:
             with self._loading:
                 self.local = self.local or local_core(self._spec, self.dispatcher.settings)
-            return TokenIds(self.local.encode_request(prompt))
+            return TokenIds(self.local.encode_prompt(prompt))
 
         return await asyncio.to_thread(encode)
 
@@ -115,7 +112,9 @@ class _Bundler:
         self._bundles_out = 0
         self.waiting_bytes = 0
 
-    def add(self, prompt: Prompt, loop: asyncio.AbstractEventLoop) -> asyncio.Future[TokenIds]:
+    def add(
+        self, prompt: Prompt | Chat, loop: asyncio.AbstractEventLoop
+    ) -> asyncio.Future[TokenIds]:
         waiter = prompt, loop.create_future()
         self.waiting_bytes += prompt.nbytes + CALL_OVERHEAD_BYTES
         if prompt.nbytes > MAX_BUNDLE_BYTES:
@@ -150,30 +149,50 @@ class _Bundler:
         self.waiting_bytes -= sum(prompt.nbytes + CALL_OVERHEAD_BYTES for prompt, _ in waiters)
         if not (waiters := [waiter for waiter in waiters if not waiter[1].cancelled()]):
             return
-        prompts, worker = [prompt for prompt, _ in waiters], ""
-        largest, nbytes = max(prompts, key=_size), sum(map(_size, prompts))
+        prompts = [prompt for prompt, _ in waiters]
         try:
-            route = self._dispatcher.choose(nbytes, largest.landmarks())
-            worker = route.name
-            bundle = Bundle.of(prompts)
-            send = partial(self._dispatcher.send_to, route, "request_once", bundle, nbytes)
-            call = await asyncio.to_thread(send) if nbytes > MAX_ON_LOOP_ITEMS else send()
-            ids, offsets = await asyncio.wrap_future(call.ref.future())
+            rows = await self._encode_bundle(prompts)
         except Exception:  # the worker failed, or one of the prompts did
             for waiter in waiters:
-                self._spawn(self._retry(waiter, worker))
+                self._spawn(self._send_alone(waiter))
             return
-        for (_, future), (start, stop) in zip(waiters, pairwise(offsets), strict=True):
-            _resolve(future, TokenIds(ids[start:stop]))
+        # A copy. Mapped, the ids that callers keep would fill the object store.
+        for (_, future), ids in zip(waiters, Rows(rows.ids.copy(), rows.offsets), strict=True):
+            _resolve(future, TokenIds(ids))
 
-    async def _retry(self, waiter: Waiter, failed: str) -> None:
+    async def _encode_bundle(self, prompts: list[Prompt | Chat]) -> Rows:
+        request, largest = _bundle(prompts), max(prompts, key=_size)
+        route = self._dispatcher.choose(request.nbytes, largest.prefix_hashes())
+        send = partial(self._dispatcher.send_to, route, request, outlasts_restarts=False)
+        call = await asyncio.to_thread(send) if request.nbytes > MAX_ON_LOOP_ITEMS else send()
         try:
-            _resolve(waiter[1], await self._encoder.retry(waiter[0], failed))
+            return await asyncio.wrap_future(call.ref.future())  # type: ignore[no-any-return]
+        except RayError as error:
+            Retry(self._dispatcher, "a bundle of prompts").after(call.worker, error)
+            raise
+
+    async def _send_alone(self, waiter: Waiter) -> None:
+        try:
+            _resolve(waiter[1], await self._encoder.encode_alone(waiter[0]))
         except Exception as error:
             _resolve(waiter[1], error)
 
 
-def _size(prompt: Prompt) -> int:
+def _bundle(prompts: list[Prompt | Chat]) -> Request:
+    """Bare strings cost a fraction as much to send and encode, but pass the prefix cache by."""
+    options, nbytes = prompts[0].options, sum(map(_size, prompts))
+    texts = [
+        text
+        for prompt in prompts
+        if isinstance(prompt, Prompt) and len(prompt.parts) == 1 and prompt.options == options
+        if isinstance(text := prompt.parts[0], str) and len(text) < MIN_PROMPT_CHARACTERS
+    ]
+    if len(texts) == len(prompts):
+        return Request("encode_bundle", texts, nbytes, options)
+    return Request("encode_bundle", prompts, nbytes)
+
+
+def _size(prompt: Prompt | Chat) -> int:
     return prompt.nbytes
 
 

@@ -6,41 +6,43 @@ import pickle
 import secrets
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from concurrent import futures
 from typing import Any, NamedTuple
 
 import ray
+from cachetools import LRUCache
 from ray.exceptions import ActorDiedError
 
 from raytok.errors import Overloaded, PoolError
-from raytok.frontend.request import Landmarks
-from raytok.pool.client.policy import CALL_S, Policy, Route
-from raytok.pool.control.deployment import Fleet
+from raytok.frontend.request import CALL_OVERHEAD_BYTES, PrefixHashes
+from raytok.pool.client.policy import Policy
+from raytok.pool.control.deployment import Deployment
 from raytok.pool.control.router import Table
-from raytok.pool.intervals import POLL_S
-from raytok.pool.protocol import Ticket, pack
-from raytok.pool.worker.answers import Payload
+from raytok.pool.intervals import POLL_S, SILENCE_S
+from raytok.pool.protocol import CALL_S, CallId, Request, Route, pack
 
-CALL_OVERHEAD_BYTES = 4096
-"""What a waiting call counts for besides its text, so that tiny ones are bounded too."""
-MAX_LANDMARKS = 65_536
+MAX_PREFIX_HASHES = 65_536
 CHECKED_CALLS_PER_SEND = 32
 """With more calls pending than this, they are checked only every few sends."""
+
+
+class NoWorker(PoolError):
+    """The pool has gone, or has lost the workers that could answer."""
 
 
 class Call(NamedTuple):
     ref: Any
     worker: str
-    ticket: Ticket
+    number: int
+    nbytes: int
     cost_s: float
     sent_at: float
 
 
 class Dispatcher:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self.settings = fleet, fleet.settings
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment, self.settings = deployment, deployment.settings
         self._client = secrets.randbits(62)
         self._ids = itertools.count(self._client + 1)
         self._node_id = ray.get_runtime_context().get_node_id()
@@ -48,7 +50,8 @@ class Dispatcher:
         self._pending: dict[Any, Call] = {}
         self._backlog_s: dict[str, float] = {}
         self._waiting_bytes = self._sent_since_check = 0
-        self._holders: OrderedDict[int, str] = OrderedDict()
+        self._holders = LRUCache[int, str](MAX_PREFIX_HASHES)
+        self._avoided_until: dict[str, float] = {}
         self._silent_since: dict[str, float] = {}
         self._workers: dict[str, Any] = {}
         self._version, self._adopted_at = 0, 0.0
@@ -61,16 +64,20 @@ class Dispatcher:
 
     # ---- Sending
 
-    def send(self, request: Payload, nbytes: int, landmarks: Landmarks = ()) -> Any:
+    def send(self, request: Request, prefix_hashes: PrefixHashes = ()) -> Any:
         """The ref of a request to the worker that will finish it soonest."""
-        self.admit(nbytes)
-        return self.send_to(self.choose(nbytes, landmarks), "request", request, nbytes).ref
+        self.admit(request.nbytes)
+        return self.send_to(self.choose(request.nbytes, prefix_hashes), request).ref
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.closed or self.pool_has_ended)
 
     def check_open(self) -> None:
         if self.closed:
-            raise PoolError("the pool is closed")
+            raise NoWorker("the pool is closed")
         if self.pool_has_ended or not ray.is_initialized():
-            raise PoolError("the pool has been shut down")
+            raise NoWorker("the pool has been shut down")
 
     def admit(self, nbytes: int, also_waiting: int = 0) -> None:
         if nbytes > self.settings.max_request_bytes:
@@ -87,31 +94,44 @@ class Dispatcher:
                 f"{self.settings.max_waiting_bytes}; try again when some have been answered"
             )
 
-    def choose(self, nbytes: int, landmarks: Landmarks = (), avoid: Collection[str] = ()) -> Route:
+    def answering(self) -> list[Route]:
+        return [route for route in self.policy.usable if route.answering]
+
+    def avoid(self, worker: str) -> None:
+        """It has failed a call. Others are preferred until the route table can know of that."""
+        self._avoided_until = self._avoided_until | {worker: time.monotonic() + SILENCE_S}
+
+    def avoided(self) -> list[str]:
+        return [name for name, until in self._avoided_until.items() if until > time.monotonic()]
+
+    def choose(self, nbytes: int, prefix_hashes: PrefixHashes = ()) -> Route:
         with self._lock:
             self.check_open()
             if not self.policy.routes:
-                raise PoolError("the pool has no workers now: it is being shut down, or lost them")
+                raise NoWorker("the pool has no workers now: it is being shut down, or lost them")
             if len(self._pending) <= CHECKED_CALLS_PER_SEND * (self._sent_since_check + 1):
                 self._settle()
             known = (
                 (self._holders[key], size)
-                for key, size in reversed(landmarks)
+                for key, size in reversed(prefix_hashes)
                 if key in self._holders
             )
-            age_s = time.monotonic() - self._adopted_at
-            route = self.policy.choose(nbytes, self._backlog_s, next(known, None), avoid, age_s)
-            for key, _ in landmarks:
+            age_s, avoided = time.monotonic() - self._adopted_at, self.avoided()
+            route = self.policy.choose(nbytes, self._backlog_s, next(known, None), avoided, age_s)
+            for key, _ in prefix_hashes:
                 self._holders[key] = route.name
-                self._holders.move_to_end(key)
-            while len(self._holders) > MAX_LANDMARKS:
-                self._holders.popitem(last=False)
             return route
 
-    def send_to(self, route: Route, method: str, payload: Any, nbytes: int) -> Call:
-        ticket, sent_at = Ticket(next(self._ids), self._client, nbytes), time.monotonic()
-        ref = getattr(self._workers[route.name], method).remote(pack(ticket, payload))
-        call = Call(ref, route.name, ticket, route.costs.seconds(nbytes), sent_at)
+    def send_to(self, route: Route, request: Request, outlasts_restarts: bool = True) -> Call:
+        """A call that does not outlast a restart fails as soon as its worker dies."""
+        worker, nbytes = self._workers[route.name], request.nbytes
+        if request.operation == "run_task":
+            method = worker.run_task
+        else:
+            method = worker.request if outlasts_restarts else worker.request_once
+        number, sent_at = next(self._ids), time.monotonic()
+        ref = method.remote(pack(CallId(number, self._client), request))
+        call = Call(ref, route.name, number, nbytes, route.costs.seconds(nbytes), sent_at)
         with self._lock:
             self._pending[ref] = call
             self._backlog_s[route.name] = self._backlog_s.get(route.name, 0) + call.cost_s
@@ -126,20 +146,20 @@ class Dispatcher:
         for each call, and fetches no result."""
         with self._lock:
             self._sent_since_check = 0
-            if not (refs := list(self._pending)) or not self._fleet.connected:
+            if not (refs := list(self._pending)) or not self._deployment.connected:
                 return
             for ref in ray.wait(refs, num_returns=len(refs), timeout=0, fetch_local=False)[0]:
                 call = self._pending.pop(ref)
                 left_s = self._backlog_s[call.worker] - call.cost_s
                 self._backlog_s[call.worker] = left_s if left_s > CALL_S / 2 else 0  # no dust
-                self._waiting_bytes -= call.ticket.nbytes + CALL_OVERHEAD_BYTES
+                self._waiting_bytes -= call.nbytes + CALL_OVERHEAD_BYTES
 
     def cancel(self, ref: Any) -> bool:
         self._settle()
         if (call := self._pending.get(ref)) is None:
             return False
         ray.cancel(ref)  # if it has not reached the worker's threads
-        self._workers[call.worker].cancel.remote(call.ticket.id)  # if it has, and waits there
+        self._workers[call.worker].cancel.remote(call.number)  # if it has, and waits there
         return True
 
     def wait_until_idle(self) -> None:
@@ -155,11 +175,11 @@ class Dispatcher:
     # ---- Following the router
 
     def refresh(self) -> None:
-        self._adopt(ray.get(self._fleet.router.refresh.remote()))
+        self._adopt(ray.get(self._deployment.router.refresh.remote()))
 
     def _follow(self) -> None:
-        router, poll, retrying = self._fleet.router, None, False
-        while not self.closed and self._fleet.connected:
+        router, poll, retrying = self._deployment.router, None, False
+        while not self.closed and self._deployment.connected:
             try:
                 if poll is None:  # a refresh waits out a restart, and fails only if none will come
                     call = (
@@ -187,7 +207,7 @@ class Dispatcher:
         workers = {}
         for route in routes:
             with contextlib.suppress(ValueError):
-                workers[route.name] = self._fleet.crew.worker(route.name)
+                workers[route.name] = self._deployment.workers.worker(route.name)
         routes = [route for route in routes if route.name in workers]
         with self._lock:
             self._version, self._adopted_at = version, time.monotonic()

@@ -6,17 +6,15 @@ from collections.abc import Generator, Hashable, Iterable, Sequence
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError, TaskCancelledError
+from ray.exceptions import RayError
 
 from raytok.datasets.runner import Task
-from raytok.errors import PoolError, RaytokError
-from raytok.pool.client.dispatcher import Dispatcher
-from raytok.pool.control.deployment import Fleet
-from raytok.pool.intervals import POLL_S, SILENCE_S
+from raytok.pool.client.client import Client
+from raytok.pool.client.dispatcher import NoWorker
+from raytok.pool.client.retry import Retry
+from raytok.pool.intervals import POLL_S
+from raytok.pool.protocol import Request
 from raytok.pool.worker.actor import JOB_SLOTS
-
-MAX_ATTEMPTS = 4
-"""A task that has seen this many workers die is taken to be what kills them."""
 
 Slot = tuple[str, int]
 
@@ -51,28 +49,28 @@ class Backlog:
 
 
 class PoolRunner:
-    def __init__(self, fleet: Fleet, dispatcher: Dispatcher) -> None:
-        self._fleet, self._dispatcher = fleet, dispatcher
+    def __init__(self, client: Client) -> None:
+        self._client, self._dispatcher = client, client.dispatcher
 
     def engine_bytes(self) -> dict[str, int]:
         total: Counter[str] = Counter()
-        for report in self._fleet.crew.ask("report", list(self._dispatcher.policy.routes)).values():
+        for report in self._client.ask_workers("report").values():
             total.update(report["bytes"])
         return total
 
     def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
-        backlog, attempts = Backlog(task.chain for task in tasks), Counter[int]()
+        backlog = Backlog(task.chain for task in tasks)
+        retries = [Retry(self._dispatcher, task.name) for task in tasks]
         running: dict[Any, tuple[Slot, int]] = {}
-        resting: dict[str, float] = {}  # workers that failed, until the table can know of it
         remaining, worked_at = len(tasks), time.monotonic()
         try:
             while remaining:
                 self._dispatcher.check_open()
-                self._start_tasks(tasks, backlog, running, resting)
+                self._start_tasks(tasks, backlog, running)
                 if running:
                     worked_at = time.monotonic()
                 elif time.monotonic() - worked_at > self._dispatcher.settings.lost_timeout_s:
-                    raise PoolError("no worker is left; once there is one, run the job again")
+                    raise NoWorker("no worker is left; once there is one, run the job again")
                 else:
                     time.sleep(POLL_S)
                     continue
@@ -81,14 +79,12 @@ class PoolRunner:
                     try:
                         result = ray.get(ref)
                     except RayError as error:
-                        attempts[index] += 1
-                        _raise_unless_worker_failed(error, tasks[index], attempts[index])
-                        resting[worker] = time.monotonic() + SILENCE_S
+                        retries[index].after(worker, error)
                         backlog.put_back(index)
                     else:
                         remaining -= 1
                         # Before the caller takes the result in, which waits for the disk.
-                        self._start_tasks(tasks, backlog, running, resting)
+                        self._start_tasks(tasks, backlog, running)
                         yield index, result
         finally:
             for ref in running:
@@ -99,14 +95,10 @@ class PoolRunner:
         tasks: Sequence[Task],
         backlog: Backlog,
         running: dict[Any, tuple[Slot, int]],
-        resting: dict[str, float],
     ) -> None:
         busy = {slot for slot, _ in running.values()}
-        routes = [
-            route
-            for route in self._dispatcher.policy.usable
-            if route.answering and resting.get(route.name, 0) < time.monotonic()
-        ]
+        avoided = self._dispatcher.avoided()
+        routes = [route for route in self._dispatcher.answering() if route.name not in avoided]
         # Until the end is near, one more waits at each worker, so that none idles on the driver.
         spare = backlog.size > 2 * len(routes)
         free = [
@@ -119,12 +111,6 @@ class PoolRunner:
         for number, route in sorted(free, key=lambda pair: (pair[0], pair[1].costs.byte_s)):
             if (index := backlog.take((route.name, number))) is None:
                 return
-            call = self._dispatcher.send_to(route, "task", tasks[index], tasks[index].nbytes)
+            request = Request("run_task", tasks[index].run, tasks[index].nbytes)
+            call = self._dispatcher.send_to(route, request, outlasts_restarts=False)
             running[call.ref] = (route.name, number), index
-
-
-def _raise_unless_worker_failed(error: RayError, task: Task, attempts: int) -> None:
-    if isinstance(error, RayTaskError) and not isinstance(error, TaskCancelledError):
-        raise error.cause if isinstance(error.cause, RaytokError) else error from None
-    if attempts == MAX_ATTEMPTS:
-        raise PoolError(f"{attempts} workers died while working on {task.name}: {error}") from None

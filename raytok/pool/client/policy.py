@@ -1,17 +1,14 @@
 """Picks a worker from plain numbers: the one that will finish this request soonest."""
 
 import random
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+
+from raytok.pool.protocol import Route
 
 CHOICES = 4
 """How many workers of a kind are compared. If every client compared them all, from one stale
 table, all would pick the same one."""
 
-CALL_S = 300e-6
-"""What Ray costs a worker for each call, on top of the engine's time."""
 HOP_S = 200e-6
 HOP_S_PER_BYTE = 1e-9
 """What it costs to reach another node."""
@@ -20,57 +17,8 @@ SMALL_BYTES = 16 * 1024
 CARD_RESERVE_S = 5e-3
 """A small request goes to a GPU only to save this much. It gains nothing from the card, which is
 usually shared with a model."""
-LOYALTY_S = 1e-3
+AFFINITY_S = 1e-3
 """A conversation leaves the worker that has its prefix only to save this much."""
-
-MIN_CROWD = 16
-"""More clients than this on a node, and more than it has workers, do not prefer those workers."""
-
-
-class Costs(NamedTuple):
-    call_s: float
-    byte_s: float
-
-    def seconds(self, nbytes: int, calls: int = 1) -> float:
-        return calls * (CALL_S + self.call_s) + nbytes * self.byte_s
-
-
-NOMINAL_COSTS = {
-    "cuda": Costs(250e-6, 0.5e-9),
-    "cpu": Costs(60e-6, 5e-9),
-    "reference": Costs(60e-6, 400e-9),
-}
-"""What a worker advertises until it has measured its own."""
-
-
-@dataclass(frozen=True)
-class Route:
-    """One row of the route table."""
-
-    name: str
-    kind: str
-    node_id: str
-    costs: Costs
-    backlog_s: Mapping[int, float] = field(default_factory=dict)
-    """The work that it holds, by client."""
-    answering: bool = True
-    draining: bool = False
-    crowded: bool = False
-
-    @classmethod
-    def unheard_of(cls, name: str) -> "Route":
-        return cls(name, kind_of(name), "", NOMINAL_COSTS["cpu"], answering=False)
-
-
-def kind_of(worker_name: str) -> str:
-    return worker_name.partition("-")[0]
-
-
-def mark_crowds(routes: Sequence[Route], clients: Mapping[str, int]) -> list[Route]:
-    """`clients` counts them by node."""
-    workers = Counter(route.node_id for route in routes)
-    crowded = {node for node, count in clients.items() if count > max(workers[node], MIN_CROWD)}
-    return [replace(r, crowded=True) if r.node_id in crowded else r for r in routes]
 
 
 class Policy:
@@ -126,7 +74,7 @@ class Policy:
             if own_s := own_backlog_s.get(route.name):  # the worker knows if that is running late
                 seconds += max(own_s, route.backlog_s.get(self._client, 0))
             if route.name == holder:
-                seconds -= cached_bytes * route.costs.byte_s + LOYALTY_S
+                seconds -= cached_bytes * route.costs.byte_s + AFFINITY_S
             if route.kind == "gpu" and nbytes < SMALL_BYTES:
                 seconds += CARD_RESERVE_S
             if route.name not in self._near:

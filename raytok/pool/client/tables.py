@@ -2,22 +2,23 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import ray
-from ray.exceptions import ObjectLostError, RayActorError, TaskCancelledError
+from ray.exceptions import RayError
 
 from raytok.data.documents import Documents, as_binary, holds_text
 from raytok.datasets.readers.reader import BYTES_PER_ROW
 from raytok.datasets.writers import IDS_FIELD
+from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
-from raytok.frontend.request import Shape
 from raytok.pool.client.dispatcher import Call, Dispatcher
-from raytok.pool.worker.answers import EncodeBatch
+from raytok.pool.client.retry import Retry
+from raytok.pool.protocol import Request
 from raytok.settings import MIB
 
 CHUNK_BYTES = 4 * MIB
@@ -66,8 +67,8 @@ def _checked(column: str, schema: pa.Schema) -> str:
 class TableEncoder:
     """Keeps a few chunks at each worker, and gives results in order. Null text gets null ids."""
 
-    def __init__(self, dispatcher: Dispatcher, column: str, shape: Shape) -> None:
-        self._dispatcher, self.column, self._shape = dispatcher, column, shape
+    def __init__(self, dispatcher: Dispatcher, column: str, options: EncodeOptions) -> None:
+        self._dispatcher, self.column, self._options = dispatcher, column, options
 
     def schema(self, schema: pa.Schema) -> pa.Schema:
         _checked(self.column, schema)
@@ -85,7 +86,8 @@ class TableEncoder:
             text = as_binary(batch[self.column])
             documents = Documents.of(text.fill_null(b"") if text.null_count else text)
             for start, stop in documents.runs(CHUNK_BYTES, BYTES_PER_ROW):
-                request = EncodeBatch(documents.slice(start, stop), self._shape)
+                chunk = documents.slice(start, stop)
+                request = Request("encode_batch", chunk, chunk.nbytes, self._options)
                 call = self._send(request)
                 window.append(
                     partial(self._finish, call, request, batch[start:stop], first_row + start)
@@ -96,20 +98,27 @@ class TableEncoder:
         while window:
             yield window.popleft()()
 
-    def _send(self, request: EncodeBatch, avoid: Collection[str] = ()) -> Call:
-        nbytes = request.documents.nbytes
-        route = self._dispatcher.choose(nbytes, avoid=avoid)
-        return self._dispatcher.send_to(route, "request", request, nbytes)
+    def _send(self, request: Request, is_retry: bool = False) -> Call:
+        return self._dispatcher.send_to(self._dispatcher.choose(request.nbytes), request, is_retry)
+
+    def _fetch(self, call: Call, request: Request, name: str) -> pa.Array:
+        retry = Retry(self._dispatcher, name)
+        while True:
+            try:
+                # A copy. Mapped, the chunks that the caller keeps would fill the object store.
+                return pa.concat_arrays([ray.get(call.ref)])
+            except RayError as error:
+                retry.after(call.worker, error)
+            call = self._send(request, is_retry=True)
 
     def _finish(
-        self, call: Call, request: EncodeBatch, batch: pa.RecordBatch, first_row: int
+        self, call: Call, request: Request, batch: pa.RecordBatch, first_row: int
     ) -> pa.RecordBatch:
+        name = f"the rows from {first_row} on"
         try:
-            ids = ray.get(call.ref)
+            ids = self._fetch(call, request, name)
         except InputError as error:
-            raise InputError(f"in the rows from {first_row} on, {error.cause}") from None  # type: ignore[attr-defined]
-        except (RayActorError, TaskCancelledError, ObjectLostError):  # its node is gone
-            ids = ray.get(self._send(request, avoid=[call.worker]).ref)
+            raise InputError(f"in {name}, {error}") from None
         if (text := batch[self.column]).null_count or pa.types.is_dictionary(text.type):
             nulls = as_binary(text).is_null().to_numpy(zero_copy_only=False)
             ids = ids.take(pa.array(np.arange(len(ids)), mask=nulls))

@@ -6,12 +6,11 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from unittest import mock
 
 import ray
-from ray._private import node, ray_constants, services, state, worker
 
 from raytok.errors import PoolError
+from raytok.pool import ray_compat
 from raytok.pool.control.placement import Node
 
 MAX_WORKERS_PER_CORE = 2
@@ -55,7 +54,7 @@ def private_resources(
 
 def is_running(address: str | None = None) -> bool:
     """In this process, at `address` or `RAY_ADDRESS`, or from `ray start` on this machine."""
-    return bool(ray.is_initialized() or address or services.canonicalize_bootstrap_address(None))
+    return bool(ray.is_initialized() or address or ray_compat.default_address())
 
 
 def _connect(address: str | None, resources: dict[str, int]) -> None:
@@ -66,7 +65,7 @@ def _connect(address: str | None, resources: dict[str, int]) -> None:
             ray.init(address, logging_level=logging.ERROR)
             return
         doing = "start a private Ray"
-        with private_defaults():
+        with ray_compat.private_defaults():
             ray.init(
                 "local",
                 include_dashboard=False,
@@ -91,41 +90,15 @@ def _check_reachable(address: str) -> None:
         raise ConnectionError(f"nothing answers at {address}: {error}") from None
 
 
-@contextmanager
-def private_defaults() -> Iterator[None]:
-    """Makes a Ray that starts now listen on loopback and contact no one.
-
-    Even with the dashboard and usage statistics off, Ray starts the dashboard's process, which
-    asks cloud metadata addresses who hosts it. There is no option for that.
-    """
-    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    with (
-        mock.patch.dict(os.environ, variables),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(node.Node, "start_api_server", lambda *args, **options: None),
-        # Under `uv run` Ray would upload the working folder, and build each worker an environment.
-        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-    ):
-        yield
-
-
 def nodes() -> list[Node]:
-    totals = state.total_resources_per_node()
     return [
         Node(
             node_id,
-            cpus=int(totals[node_id].get("CPU", 0)),
-            gpus=int(totals[node_id].get("GPU", 0)),
+            cpus=int(total.get("CPU", 0)),
+            gpus=int(total.get("GPU", 0)),
             free_cpus=int(free.get("CPU", 0)),
             free_gpus=free.get("GPU", 0),
             free_memory_bytes=int(free.get("memory", 0)),
         )
-        for node_id, free in sorted(state.available_resources_per_node().items())
-        if node_id in totals
+        for node_id, (total, free) in sorted(ray_compat.node_resources().items())
     ]
-
-
-def use_card(card: int) -> None:
-    """Make one of this node's cards the only one that this process sees, as Ray would have."""
-    visible = worker.global_worker.original_visible_accelerator_ids.get("GPU")
-    os.environ["CUDA_VISIBLE_DEVICES"] = str(visible[card] if visible else card)

@@ -13,9 +13,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raytok.errors import EngineError, PoolError
 from raytok.pool.control import cluster
-from raytok.pool.control.placement import Node, Seat, last_resort, place, worker_memory_bytes
+from raytok.pool.control.placement import Node, last_resort, place, worker_memory_bytes
 from raytok.pool.intervals import POLL_S, SILENCE_S
-from raytok.pool.store import Shipment
+from raytok.pool.protocol import Placement
+from raytok.pool.store import PoolStore
 from raytok.pool.worker.actor import Worker
 
 logger = logging.getLogger("raytok")
@@ -23,26 +24,26 @@ logger = logging.getLogger("raytok")
 ROUTER_NAME = "router"
 
 
-def start_actor(actor: Any, name: str, shipment: Shipment, *arguments: Any, **options: Any) -> Any:
-    lifetime = "detached" if shipment.lasting else "non_detached"
-    named = actor.options(name=name, namespace=shipment.namespace, lifetime=lifetime, **options)
+def start_actor(actor: Any, name: str, store: PoolStore, *arguments: Any, **options: Any) -> Any:
+    lifetime = "detached" if store.detached else "non_detached"
+    named = actor.options(name=name, namespace=store.namespace, lifetime=lifetime, **options)
     return named.remote(*arguments)
 
 
-class Crew:
-    def __init__(self, shipment: Shipment) -> None:
-        self.shipment, self.settings = shipment, shipment.settings
+class WorkerGroup:
+    def __init__(self, store: PoolStore) -> None:
+        self.store, self.settings = store, store.settings
         self._workers: dict[str, Any] = {}
 
     def worker(self, name: str) -> Any:
         """Raises `ValueError` if it has been removed."""
         if name not in self._workers:
-            self._workers[name] = ray.get_actor(name, self.shipment.namespace)
+            self._workers[name] = ray.get_actor(name, self.store.namespace)
         return self._workers[name]
 
     def names(self) -> list[str]:
         actors: Any = ray.util.list_named_actors(all_namespaces=True)
-        names = (actor["name"] for actor in actors if actor["namespace"] == self.shipment.namespace)
+        names = (actor["name"] for actor in actors if actor["namespace"] == self.store.namespace)
         return sorted(name for name in names if name != ROUTER_NAME)
 
     def ask(
@@ -64,44 +65,46 @@ class Crew:
                 replies[calls[call]] = ray.get(call)
         return replies
 
-    def occupied(self) -> list[Seat]:
-        return list(self.ask("seat", self.names()).values())
+    def occupied(self) -> list[Placement]:
+        return list(self.ask("placement", self.names()).values())
 
-    def seats_on(
+    def placements_on(
         self,
         nodes: Sequence[Node],
         gpu_workers: int | None,
         cpu_workers: int | None,
-        occupied: Sequence[Seat],
-    ) -> list[Seat]:
-        worker_bytes = worker_memory_bytes(self.shipment.spec_bytes)
+        occupied: Sequence[Placement],
+    ) -> list[Placement]:
+        worker_bytes = worker_memory_bytes(self.store.spec_bytes)
         return place(nodes, gpu_workers, cpu_workers, worker_bytes, self.settings, occupied)
 
-    def await_seats(self, gpu_workers: int | None, cpu_workers: int | None) -> list[Seat]:
+    def await_placements(self, gpu_workers: int | None, cpu_workers: int | None) -> list[Placement]:
         """Waits a little for what was asked for: another pool may just be ending."""
         deadline, occupied = time.monotonic() + self.settings.schedule_timeout_s, self.occupied()
         while True:
             try:
-                seats = self.seats_on(nodes := cluster.nodes(), gpu_workers, cpu_workers, occupied)
+                placements = self.placements_on(
+                    nodes := cluster.nodes(), gpu_workers, cpu_workers, occupied
+                )
                 break
             except PoolError:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(POLL_S)
-        if cpu_workers is None and all(seat.kind != "cpu" for seat in seats):
-            seats.append(last_resort(nodes))
-        return seats
+        if cpu_workers is None and all(placement.kind != "cpu" for placement in placements):
+            placements.append(last_resort(nodes))
+        return placements
 
-    def hire(self, seats: Sequence[Seat]) -> list[str]:
-        """Start workers. They are ready once `await_ready` returns."""
+    def start_workers(self, placements: Sequence[Placement]) -> list[str]:
+        """They are ready once `await_ready` returns."""
         names = []
-        for seat in seats:
-            names.append(name := f"{seat.kind}-{uuid.uuid4().hex[:8]}")
+        for placement in placements:
+            names.append(name := f"{placement.kind}-{uuid.uuid4().hex[:8]}")
             # A worker that reserves no GPU must not restart on a node that has none.
-            near = NodeAffinitySchedulingStrategy(seat.node_id, soft=seat.card is None)
+            near = NodeAffinitySchedulingStrategy(placement.node_id, soft=placement.card is None)
             self._workers[name] = start_actor(
-                Worker, name, self.shipment, name, seat, self.shipment,
-                num_cpus=seat.cpus, num_gpus=seat.gpus, scheduling_strategy=near,
+                Worker, name, self.store, name, placement, self.store,
+                num_cpus=placement.cpus, num_gpus=placement.gpus, scheduling_strategy=near,
             )  # fmt: skip
         return names
 
@@ -126,7 +129,7 @@ class Crew:
                 raise EngineError(message)
             logger.warning(f"{message}; the pool goes on without it")
 
-    def retire(self, names: list[str], quiet_s: float) -> None:
+    def drain_and_kill(self, names: list[str], quiet_s: float) -> None:
         """Kill workers once they have been idle for `quiet_s`, or their requests would fail."""
         patience_s = self.settings.lost_timeout_s
         deadline, busy_at = time.monotonic() + patience_s, time.monotonic()

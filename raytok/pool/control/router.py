@@ -8,18 +8,22 @@ import contextlib
 import pickle
 import time
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
-from raytok.pool import intervals as pace
-from raytok.pool.client.policy import Route, mark_crowds
-from raytok.pool.control.group import Crew
+from raytok.pool import intervals
+from raytok.pool.control.group import WorkerGroup
 from raytok.pool.control.growth import Growth
 from raytok.pool.intervals import DISCOVERY_S, LONG_POLL_S, SILENCE_S
-from raytok.pool.store import Shipment
+from raytok.pool.protocol import Route
+from raytok.pool.store import PoolStore
+
+MIN_CROWD = 16
+"""More clients than this on a node, and more than it has workers, do not prefer those workers."""
 
 Table = tuple[int, bytes]
 """A version and the routes, pickled once for all clients."""
@@ -27,8 +31,8 @@ Table = tuple[int, bytes]
 
 @ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1, max_concurrency=10_000)
 class Router:
-    def __init__(self, shipment: Shipment) -> None:
-        self._crew = Crew(shipment)
+    def __init__(self, store: PoolStore) -> None:
+        self._workers = WorkerGroup(store)
         self._watchers: dict[str, asyncio.Task[None]] = {}
         self._routes: dict[str, Route] = {}
         self._table: Table = 0, b""
@@ -39,22 +43,22 @@ class Router:
         self._publisher: asyncio.Task[None] | None = None
         # A named pool's workers have no owner, so they may be started from here.
         this = ray.get_runtime_context().current_actor
-        self._growth = shipment.lasting and Growth(self._crew, this.refresh.remote, lambda: True)
+        self._growth = store.detached and Growth(self._workers, this.refresh.remote, lambda: True)
 
-    async def shipment(self) -> Shipment:
-        return self._crew.shipment
+    async def store(self) -> PoolStore:
+        return self._workers.store
 
     async def stop_growing(self) -> None:
         if self._growth:
             await asyncio.to_thread(self._growth.stop)
 
     async def interval_s(self) -> float:
-        return pace.publish_interval_s(len(self._routes), self._clients.total())
+        return intervals.publish_interval_s(len(self._routes), self._clients.total())
 
     async def refresh(self) -> Table:
         """Look for workers now, and hear from each before answering."""
         self._discovered_at = time.monotonic()
-        names = await asyncio.to_thread(self._crew.names)
+        names = await asyncio.to_thread(self._workers.names)
         for name in self._watchers.keys() - set(names):
             self._watchers.pop(name).cancel()
             self._routes.pop(name, None)
@@ -77,7 +81,7 @@ class Router:
 
     async def _adopt(self, name: str) -> None:
         with contextlib.suppress(ValueError):  # gone already
-            worker = await asyncio.to_thread(self._crew.worker, name)
+            worker = await asyncio.to_thread(self._workers.worker, name)
             if name not in self._watchers:
                 self._routes[name] = Route.unheard_of(name)
                 self._watchers[name] = asyncio.create_task(self._watch(name, worker))
@@ -90,14 +94,16 @@ class Router:
             await asyncio.sleep(0.01)
 
     async def _watch(self, name: str, worker: Any) -> None:
-        is_up = False  # one that is starting is silent too
+        settings, is_up = self._workers.settings, False
         while True:
             reply = asyncio.wrap_future(worker.status.remote().future())
             try:
                 if not await _arrives(reply, SILENCE_S):
                     self._routes[name] = replace(self._routes[name], answering=False)
-                    # A busy worker still answers, on another thread. This one is frozen.
-                    if is_up and not await _arrives(reply, self._crew.settings.lost_timeout_s):
+                    # A busy worker still answers, on another thread. This one is frozen, unless it
+                    # is still starting.
+                    patience_s = settings.lost_timeout_s if is_up else settings.start_timeout_s
+                    if not await _arrives(reply, patience_s):
                         ray.kill(worker, no_restart=False)
                 self._routes[name], needs_restart = await reply
                 is_up = not needs_restart
@@ -105,7 +111,7 @@ class Router:
                     ray.kill(worker, no_restart=False)
             except RayError:
                 self._routes[name], is_up = replace(self._routes[name], answering=False), False
-            await asyncio.sleep(pace.poll_interval_s(len(self._routes)))
+            await asyncio.sleep(intervals.poll_interval_s(len(self._routes)))
 
     async def _keep_publishing(self) -> None:
         while True:
@@ -125,6 +131,13 @@ class Router:
             self._table = max(time.time_ns(), self._table[0] + 1), pickle.dumps(routes)
             self._published.set()
             self._published = asyncio.Event()
+
+
+def mark_crowds(routes: Sequence[Route], clients: Mapping[str, int]) -> list[Route]:
+    """`clients` counts them by node."""
+    workers = Counter(route.node_id for route in routes)
+    crowded = {node for node, count in clients.items() if count > max(workers[node], MIN_CROWD)}
+    return [replace(r, crowded=True) if r.node_id in crowded else r for r in routes]
 
 
 async def _arrives(reply: asyncio.Future[Any], timeout_s: float) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import os
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -12,19 +11,16 @@ from typing import Any
 import pyarrow as pa
 import ray
 
-from raytok.datasets.runner import Task
 from raytok.engines.base import KINDS
 from raytok.errors import PoolError
 from raytok.frontend.core import Core
-from raytok.pool.client.policy import NOMINAL_COSTS, Route
-from raytok.pool.control import cluster
-from raytok.pool.control.placement import Seat
-from raytok.pool.metrics import Exporter
-from raytok.pool.protocol import Message, Ticket, unpack
-from raytok.pool.store import Shipment
+from raytok.pool import ray_compat
+from raytok.pool.protocol import NOMINAL_COSTS, CallId, Message, Placement, Route, unpack
+from raytok.pool.store import PoolStore
 from raytok.pool.worker.answers import answer
 from raytok.pool.worker.batcher import Batcher, Work
-from raytok.pool.worker.crashes import MAX_CRASHES, CrashNotes
+from raytok.pool.worker.crashes import MAX_CRASHES, CrashRecord
+from raytok.pool.worker.exporter import Exporter
 from raytok.pool.worker.meter import Meter
 from raytok.settings import MIB
 
@@ -45,17 +41,19 @@ _ONE_THREAD = {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
     concurrency_groups={"control": 2, "jobs": max(JOB_SLOTS.values()) + 1},
 )
 class Worker:
-    def __init__(self, name: str, seat: Seat, shipment: Shipment) -> None:
-        if seat.card is not None:
-            cluster.use_card(seat.card)
+    def __init__(self, name: str, placement: Placement, store: PoolStore) -> None:
+        if placement.card is not None:
+            _use_card(placement.card)
         os.environ.update(_ONE_THREAD)
         pa.set_cpu_count(1)
         pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own touches twice the pages
         context = ray.get_runtime_context()
-        self._name, kind = name, seat.kind
-        self._seat = replace(seat, node_id=context.get_node_id())  # a restart may have moved it
-        self._notes = CrashNotes(str(context.get_actor_id()))
-        spec, settings = shipment.receive(), replace(shipment.settings, threads=max(seat.cpus, 1))
+        self._name, kind = name, placement.kind
+        self._placement = replace(
+            placement, node_id=context.get_node_id()
+        )  # a restart may have moved it
+        self._crashes = CrashRecord(str(context.get_actor_id()))
+        spec, settings = store.read_spec(), replace(store.settings, threads=max(placement.cpus, 1))
         self._core = (
             Core(spec, settings, KINDS) if kind == "gpu" else Core.without_cuda(spec, settings)
         )
@@ -68,27 +66,39 @@ class Worker:
         # An emulated GPU is slow. It advertises a card's costs, so that routing can be tested.
         self._meter = Meter(NOMINAL_COSTS[engine.kind], engine.name != "cuda-emulated")
         self._batcher = Batcher(self._run_batch, MAX_BATCH_BYTES[kind], engine_thread)
-        self._exporter, self._exported_at = Exporter(shipment.namespace, name), 0.0
+        self._exporter, self._exported_at = Exporter(store.namespace, name), 0.0
         self._draining = self._needs_restart = False
 
     def request(self, message: Message) -> Any:
-        ticket, payload = unpack(message)
-        crashes = self._notes.crashes(ticket.id)
+        """If this worker dies, Ray sends the message again once it has restarted."""
+        call_id, request = unpack(message)
+        crashes = self._crashes.count(call_id.number)
         if crashes >= MAX_CRASHES:
             raise PoolError(f"worker {self._name} died {crashes} times while it ran this request")
-        return self._answer(Work(ticket.id, ticket.nbytes, payload, alone=crashes > 0), ticket)
+        work = Work(call_id.number, request.nbytes, request, alone=crashes > 0)
+        self._meter.arrive(call_id, request)
+        try:
+            result = self._batcher.complete(work)
+        finally:
+            self._leave(call_id)
+        if isinstance(result, BaseException):
+            raise result
+        return result
 
     @ray.method(max_task_retries=0)
     def request_once(self, message: Message) -> Any:
         """For a caller that would rather try another worker than wait for this one to restart."""
-        ticket, bundle = unpack(message)
-        return self._answer(Work(ticket.id, ticket.nbytes, bundle), ticket, len(bundle.prompts))
+        return self.request(message)
 
     @ray.method(max_task_retries=0, concurrency_group="jobs")
-    def task(self, message: tuple[Ticket, Task]) -> Any:
-        ticket, task = message
-        with self._serving(ticket):
-            return self._job_threads.submit(task.run, self._core).result()
+    def run_task(self, message: Message) -> Any:
+        """As `request_once`, on threads apart, so that requests never wait behind a file job."""
+        call_id, request = unpack(message)
+        self._meter.arrive(call_id, request)
+        try:
+            return self._job_threads.submit(request.data, self._core).result()
+        finally:
+            self._leave(call_id)
 
     @ray.method(max_task_retries=0, concurrency_group="control")
     def status(self) -> tuple[Route, bool]:
@@ -96,23 +106,27 @@ class Worker:
         if time.monotonic() - self._exported_at > EXPORT_INTERVAL_S:
             self._exported_at = time.monotonic()
             self._exporter.export(self._core.metrics() | self._meter.report())
-        seat, costs, backlog = self._seat, self._meter.costs, self._meter.backlog_s()
-        route = Route(self._name, seat.kind, seat.node_id, costs, backlog, True, self._draining)
+        placement, costs, backlog = self._placement, self._meter.costs, self._meter.backlog_s()
+        route = Route(
+            self._name, placement.kind, placement.node_id, costs, backlog, True, self._draining
+        )
         return route, self._needs_restart
 
     @ray.method(concurrency_group="control")
-    def seat(self) -> Seat:
-        return self._seat
+    def placement(self) -> Placement:
+        return self._placement
 
     @ray.method(concurrency_group="control")
     def report(self) -> dict[str, Any]:
         identity = {
             "name": self._name,
-            "kind": self._seat.kind,
+            "kind": self._placement.kind,
             "pid": os.getpid(),
-            "node_id": self._seat.node_id,
+            "node_id": self._placement.node_id,
             "host": os.uname().nodename,
-            "card": os.environ.get("CUDA_VISIBLE_DEVICES") if self._seat.kind == "gpu" else None,
+            "card": os.environ.get("CUDA_VISIBLE_DEVICES")
+            if self._placement.kind == "gpu"
+            else None,
             "engine": self._core.engine.name,
             "refusals": self._core.refusals,
         }
@@ -131,31 +145,25 @@ class Worker:
     def drain(self) -> int:
         """Ask for no more requests. Returns how many it still holds."""
         self._draining = True
-        self._notes.remove()
+        self._crashes.remove()
         return int(self._meter.report()["queue_depth"])
 
-    def _answer(self, work: Work, ticket: Ticket, requests: int = 1) -> Any:
-        with self._serving(ticket, requests):
-            result = self._batcher.complete(work)
-        if isinstance(result, BaseException):
-            raise result
-        return result
-
-    @contextlib.contextmanager
-    def _serving(self, ticket: Ticket, requests: int = 1) -> Iterator[None]:
-        self._meter.arrive(ticket.id, ticket.client, requests, ticket.nbytes)
-        try:
-            yield
-        finally:
-            self._meter.leave(ticket.id)
-            # Not before now: the call that broke the context has just finished on the CPU.
-            self._needs_restart = getattr(self._core.engine, "broken", False)
+    def _leave(self, call_id: CallId) -> None:
+        self._meter.leave(call_id)
+        # Not before now: the call that broke the context has just finished on the CPU.
+        self._needs_restart = getattr(self._core.engine, "broken", False)
 
     def _run_batch(self, batch: list[Work]) -> list[Any]:
         wall_s, cpu_s = time.perf_counter(), time.thread_time()
-        self._notes.running([work.id for work in batch])
-        results = answer(self._core, [work.payload for work in batch])
-        self._notes.running(())
+        self._crashes.running([work.id for work in batch])
+        results = answer(self._core, [work.request for work in batch])
+        self._crashes.running(())
         wall_s, cpu_s = time.perf_counter() - wall_s, time.thread_time() - cpu_s
         self._meter.ran_batch(sum(work.nbytes for work in batch), wall_s, cpu_s)
         return results
+
+
+def _use_card(card: int) -> None:
+    """Make one of this node's cards the only one that this process sees, as Ray would have."""
+    cards = ray_compat.node_cards()
+    os.environ["CUDA_VISIBLE_DEVICES"] = str(cards[card] if cards else card)

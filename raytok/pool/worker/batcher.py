@@ -1,7 +1,7 @@
 """Self-clocked batching: whatever queued while the last batch ran is the next batch.
 
-There is no timer. Callers come on many threads, but one thread runs every batch, so that none
-of them is kept from returning its own result.
+There is no timer. A request that finds the worker idle runs at once on its caller's thread. All
+others run on the batcher's own, so that no caller is kept from returning its result.
 """
 
 import threading
@@ -20,7 +20,7 @@ MAX_BATCH_ITEMS = 256
 class Work:
     id: int
     nbytes: int
-    payload: Any
+    request: Any
     alone: bool = False
     result: Any = None
     """An exception, if it failed."""
@@ -40,14 +40,21 @@ class Batcher:
         self._run, self._max_batch_bytes, self._thread = run, max_batch_bytes, thread
         self._queue: deque[Work] = deque()
         self._lock = threading.Lock()
+        self._is_running = False
 
     def complete(self, item: Work) -> Any:
-        item.pending.acquire()
         with self._lock:
-            self._queue.append(item)
-        self._thread.submit(self._drain)
-        with item.pending:
-            return item.result
+            was_running, self._is_running = self._is_running, True
+            if was_running:
+                item.pending.acquire()
+                self._queue.append(item)
+        if was_running:
+            with item.pending:
+                return item.result
+        [result] = self._results([item])
+        if batch := self._next_batch():
+            self._thread.submit(self._drain, batch)
+        return result
 
     def cancel(self, work_id: int) -> None:
         with self._lock:
@@ -55,14 +62,17 @@ class Batcher:
                 self._queue.remove(item)
                 item.finish(Cancelled("the request was cancelled"))
 
-    def _drain(self) -> None:
-        while batch := self._next_batch():
-            try:
-                results = self._run(batch)
-            except BaseException as error:  # those who wait must hear of it
-                results = [error] * len(batch)
-            for item, result in zip(batch, results, strict=True):
+    def _drain(self, batch: list[Work]) -> None:
+        while batch:
+            for item, result in zip(batch, self._results(batch), strict=True):
                 item.finish(result)
+            batch = self._next_batch()
+
+    def _results(self, batch: list[Work]) -> Sequence[Any]:
+        try:
+            return self._run(batch)
+        except BaseException as error:  # those who wait must hear of it
+            return [error] * len(batch)
 
     def _next_batch(self) -> list[Work]:
         batch: list[Work] = []
@@ -74,4 +84,5 @@ class Batcher:
                     break
                 batch.append(self._queue.popleft())
                 room -= item.nbytes
+            self._is_running = bool(batch)
         return batch

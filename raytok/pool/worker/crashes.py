@@ -19,7 +19,7 @@ MAX_CRASHES = 2
 _LOG_ENTRIES = 8 * MAX_BATCH_ITEMS
 
 
-class CrashNotes:
+class CrashRecord:
     """A mapped file of request ids: how many are running, those, and then the log of past crashes.
 
     The page cache outlives the process, so noting a batch costs no system call.
@@ -39,7 +39,7 @@ class CrashNotes:
         self.running(())
         self._crashes = Counter(filter(None, log))
 
-    def crashes(self, request_id: int) -> int:
+    def count(self, request_id: int) -> int:
         return self._crashes.get(request_id, 0)
 
     def running(self, request_ids: Sequence[int]) -> None:

@@ -6,10 +6,9 @@ import time
 from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from raytok.pool.client.policy import Costs
 from raytok.pool.intervals import POLL_S
+from raytok.pool.metrics import quantiles
+from raytok.pool.protocol import CallId, Costs, Request
 
 SMALL_BYTES = 1024
 LARGE_BYTES = 64 * 1024
@@ -20,7 +19,6 @@ LATE_S = 0.1
 LATE_MARGIN_S = 3 * POLL_S
 """Clients take a table's age off its backlogs. A late call must still show at the next table."""
 LATENCY_SAMPLES = 4096
-QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 
 
 class _Held(NamedTuple):
@@ -34,7 +32,7 @@ class Meter:
     def __init__(self, nominal: Costs, measures_costs: bool) -> None:
         self._nominal, self._measures_costs = nominal, measures_costs
         self._lock = threading.Lock()
-        self._held: dict[int, _Held] = {}
+        self._held: dict[CallId, _Held] = {}
         self._call_samples: deque[tuple[float, float]] = deque(maxlen=COST_SAMPLES)
         self._byte_samples: deque[tuple[float, float]] = deque(maxlen=COST_SAMPLES)
         self.reset()
@@ -43,10 +41,11 @@ class Meter:
         self.requests = self.batches = 0
         self._latencies_s: deque[float] = deque(maxlen=LATENCY_SAMPLES)
 
-    def arrive(self, call_id: int, client: int, requests: int, nbytes: int) -> None:
-        self._held[call_id] = _Held(client, requests, nbytes, time.monotonic())
+    def arrive(self, call_id: CallId, request: Request) -> None:
+        held = _Held(call_id.client, request.prompts, request.nbytes, time.monotonic())
+        self._held[call_id] = held
 
-    def leave(self, call_id: int) -> None:
+    def leave(self, call_id: CallId) -> None:
         with self._lock:
             if held := self._held.pop(call_id, None):
                 self.requests += held.requests
@@ -91,8 +90,3 @@ class Meter:
             "latency_s": quantiles(latencies),
             "latencies_s": latencies,
         }
-
-
-def quantiles(latencies_s: list[float]) -> dict[str, float]:
-    values = np.quantile(latencies_s or [0.0], list(QUANTILES.values()))
-    return dict(zip(QUANTILES, values.tolist(), strict=True))

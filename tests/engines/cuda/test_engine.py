@@ -12,10 +12,10 @@ import raytok
 from raytok import EngineError, InputError
 from raytok.compiler import normalization, unicode
 from raytok.data.documents import Documents
-from raytok.engines.base import Options
 from raytok.engines.cuda import engine as engine_module
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.emulator.device import EmulatedStream
+from raytok.engines.options import EncodeOptions
 from raytok.loading.reference import normalize
 from tests.assets import DEVICES, assert_same, expected, settings_for, share_of
 from tests.hard_text import hard_texts, prose
@@ -120,7 +120,7 @@ def test_the_kernels_flag_exactly_the_text_that_normalization_changes(form, devi
             )
             texts += [start, start + tail[0], start + "".join(tail)]
 
-    encoded = engine.encode(Documents.of(texts), Options())
+    encoded = engine.encode(Documents.of(texts), EncodeOptions())
     wrong = [
         ascii(text)
         for row, text in enumerate(texts)

@@ -7,10 +7,11 @@ import pytest
 
 from benchmarks import scale
 from raytok import PoolError, Settings
-from raytok.pool import intervals as pace
+from raytok.pool import intervals
 from raytok.pool.client.jobs import Backlog
-from raytok.pool.client.policy import NOMINAL_COSTS, Policy, Route
-from raytok.pool.control.placement import Node, Seat, last_resort, place
+from raytok.pool.client.policy import Policy
+from raytok.pool.control.placement import Node, Placement, last_resort, place
+from raytok.pool.protocol import NOMINAL_COSTS, CallId, Request, Route
 from raytok.pool.worker import meter
 
 GIB = 1 << 30
@@ -81,15 +82,15 @@ def test_simulated_clients_of_512_gpus_spread_as_evenly_as_chance_and_wait_less(
 def test_a_worker_that_is_running_late_is_avoided_until_the_next_table(monkeypatch):
     worker = meter.Meter(NOMINAL_COSTS["cpu"], measures_costs=True)
     monkeypatch.setattr(meter, "LATE_S", -1)
-    worker.arrive(call_id=5, client=2, requests=1, nbytes=100)
+    worker.arrive(CallId(5, client=2), Request("encode", None, 100))
     routes = [route("cpu1", backlog_s=worker.backlog_s()), route("cpu2")]
-    assert choose(routes, 100, {"cpu2": 0.01}, age_s=2 * pace.POLL_S) == "cpu2"
+    assert choose(routes, 100, {"cpu2": 0.01}, age_s=2 * intervals.POLL_S) == "cpu2"
 
 
 def test_the_router_of_a_large_pool_slows_down_to_stay_within_its_budget():
-    assert pace.publish_interval_s(workers=32, clients=32) == pace.POLL_S
-    assert 1024 / pace.poll_interval_s(1024) <= pace.MAX_CALLS_PER_S
-    assert 512 * 1024 / pace.publish_interval_s(1024, 512) <= pace.MAX_ROUTES_PER_S
+    assert intervals.publish_interval_s(workers=32, clients=32) == intervals.POLL_S
+    assert 1024 / intervals.poll_interval_s(1024) <= intervals.MAX_CALLS_PER_S
+    assert 512 * 1024 / intervals.publish_interval_s(1024, 512) <= intervals.MAX_ROUTES_PER_S
 
 
 def test_costs_follow_measurements_ignore_one_outlier_and_are_forgotten(monkeypatch):
@@ -108,17 +109,17 @@ def idle(name, cpus, gpus, memory_bytes=99 * GIB):
     return Node(name, cpus, gpus, cpus, gpus, memory_bytes)
 
 
-def seats(nodes, gpu_workers=None, cpu_workers=None, occupied=(), **settings):
+def placements(nodes, gpu_workers=None, cpu_workers=None, occupied=(), **settings):
     return place(nodes, gpu_workers, cpu_workers, GIB, Settings(**settings), occupied)
 
 
 def counted(placed):
-    return Counter((seat.kind, seat.node_id) for seat in placed)
+    return Counter((placement.kind, placement.node_id) for placement in placed)
 
 
 def test_the_default_size_takes_every_gpu_respects_memory_and_leaves_cpus():
     busy = replace(idle("busy", 16, 2), free_cpus=5, free_gpus=0.5)
-    assert counted(seats([idle("roomy", 16, 2), idle("tight", 16, 1, 4 * GIB), busy])) == {
+    assert counted(placements([idle("roomy", 16, 2), idle("tight", 16, 1, 4 * GIB), busy])) == {
         ("gpu", "roomy"): 2,
         ("cpu", "roomy"): 12,
         ("gpu", "tight"): 1,
@@ -129,26 +130,28 @@ def test_the_default_size_takes_every_gpu_respects_memory_and_leaves_cpus():
 
 def test_workers_are_spread_and_the_last_cpu_is_never_reserved():
     nodes = [idle("a", 2, 0), idle("b", 2, 0)]
-    assert seats(nodes, 0, 2) == [Seat("cpu", "a", cpus=1), Seat("cpu", "b", cpus=1)]
-    assert counted(seats(nodes, 0, 2, occupied=[Seat("cpu", "a")] * 2)) == {("cpu", "b"): 2}
-    assert sum(seat.cpus for seat in seats(nodes, 0, 4)) == 3
+    assert placements(nodes, 0, 2) == [Placement("cpu", "a", cpus=1), Placement("cpu", "b", cpus=1)]
+    assert counted(placements(nodes, 0, 2, occupied=[Placement("cpu", "a")] * 2)) == {
+        ("cpu", "b"): 2
+    }
+    assert sum(placement.cpus for placement in placements(nodes, 0, 4)) == 3
     tiny = [idle("tiny", 1, 0, GIB // 2)]
-    assert (seats(tiny), last_resort(tiny)) == ([], Seat("cpu", "tiny", cpus=0))
+    assert (placements(tiny), last_resort(tiny)) == ([], Placement("cpu", "tiny", cpus=0))
 
 
 def test_a_gpu_worker_takes_a_fraction_or_sits_on_a_card_that_is_held():
     partly_held, held = (replace(idle("a", 0, 2), free_gpus=free) for free in (0.3, 0))
-    assert seats([partly_held], gpu_share=0.1) == [Seat("gpu", "a", gpus=0.1)]
-    assert len(seats([partly_held], 3, gpu_share=0.1)) == 3
-    assert len(seats([idle("a", 0, 2)], gpu_share=0.6)) == 2
-    first, second = seats([held], gpu_share=0)
-    assert (first, second) == (Seat("gpu", "a", card=0), Seat("gpu", "a", card=1))
-    assert seats([held], 1, occupied=[first], gpu_share=0) == [second]
+    assert placements([partly_held], gpu_share=0.1) == [Placement("gpu", "a", gpus=0.1)]
+    assert len(placements([partly_held], 3, gpu_share=0.1)) == 3
+    assert len(placements([idle("a", 0, 2)], gpu_share=0.6)) == 2
+    first, second = placements([held], gpu_share=0)
+    assert (first, second) == (Placement("gpu", "a", card=0), Placement("gpu", "a", card=1))
+    assert placements([held], 1, occupied=[first], gpu_share=0) == [second]
 
 
 def test_a_pool_that_does_not_fit_says_what_it_lacks():
     with pytest.raises(PoolError, match=r"needs 3 free GPUs, and the cluster has 1.*gpu_share=0"):
-        seats([idle("a", 2, 1)], gpu_workers=3)
+        placements([idle("a", 2, 1)], gpu_workers=3)
 
 
 def test_a_slot_stays_with_its_chain_and_an_idle_one_takes_the_far_half():

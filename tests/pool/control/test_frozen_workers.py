@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
@@ -13,7 +14,8 @@ from raytok import Pool, Settings
 from tests.assets import eventually, expected
 from tests.datasets.jobs import parts, run, write_jsonl
 from tests.hard_text import prose
-from tests.pool.pools import await_whole, in_workers, install_sleep
+from tests.pool.pools import await_whole, busy_workers, holding
+from tests.server.servers import serving
 from tests.small_tokenizers import small
 
 pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.timeout(120)]
@@ -76,7 +78,24 @@ def test_a_table_and_a_file_job_finish_on_the_other_worker(tmp_path):
 
 def test_a_worker_that_is_only_busy_is_left_alone(pool):
     await_whole(pool, 2)
-    before, texts = pids(pool), ["sleep"] * 2
-    in_workers(pool, install_sleep)
-    assert ray.get(pool.encode_batch(texts)).to_pylist() == expected(small("plain"), texts)
-    assert pids(pool) == before
+    with holding(pool):
+        held = pool.encode("hold")
+        [busy] = eventually(lambda: busy_workers(pool))
+        [other] = pids(pool) - {busy["pid"]}
+        os.kill(other, signal.SIGSTOP)  # the clock: once it is replaced, the timeout has passed
+        eventually(lambda: not os.path.exists(f"/proc/{other}"))
+        await_whole(pool, 2)
+    assert [ray.get(held)] == expected(small("plain"), ["hold"]) and busy["pid"] in pids(pool)
+
+
+def test_a_server_ends_on_sigterm_with_a_request_at_a_frozen_worker():
+    settings = Settings(local_bytes=0, lost_timeout_s=1)
+    with Pool(small("plain"), 0, 1, name="ice", settings=settings) as pool:
+        with serving("--name", "ice") as (process, client), ThreadPoolExecutor(1) as thread:
+            with holding(pool):
+                request = thread.submit(client.post, "/tokenize", json={"prompt": "hold"})
+                os.kill(eventually(lambda: busy_workers(pool))[0]["pid"], signal.SIGSTOP)
+            process.terminate()
+            assert [request.result().json()["tokens"]] == expected(small("plain"), ["hold"])
+            assert process.wait() == 0
+        pool.shutdown()

@@ -126,7 +126,7 @@ def test_workers_share_cards_with_a_model_server(cluster):
             assert_a_gpu_encodes(guest)
 
             cluster.remove_node(node)
-            eventually(lambda: not guest._fleet.crew.names())
+            eventually(lambda: not guest._deployment.workers.names())
             replacement = add_node().node_id
             eventually(lambda: places(guest) == [("gpu", replacement)] * 2)
             assert cards(guest) == ["3", "5"]

@@ -10,7 +10,7 @@ from raytok import Pool
 from tests.assets import eventually, expected, settings_for
 from tests.datasets.jobs import parts, run, write_jsonl
 from tests.hard_text import prose
-from tests.pool.pools import await_whole, in_workers, install_sleep
+from tests.pool.pools import await_whole, holding
 from tests.small_tokenizers import small
 
 
@@ -51,9 +51,9 @@ def test_a_rank_on_another_node_reads_the_same_ids(nodes, pool):
 
 def test_a_lost_node_fails_its_refs_in_time_is_avoided_and_its_worker_returns(nodes, pool):
     cluster, others = nodes
-    in_workers(pool, install_sleep, "gpu")
-    stranded, text = pool.encode("sleep " + prose(900_000)), prose(900_000, seed=1)
-    cluster.remove_node(others.pop(), allow_graceful=False)
+    with holding(pool, "gpu"):
+        stranded, text = pool.encode("hold " + prose(900_000)), prose(900_000, seed=1)
+        cluster.remove_node(others.pop(), allow_graceful=False)
 
     eventually(lambda: [route.kind for route in pool._dispatcher.policy.usable] == ["cpu"], 30)
     assert [ray.get(pool.encode(text))] == expected(small("plain"), [text])

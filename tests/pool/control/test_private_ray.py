@@ -4,7 +4,6 @@ import sys
 
 import pytest
 import ray
-from ray._private import ray_constants, services
 
 from raytok import Pool, PoolError
 from raytok.pool.control import cluster
@@ -40,16 +39,6 @@ def test_a_private_ray_makes_room_for_two_workers_a_core_and_for_emulated_gpus(m
     monkeypatch.setattr(os, "cpu_count", lambda: 4)
     assert cluster.private_resources(2, 8, emulated=True) == {"num_cpus": 8, "num_gpus": 2}
     assert cluster.private_resources(2, 9, emulated=False) == {}
-
-
-def test_a_private_ray_would_listen_on_loopback_whatever_the_environment_says(monkeypatch):
-    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
-    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda address: "outward")
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
-    with cluster.private_defaults():
-        assert services.get_node_ip_address() == "127.0.0.1"
-        assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
-    assert services.get_node_ip_address() == "outward"
 
 
 def test_a_private_ray_that_fails_to_start_is_a_pool_error_with_the_cause(monkeypatch):

@@ -1,5 +1,5 @@
 // Flags the text that NFC or NFKC would change. Nearly all text is left as it is, so the device
-// never normalizes: it only has to tell. See NormalForm in spec/unicode.py for the rule.
+// never normalizes: it only has to tell. See NormalForm in compiler/normalization.py for the rule.
 //
 // Reads `ends`. Writes `trouble`. A thread checks the characters that start in its chunk.
 

@@ -1,0 +1,66 @@
+"""What a server needs of a tokenizer, whether a pool is behind it or this process's threads."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from raytok.frontend.core import Core
+from raytok.frontend.request import Chat, Prompt
+from raytok.loading.reference import Reference
+from raytok.loading.spec import Spec
+from raytok.settings import Settings
+from raytok.tokens import Ids, TokenIds
+
+Result = TypeVar("Result")
+
+MAX_ON_LOOP_BYTES = 16 * 1024
+"""Work on more would hold the event loop up for longer than handing it to a thread does."""
+
+
+class Service(Protocol):
+    """Its coroutines never hold the event loop up, and raise no errors but raytok's."""
+
+    spec: Spec
+    settings: Settings
+
+    @property
+    def reference(self) -> Reference: ...
+
+    async def encode(self, prompt: Prompt | Chat) -> TokenIds: ...
+
+    async def decode(self, ids: Ids) -> str: ...
+
+    def answering_workers(self) -> int: ...
+
+    def reports(self) -> dict[str, dict[str, Any]]:
+        """Each worker's metrics, by its name. This may wait for them."""
+
+
+class LocalService:
+    """A `Tokenizer`'s engines, as a `Service`."""
+
+    def __init__(self, core: Core) -> None:
+        self._core, self.spec, self.settings = core, core.spec, core.settings
+        self.reference = core.reference
+
+    async def encode(self, prompt: Prompt | Chat) -> TokenIds:
+        if isinstance(prompt, Chat):  # a template is a program, so its size says little
+            return TokenIds(await asyncio.to_thread(self._core.encode_prompt, prompt))
+        return TokenIds(await off_loop_if_large(prompt.nbytes, self._core.encode_prompt, prompt))
+
+    async def decode(self, ids: Ids) -> str:
+        return await off_loop_if_large(ids.nbytes, self._core.decoder.decode, ids, False)
+
+    def answering_workers(self) -> int:
+        return 1
+
+    def reports(self) -> dict[str, dict[str, Any]]:
+        return {"local": self._core.metrics()}
+
+
+async def off_loop_if_large(
+    nbytes: int, function: Callable[..., Result], *arguments: Any
+) -> Result:
+    if nbytes <= MAX_ON_LOOP_BYTES:
+        return function(*arguments)
+    return await asyncio.to_thread(function, *arguments)

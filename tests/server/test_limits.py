@@ -1,0 +1,120 @@
+"""Clients that stall. The server runs in this process, with a `Tokenizer`'s engines behind it."""
+
+import asyncio
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import httpx
+import pytest
+
+from raytok.frontend.service import LocalService
+from raytok.server import bodies, process, routes
+from raytok.server.limits import BODIES_HELD, Limits
+from tests.assets import eventually, expected
+from tests.datasets.jobs import core_of
+from tests.hard_text import prose
+from tests.small_tokenizers import small
+
+NEVER, SOON = 3600, 0.2
+BODY_BYTES = 4_000_000
+LARGE = json.dumps({"prompt": "~ " * (BODY_BYTES // 2 - 50), "return_token_strs": True}).encode()
+"""Its reply is several times its size, and more than the kernel's buffers take."""
+
+
+@contextmanager
+def serving(header_s=NEVER, body_s=NEVER, reply_s=NEVER):
+    limits = Limits(None, BODY_BYTES, None, False, header_s, body_s, reply_s)
+    server = process.make_server(LocalService(core_of(small("plain"))), limits)
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as thread:
+        url = "http://{}:{}".format(*listener.getsockname())
+        running = thread.submit(asyncio.run, server.serve([listener]))
+        try:
+            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+                yield server, client
+        finally:
+            server.should_exit = True
+        running.result()
+
+
+def connect(client, sent=b""):
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    connection.settimeout(60)
+    connection.connect((client.base_url.host, client.base_url.port))
+    connection.sendall(sent)
+    return connection
+
+
+def post(body):
+    return b"POST /tokenize HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+
+
+def status_of(connection):
+    return int(connection.recv(12, socket.MSG_WAITALL).split()[1])
+
+
+def test_a_tokenizer_in_this_process_can_stand_behind_the_routes():
+    with serving() as (_, client):
+        for text in ("the tide", prose(100_000)):
+            [ids] = expected(small("plain"), [text], False)
+            body = {"prompt": text, "add_special_tokens": False}
+            assert client.post("/tokenize", json=body).json()["tokens"] == ids
+            assert client.post("/detokenize", json={"tokens": ids}).json() == {"prompt": text}
+        assert 'raytok_bytes_total{engine="cpu",worker="local"}' in client.get("/metrics").text
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [b"", b"POST /tokenize HTTP/1.1\r\nHo", b"GET /health HTTP/1.1\r\nHost: x\r\n\r\nGET /hea"],
+    ids=["nothing", "half a header", "half of the second"],
+)
+def test_a_connection_that_never_finishes_a_header_is_closed(sent):
+    with serving(header_s=SOON) as (server, client):
+        server.config.timeout_keep_alive = NEVER
+        with connect(client, sent) as connection:
+            assert connection.makefile("rb").read().count(b"200 OK") <= sent.count(b"health")
+
+
+def test_a_body_that_never_arrives_gets_408():
+    with serving(body_s=SOON) as (_, client), connect(client, post(b"{}")[:-1]) as connection:
+        assert status_of(connection) == 408
+
+
+def test_replies_that_are_not_read_count_against_the_memory_limit():
+    with serving() as (_, client):
+        reply_bytes = len(client.post("/tokenize", content=LARGE).content)
+        with ExitStack() as unread:
+            statuses = [
+                status_of(unread.enter_context(connect(client, post(LARGE))))
+                for _ in range(BODIES_HELD)
+            ]
+            assert set(statuses) == {200, 429}
+            assert (statuses.count(200) - 1) * reply_bytes <= BODIES_HELD * BODY_BYTES
+            assert client.get("/health").status_code == 200
+        eventually(lambda: client.post("/tokenize", content=LARGE).status_code == 200)
+
+
+def test_a_stalled_reply_is_dropped():
+    with serving(reply_s=SOON) as (server, client), connect(client, post(LARGE)) as connection:
+        assert status_of(connection) == 200
+        eventually(lambda: not server.server_state.connections and not server.server_state.tasks)
+
+
+@pytest.mark.parametrize(
+    ("owner", "step"), [(bodies, "read_tokenize"), (bodies, "as_prompt"), (routes, "_json_array")]
+)
+def test_health_is_answered_during_each_step_of_a_large_request(owner, step, monkeypatch):
+    reached, released, honest = threading.Event(), threading.Event(), getattr(owner, step)
+    monkeypatch.setattr(
+        owner, step, lambda *arguments: (reached.set(), released.wait(), honest(*arguments))[-1]
+    )
+    with serving() as (_, client), ThreadPoolExecutor(1) as thread:
+        request = thread.submit(client.post, "/tokenize", json={"prompt": prose(200_000)})
+        try:
+            assert reached.wait(60) and client.get("/health").status_code == 200
+        finally:
+            released.set()
+        assert [request.result().json()["tokens"]] == expected(small("plain"), [prose(200_000)])

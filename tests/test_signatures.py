@@ -1,0 +1,35 @@
+"""The public methods say what they take."""
+
+import inspect
+from dataclasses import fields
+
+import pytest
+
+from raytok import Pool, Tokenizer
+from raytok.datasets.options import JobKeywords, JobOptions
+
+
+def parameters(method, *others):
+    return [p for name, p in inspect.signature(method).parameters.items() if name not in others]
+
+
+@pytest.mark.parametrize(
+    ("ours", "local"),
+    [
+        *((name, name) for name in ("encode", "encode_batch", "encode_chat", "decode")),
+        ("encode_async", "encode"),
+    ],
+)
+def test_a_pool_takes_the_arguments_of_the_tokenizer(ours, local):
+    assert parameters(getattr(Pool, ours)) == parameters(getattr(Tokenizer, local), "device")
+
+
+@pytest.mark.parametrize("owner", [Pool, Tokenizer])
+def test_no_public_argument_is_untyped(owner):
+    methods = [method for name, method in inspect.getmembers(owner, callable) if name[0] != "_"]
+    arguments = [argument for method in methods for argument in parameters(method, "self")]
+    assert arguments and [a.name for a in arguments if a.annotation in ("Any", a.empty)] == []
+
+
+def test_encode_files_names_every_option_of_the_job():
+    assert list(JobKeywords.__annotations__) == [field.name for field in fields(JobOptions)]
