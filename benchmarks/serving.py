@@ -43,7 +43,7 @@ def one_call(pool, actor, local, fresh):
         ratio = times["pool"] / times["bare actor"]
         results[f"{size} bytes"] = {
             "ms": {name: 1e3 * seconds for name, seconds in times.items()},
-            "pool against bare actor": harness.target(ratio, at_most=1.5) if size < 1e6 else ratio,
+            "pool against bare actor": harness.target(ratio, at_most=1.2) if size < 1e6 else ratio,
         }
     return results
 

@@ -1,8 +1,11 @@
-"""Mixed requests while workers and the router are killed: are all exact, and is memory flat?"""
+"""Mixed requests while processes are killed and frozen: are all exact, and is memory flat?"""
 
+import itertools
 import os
 import random
 import signal
+import time
+from collections import Counter
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,7 +15,13 @@ import raytok
 from benchmarks import harness
 
 WAVE = 100
-WAVES_BETWEEN_KILLS = 10
+WAVES_BETWEEN_FAULTS = 10
+FAULTS = {
+    "worker killed": signal.SIGKILL,
+    "worker frozen": signal.SIGSTOP,
+    "router killed": signal.SIGKILL,
+}
+LOST_TIMEOUT_S = 10
 
 
 def resident_mb(pid):
@@ -33,34 +42,43 @@ def make_request(pool, reference, fresh, generator):
     return pool.encode(text), ids
 
 
+def victim_of(fault, pool, spared):
+    if fault.startswith("router"):
+        return ray.get(pool._deployment.router.__ray_call__.remote(lambda router: os.getpid()))
+    while not (others := {worker["pid"] for worker in pool.metrics()["workers"]} - {spared}):
+        time.sleep(0.5)  # it is still starting again
+    return others.pop()
+
+
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--requests", type=int, default=10_000)
     arguments = parser.parse_args()
     fresh, generator = harness.FreshText(arguments.corpus), random.Random(0)
     reference = raytok.Tokenizer.load(arguments.tokenizer, "reference")
-    wrong, kills, memory = 0, [], {"client": [], "the worker that is spared": []}
+    wrong, faults, memory = 0, Counter(), {"client": [], "the worker that is spared": []}
+    coming = itertools.cycle(FAULTS)
 
     # With small caches, they are full early on, and any growth after that is a leak.
-    settings = raytok.Settings(prompt_cache_bytes=1 << 20)
+    settings = raytok.Settings(prompt_cache_bytes=1 << 20, lost_timeout_s=LOST_TIMEOUT_S)
     with raytok.Pool(arguments.tokenizer, 0, 2, settings=settings) as pool:
         spared = pool.metrics()["workers"][0]["pid"]
         for wave in range(arguments.requests // WAVE):
-            victim = None
-            if wave % WAVES_BETWEEN_KILLS == WAVES_BETWEEN_KILLS // 2:
-                others = [w["pid"] for w in pool.metrics()["workers"] if w["pid"] != spared]
-                kills.append("worker" if others and len(kills) % 3 != 2 else "router")
-                router = pool._deployment.router.__ray_call__.remote(lambda router: os.getpid())
-                victim = others[0] if kills[-1] == "worker" else ray.get(router)
-                for name, pid in zip(memory, (os.getpid(), spared), strict=True):
-                    memory[name].append(resident_mb(pid))
-            requests = [make_request(pool, reference, fresh, generator) for _ in range(WAVE)]
-            if victim:
-                os.kill(victim, signal.SIGKILL)
-            wrong += sum(ray.get(ref) != wanted for ref, wanted in requests)
+            fault = wave % WAVES_BETWEEN_FAULTS == WAVES_BETWEEN_FAULTS // 2 and next(coming)
+            victim = fault and victim_of(fault, pool, spared)
+            requests = []
+            for number in range(WAVE):
+                if fault and number == WAVE // 2:
+                    os.kill(victim, FAULTS[fault])
+                    faults[fault] += 1
+                    for name, pid in zip(memory, (os.getpid(), spared), strict=True):
+                        memory[name].append(resident_mb(pid))
+                requests.append(make_request(pool, reference, fresh, generator))
+            wrong += sum(
+                ray.get(ref) != wanted for ref, wanted in requests
+            )  # a lost one raises
 
-    killed = {kind: kills.count(kind) for kind in ("worker", "router")}
-    results = {"requests": arguments.requests, "wrong": wrong, "killed": killed, "MB": memory}
+    results = {"requests": arguments.requests, "wrong": wrong, "faults": faults, "MB": memory}
     harness.report(results, arguments.json)
     if wrong:
         raise SystemExit("some results were wrong")

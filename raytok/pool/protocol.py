@@ -96,6 +96,8 @@ class Route:
     answering: bool = True
     draining: bool = False
     crowded: bool = False
+    killed_at: float = 0
+    """When the router killed it for being frozen, if it has not answered since."""
 
     @classmethod
     def unheard_of(cls, name: str) -> Route:

@@ -210,6 +210,9 @@ class Dispatcher:
                 workers[route.name] = self._deployment.workers.worker(route.name)
         routes = [route for route in routes if route.name in workers]
         with self._lock:
+            for route in routes:  # a frozen worker's calls get time to finish after its restart
+                if route.killed_at > self.policy.routes.get(route.name, route).killed_at:
+                    self._silent_since.pop(route.name, None)
             self._version, self._adopted_at = version, time.monotonic()
             self._workers |= workers  # never fewer: a call may be on its way to one that has left
             self.policy = Policy(routes, self._client, self._node_id, self.settings.route)

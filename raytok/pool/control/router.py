@@ -103,8 +103,10 @@ class Router:
                     # A busy worker still answers, on another thread. This one is frozen, unless it
                     # is still starting.
                     patience_s = settings.lost_timeout_s if is_up else settings.start_timeout_s
-                    if not await _arrives(reply, patience_s):
+                    if not await _arrives(reply, patience_s - SILENCE_S):
                         ray.kill(worker, no_restart=False)
+                        if is_up:
+                            self._routes[name] = replace(self._routes[name], killed_at=time.time())
                 self._routes[name], needs_restart = await reply
                 is_up = not needs_restart
                 if needs_restart:
