@@ -74,9 +74,7 @@ def main():
                     for name, pid in zip(memory, (os.getpid(), spared), strict=True):
                         memory[name].append(resident_mb(pid))
                 requests.append(make_request(pool, reference, fresh, generator))
-            wrong += sum(
-                ray.get(ref) != wanted for ref, wanted in requests
-            )  # a lost one raises
+            wrong += sum(ray.get(ref) != wanted for ref, wanted in requests)  # a lost one raises
 
     results = {"requests": arguments.requests, "wrong": wrong, "faults": faults, "MB": memory}
     harness.report(results, arguments.json)

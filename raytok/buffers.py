@@ -31,9 +31,11 @@ class TokenBuffer(TokenIds):
         self._storage = self._ids  # shared, and full, so the first growth copies it
 
     def append(self, token: int) -> None:
+        """Add one id at the end."""
         self._write(_checked(token), 1)
 
     def extend(self, ids: IdsLike) -> None:
+        """Add some ids at the end."""
         more = as_ids(ids)
         if len(more):
             self._write(more, len(more))
@@ -64,6 +66,7 @@ class TokenView(Sequence[int]):
         self._suffix = TokenIds(suffix).tolist()
 
     def append(self, token: int) -> None:
+        """Add one id to the suffix."""
         self._suffix.append(_checked(token))
 
     def pop(self) -> int:

@@ -36,6 +36,8 @@ os.environ.update(
     ),
 )
 
+SLOW = {"emulator", "card", "cuda", "llama3", "qwen3", "deepseek_v3", "gptoss", "gemma3"}
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -58,6 +60,15 @@ def pytest_configure(config):
         spec = importlib.util.spec_from_file_location("raytok.engines.native._native", path)
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
         sys.modules[spec.name] = module
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    """Most slow tests are known by their fixtures and parameters. The others are marked."""
+    for item in items:
+        given = getattr(getattr(item, "callspec", None), "params", {}).values()
+        if "cluster" in item.fixturenames or any(v in SLOW for v in given if isinstance(v, str)):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

@@ -14,6 +14,8 @@ import ray
 
 from tests.assets import ROOT, expected, folder
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 
 

@@ -1,9 +1,11 @@
 """What the README, the examples and the docstrings show must run."""
 
+import ast
 import doctest
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -15,6 +17,7 @@ from pathlib import Path
 import pytest
 import ray
 
+import raytok
 from tests.assets import ROOT, expected, folder
 from tests.datasets.jobs import read_ids
 from tests.server.servers import serving
@@ -86,4 +89,48 @@ def test_links_lead_to_a_page_and_a_heading():
             assert target.exists(), f"{page.name} links to {name}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-                assert anchor.replace("-", " ") in headings, f"{page.name} links to #{anchor}"
+                slugs = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in slugs, f"{page.name} links to #{anchor}"
+
+
+@pytest.mark.slow
+def test_the_reference_is_what_the_docstrings_say_and_lacks_no_public_name():
+    generator = runpy.run_path(ROOT / "docs/make_reference.py")
+    page = generator["PATH"].read_text()
+    assert page == generator["page"](), "run python docs/make_reference.py"
+    assert not re.findall(r"^### (.*)\n\n```text\n[^`]*```\n\n#", page, re.MULTILINE), (
+        "no docstring"
+    )
+    page += (ROOT / "docs/settings.md").read_text()
+    assert [name for name in raytok.__all__ if name not in page] == []
+
+
+def test_every_setting_is_in_the_table():
+    listed = re.findall(
+        r"^\| `([a-z_]+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE
+    )
+    assert listed == list(vars(raytok.Settings()))
+
+
+def test_troubleshooting_starts_from_messages_that_raytok_has():
+    nodes = (
+        n for file in ROOT.glob("raytok/**/*.py") for n in ast.walk(ast.parse(file.read_text()))
+    )
+    strings = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    page = (ROOT / "docs/troubleshooting.md").read_text()
+    messages = re.findall(r"^\| `(.*?)` \|", page, re.MULTILINE)
+    fragments = [part.strip() for message in messages for part in message.split("...")]
+    assert len(messages) > 20 and [part for part in fragments if part not in strings] == []
+
+
+def test_the_files_that_the_manual_names_exist():
+    files = [
+        str(path) for top in ("raytok", "tests", "benchmarks") for path in ROOT.glob(f"{top}/**/*")
+    ]
+    for name in "architecture", "contributing", "cpu", "cuda":
+        text = (ROOT / f"docs/{name}.md").read_text()
+        for path in re.findall(r"`([\w/]+(?:/|\.py|\.h|\.cu))`", text):
+            exists = (ROOT / path).exists() or any(
+                f.endswith("/" + path.rstrip("/")) for f in files
+            )
+            assert exists, f"{name}.md names {path}"

@@ -16,6 +16,8 @@ from tests.assets import assert_same, expected, oracle, share_of
 from tests.compiler.test_cuts import check_every_cut
 from tests.hard_text import FRAGMENTS, added_tokens, hard_texts, prose
 
+pytestmark = pytest.mark.slow
+
 ENGINES = ["cpu", *assets.DEVICES]
 CONTEXTS = "a{0}b {0}{0} x1{0}2A'{0}\ne{0}\u0323\n{0}  "
 FEW_CONTEXTS = "a{0} {0}1"

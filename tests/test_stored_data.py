@@ -20,15 +20,27 @@ def wanted():
     return [[*ids, oracle(STORED).token_to_id("</s>")] for ids in expected(STORED, TEXTS)]
 
 
-@pytest.mark.parametrize("kind", ["parquet", "megatron"])
-def test_a_job_carries_on_in_an_old_folder(tmp_path, kind):
+def copy_of(name, tmp_path):
+    """An old folder and its input, as if the job had run here."""
     source = Path(shutil.copy(STORED / "tides.jsonl", tmp_path))
-    out = shutil.copytree(STORED / kind, tmp_path / "out")
+    out = shutil.copytree(STORED / name, tmp_path / "out")
     manifest = json.loads((out / "_manifest.json").read_text())
     manifest["inputs"][0] |= {"name": str(source), "modified_ns": source.stat().st_mtime_ns}
     (out / "_manifest.json").write_text(json.dumps(manifest))
-    os.remove(out / manifest["shards"][1]["files"][0]["name"])
+    return source, out
 
+
+def test_an_old_job_that_was_killed_half_way_resumes(tmp_path):
+    source, out = copy_of("unfinished", tmp_path)
+    summary = run(source, out, STORED, shard_bytes=250, append_eod="</s>")
+    assert (summary["shards"], summary["resumed_shards"]) == (2, 1)
+    assert read_ids(out) == wanted()
+
+
+@pytest.mark.parametrize("kind", ["parquet", "megatron"])
+def test_a_job_carries_on_in_an_old_folder(tmp_path, kind):
+    source, out = copy_of(kind, tmp_path)
+    os.remove(min(out.glob("part-00001.*")))
     summary = run(source, out, STORED, format=kind, shard_bytes=250, append_eod="</s>")
     assert (summary["shards"], summary["resumed_shards"]) == (2, 1)
     if kind == "megatron":

@@ -170,6 +170,7 @@ def test_megatron_parts_are_written_and_merged(source, tmp_path):
     assert read_megatron(tmp_path / "all")[1] == expected(small("plain"), TEXTS, False)
 
 
+@pytest.mark.slow
 def test_the_same_command_carries_on_after_ctrl_c_and_after_kill_9(tmp_path):
     source = write_jsonl(tmp_path / "in.jsonl", [prose(2000, seed) for seed in range(1500)])
     out, finished = tmp_path / "out", 0
@@ -189,6 +190,7 @@ def test_the_same_command_carries_on_after_ctrl_c_and_after_kill_9(tmp_path):
     assert parts(out) == parts(tmp_path / "unbroken") and len(parts(out)) > finished
 
 
+@pytest.mark.slow
 def test_verify_passes_an_exact_engine(source, monkeypatch):
     monkeypatch.setenv("RAYTOK_CUDA_EMULATOR", "1")
     result = invoke("verify", source, "-t", small("plain"), "--engine", "cuda")
@@ -207,6 +209,7 @@ def test_verify_shows_the_first_difference_in_context_and_exits_with_1(source, m
     assert "reference: [1110] ['Ġday']" in result.stdout
 
 
+@pytest.mark.slow
 def test_capabilities_say_which_engine_serves_and_why(monkeypatch):
     monkeypatch.setenv("RAYTOK_CUDA_EMULATOR", "1")
     report = json.loads(invoke("capabilities", "--json", "-t", folder("t5")).stdout)
@@ -217,6 +220,7 @@ def test_capabilities_say_which_engine_serves_and_why(monkeypatch):
     assert "Unigram" in report["tokenizer"]["refusals"]["cuda"]
 
 
+@pytest.mark.slow
 def test_capabilities_notice_a_config_that_disagrees_about_bos():
     assert (
         "config_disagrees_about_bos: True"

@@ -9,6 +9,8 @@ from raytok.compiler.regex import literal
 from tests.assets import expected, folder, in_own_process
 from tests.small_tokenizers import edited, small
 
+pytestmark = pytest.mark.slow
+
 MAX_BYTES = 1.5e9
 
 

@@ -266,6 +266,7 @@ def test_a_column_of_messages_is_rendered_by_the_chat_template(tmp_path, name):
     assert read_ids(tmp_path / "out") == [*expected(folder("smollm2"), [rendered]), None]
 
 
+@pytest.mark.slow
 def test_files_folders_and_globs_are_read_from_s3(tmp_path):
     from moto.server import ThreadedMotoServer
     from pyarrow import fs

@@ -33,6 +33,7 @@ def spoil(monkeypatch, engine):
 @pytest.mark.parametrize(
     ("engine", "next_down"), [(CudaEngine, "cpu"), (NativeEngine, "reference")]
 )
+@pytest.mark.slow
 def test_an_engine_that_fails_the_probe_is_passed_over_or_refused(
     monkeypatch, caplog, engine, next_down
 ):
@@ -48,6 +49,7 @@ def test_an_engine_that_fails_the_probe_is_passed_over_or_refused(
         raytok.Tokenizer.load(small("plain"), engine.kind, settings=EMULATED)
 
 
+@pytest.mark.slow
 def test_an_error_in_one_call_is_retried_on_the_next_engine_and_counted(monkeypatch):
     tokenizer = raytok.Tokenizer.load(small("plain"), settings=EMULATED)
 
@@ -64,6 +66,7 @@ def test_an_error_in_one_call_is_retried_on_the_next_engine_and_counted(monkeypa
     assert tokenizer.metrics()["fallbacks"] == {"cuda: error": 2, "cpu: error": 1}
 
 
+@pytest.mark.slow
 def test_the_kernels_refuse_a_model_that_is_not_bpe():
     with pytest.raises(EngineError, match="its model is WordPiece, not BPE"):
         raytok.Tokenizer.load(folder("bert"), "cuda", settings=EMULATED)
@@ -89,6 +92,7 @@ def with_part(part, **component):
         ("cuda", with_part("normalizer", type="Lowercase"), "Lowercase"),
     ],
 )
+@pytest.mark.slow
 def test_a_tokenizer_that_cannot_be_compiled_is_refused_with_the_reason(
     tmp_path, engines, change, reason
 ):
@@ -99,6 +103,7 @@ def test_a_tokenizer_that_cannot_be_compiled_is_refused_with_the_reason(
     assert raytok.Tokenizer.load(path).engine == ("reference" if "cpu" in engines else "cpu")
 
 
+@pytest.mark.slow
 def test_gaps_in_the_ids_of_added_tokens_are_numbered_as_the_reference_does(tmp_path):
     path = edited(
         small("plain"), tmp_path, lambda layout: layout["added_tokens"][-1].update(id=9000)
@@ -127,6 +132,7 @@ def test_characters_that_regex_engines_dispute_are_split_as_by_the_reference(tmp
     assert tokenizer.metrics()["bytes"]["reference"] == 0
 
 
+@pytest.mark.slow
 def test_text_that_makes_the_reference_panic_is_an_ordinary_error():
     tokenizer = raytok.Tokenizer.load(small("qwen3.5"), "reference")
     with pytest.raises(EngineError, match="tokenizers cannot encode this text"):
@@ -148,6 +154,7 @@ def test_the_reference_gets_a_giant_document_in_parts(monkeypatch):
     assert len(rows[1]) == report["expected"]["n_tokens"] and max(longest) <= 1000
 
 
+@pytest.mark.slow
 def test_a_byte_with_no_token_sends_only_its_surroundings_down_from_the_kernels():
     tokenizer = raytok.Tokenizer.load(folder("smollm2"), settings=EMULATED)
     texts = [prose(9000), f"{prose(9000)} ti\x04de ſ {prose(9000)} \U00040000 {prose(900)}", "\x04"]

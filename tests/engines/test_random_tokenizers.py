@@ -15,6 +15,8 @@ from raytok import Settings
 from tests.assets import assert_same, settings_for
 from tests.random_tokenizers import Case
 
+pytestmark = pytest.mark.slow
+
 LEAST_SERVED = 0.7
 
 

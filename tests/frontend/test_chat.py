@@ -57,6 +57,7 @@ def check_against_transformers(tokenizer, path, cases):
 
 
 @pytest.mark.parametrize("name", ["smollm2", "llama3", "qwen3", "deepseek_v3", "gemma3"])
+@pytest.mark.slow
 def test_real_templates_render_as_in_transformers(name):
     cases = [
         (TALK[:2], {}),
@@ -101,6 +102,7 @@ def test_named_templates_in_the_config_work_too(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["double_bos", "special_token_injection", "chat_template_tojson"])
+@pytest.mark.slow
 def test_field_report(kind):
     report = field_report(kind)
     assert loaded(report["tokenizer"]).encode_chat(**report["input"]) == report["expected"]
@@ -208,6 +210,7 @@ def as_control(tmp_path, name, token, normalized=False):
     ],
 )
 @pytest.mark.parametrize("margin", [0, 3000])
+@pytest.mark.slow
 def test_neither_the_vocabulary_nor_the_normalizer_gets_a_control_id_past_the_sanitiser(
     tmp_path, name, token, normalized, written, margin
 ):
@@ -230,6 +233,7 @@ def test_a_chat_that_only_a_control_id_can_spell_is_refused(tmp_path):
         tokenizer.encode_chat(user("a~b"), None, True, True, chat_template="{{ messages }}")
 
 
+@pytest.mark.slow
 def test_sanitising_changes_nothing_in_an_innocent_chat():
     chat = [*TALK, {"role": "user", "content": "if a < b:\n\n\tprint('<')  <"}]
     for name in ("gemma3", "smollm2"):

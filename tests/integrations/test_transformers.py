@@ -16,6 +16,8 @@ from raytok.integrations.transformers import from_pretrained
 from tests.assets import HUB, expected, folder, oracle
 from tests.hard_text import added_tokens, hard_texts, prose
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["High water at six.", "", " <s>ebb</s> 🌊", prose(5000)]
 SMOLLM2 = HUB["smollm2"]
 

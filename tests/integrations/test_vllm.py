@@ -12,6 +12,8 @@ import pytest
 from tests.assets import HUB, expected, folder
 from tests.hard_text import hard_texts, prose
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("vllm")
 
 

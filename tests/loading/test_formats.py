@@ -92,6 +92,7 @@ def test_a_tekken_folder_has_its_listed_special_tokens_and_takes_a_template(tmp_
 
 
 @pytest.mark.parametrize("encoding", OPENAI)
+@pytest.mark.slow
 def test_openais_rank_files_are_known_under_any_name(encoding, tmp_path, monkeypatch):
     ranks = openai_ranks(encoding)
     monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: ranks)
@@ -105,6 +106,7 @@ def test_openais_rank_files_are_known_under_any_name(encoding, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_any_ranks_merge_as_in_tiktoken_even_out_of_order(seed, tmp_path):
     generator = random.Random(seed)
 

@@ -25,6 +25,8 @@ from tests.hard_text import hard_texts, prose
 from tests.pool.pools import await_whole, busy_workers, holding, in_workers, kill, served_by
 from tests.small_tokenizers import small
 
+pytestmark = pytest.mark.slow
+
 LIMITS = {"max_request_bytes": 5_000_000, "max_waiting_bytes": 6_000_000}
 
 

@@ -24,6 +24,8 @@ from tests.pool.pools import holding, in_workers
 from tests.server.servers import serving
 from tests.small_tokenizers import small
 
+pytestmark = pytest.mark.slow
+
 KEY, RAW = "s3cret", "application/octet-stream"
 HELLO = [{"role": "user", "content": "Hello"}]
 TEMPLATE = (

@@ -6,6 +6,8 @@ import pytest
 from raytok import EngineError, Settings
 from raytok.engines.cuda.emulator import EmulatedDevice
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 #define KERNEL(threads) void
 KERNEL(THREADS) fill(int* target, unsigned value) { target[threadIdx.x] = value; }

@@ -21,6 +21,8 @@ from tests.assets import DEVICES, assert_same, expected, settings_for, share_of
 from tests.hard_text import hard_texts, prose
 from tests.small_tokenizers import edited, small
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 
 RUNS = {

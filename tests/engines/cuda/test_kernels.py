@@ -16,6 +16,8 @@ from tests.assets import assert_same, expected, missing, oracle
 from tests.hard_text import added_tokens, hard_texts
 from tests.small_tokenizers import small
 
+pytestmark = pytest.mark.slow
+
 # Between them, these launch every kernel.
 TOKENIZERS = ["nfc", "single word", "prepend", "prefix each piece", "falcon", "inverted"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1"]

@@ -12,6 +12,8 @@ from tests.assets import expected
 from tests.hard_text import prose
 from tests.small_tokenizers import small
 
+pytestmark = pytest.mark.slow
+
 STORE_BYTES = 80 << 20
 TEXT = prose(1_000_000)
 

@@ -16,6 +16,8 @@ from tests.hard_text import prose
 from tests.pool.pools import await_whole, in_workers, kill, router_pid, served_by
 from tests.small_tokenizers import small
 
+pytestmark = pytest.mark.slow
+
 MEMORY = {"memory": 8 << 30, "object_store_memory": 100 << 20}
 
 

@@ -13,6 +13,8 @@ from tests.hard_text import prose
 from tests.pool.pools import await_whole, holding
 from tests.small_tokenizers import small
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def nodes():

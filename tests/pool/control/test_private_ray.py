@@ -26,6 +26,7 @@ print(table["input_ids"][0].as_py()[-5:])
 """
 
 
+@pytest.mark.slow
 def test_a_private_ray_is_quiet_is_shared_and_ends_with_its_last_pool_and_results_outlive_it():
     result = subprocess.run(
         [sys.executable, "-c", PROGRAM, small("plain")], capture_output=True, text=True

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
 import raytok
 from raytok import Cancelled, InputError
@@ -40,6 +41,7 @@ def test_what_queues_during_a_batch_is_the_next_batch():
     assert [call.result() for call in calls] == [f"result {n}" for n in range(8) if n != 2]
 
 
+@pytest.mark.slow
 def test_concurrent_requests_share_a_launch_and_a_bad_one_fails_alone():
     core = raytok.Tokenizer.load(small("plain"), settings=settings_for("emulator"))._core
     options, texts = EncodeOptions.of(core.spec), ["the", "tide", "is in"]
