@@ -24,6 +24,7 @@ def check_every_cut(path, cuts):
 
 
 @pytest.mark.parametrize("name", [n for n in RECIPES if n not in ("merged inverted", "lazy")])
+@pytest.mark.slow
 def test_both_sides_of_a_cut_give_the_ids_of_the_whole(name):
     check_every_cut(small(name), cuts_of(small(name)))
 

@@ -135,6 +135,7 @@ def test_megatron_core_reads_the_files(merged):
     assert dataset.document_indices.tolist() == [*range(len(wanted) + 1)]
 
 
+@pytest.mark.slow
 def test_a_large_vocabulary_is_stored_as_int32(tmp_path, out):
     report = field_report("uint16_overflow")
     source = write_jsonl(tmp_path / "in.jsonl", [report["input"]["text"]])

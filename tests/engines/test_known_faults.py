@@ -41,6 +41,7 @@ def check(reference, folder, texts):
     ("pattern", "alphabet"),
     [(r"\s+$", "ab\t\n"), (r"^\s+", "a \n"), ("(?m:.)", "a\n"), (r"\w+|[^\w\s]+", "a!² ")],
 )
+@pytest.mark.slow
 def test_anchors_flags_and_classes_mean_what_they_mean_to_the_reference(
     tmp_path, pattern, alphabet, behavior
 ):

@@ -40,6 +40,7 @@ def test_the_kernels_give_the_reference_ids(name, options, device):
 
 
 @every_model
+@pytest.mark.slow
 def test_the_cpu_engine_gives_the_reference_ids(name, options):
     folder = small(name, **options)
     tokenizer = raytok.Tokenizer.load(folder, "cpu")

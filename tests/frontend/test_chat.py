@@ -108,6 +108,7 @@ def test_field_report(kind):
     assert loaded(report["tokenizer"]).encode_chat(**report["input"]) == report["expected"]
 
 
+@pytest.mark.slow
 def test_a_truncated_chat_keeps_its_one_bos():
     whole = loaded("llama3").encode_chat(TALK, add_special_tokens=True)
     assert list(whole).count(whole[0]) == 1

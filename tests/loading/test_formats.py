@@ -74,6 +74,7 @@ def test_tekken_gives_mistral_commons_ids_on_every_engine(device):
         assert tokenizer.decode(ids) == mistral().decode(ids, SpecialTokenPolicy.KEEP)
 
 
+@pytest.mark.slow
 def test_a_tekken_folder_has_its_listed_special_tokens_and_takes_a_template(tmp_path):
     content = json.loads(TEKKEN.read_text())
     names = ["<unk>", "<s>", "</s>", "[THINK]"]

@@ -21,6 +21,7 @@ def copy(tmp_path):
 
 
 @pytest.mark.parametrize("name", HUB)
+@pytest.mark.slow
 def test_a_hub_id_loads_the_publishers_file(name):
     text = "High tide at  6:42.\n"
     assert [load(HUB[name]).encode(text)] == expected(folder(name), [text])

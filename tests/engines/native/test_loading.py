@@ -87,6 +87,7 @@ def test_without_the_extension_the_reference_serves_and_one_warning_says_what_to
 
 
 @pytest.mark.parametrize("attempt", range(4))  # it takes a thread that is just returning
+@pytest.mark.slow
 def test_a_program_may_end_while_its_daemon_threads_encode(attempt):
     output, _ = in_own_process(
         "import threading",

@@ -72,6 +72,7 @@ def test_others_work_is_taken_to_get_done_as_the_table_ages():
 
 
 @pytest.mark.parametrize("client_nodes", [64, 4])
+@pytest.mark.slow
 def test_simulated_clients_of_512_gpus_spread_as_evenly_as_chance_and_wait_less(client_nodes):
     scenario = scale.Scenario(clients=128, client_nodes=client_nodes, table_s=0.4, load=0.7)
     ours, chance = (scale.simulate(scenario, c) for c in (scale.raytok_client, scale.random_client))
