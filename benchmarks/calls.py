@@ -151,7 +151,7 @@ def memory(folder, texts):
             batch = Documents(
                 [t.translate(table) for t in texts[at : at + engines.BATCH_DOCUMENTS]]
             )
-            engine.encode(batch, EncodeOptions())
+            engine.encode(batch, EncodeOptions(), None)
             nbytes += batch.nbytes
     del batch
     megabytes = (own_bytes() - before) / 1e6

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
-from raytok.engines.cuda.device import open_device
+from raytok.engines.cuda.device import find_device
 from raytok.settings import Settings
 from raytok.tokenizer import Tokenizer
 
@@ -31,7 +31,7 @@ def _versions() -> dict[str, Any]:
 
 def _devices(settings: Settings) -> dict[str, Any]:
     try:
-        return {"cuda": open_device(settings).name}
+        return {"cuda": find_device(settings).name}
     except Exception as error:  # a driver or a compiler may raise anything
         return {"cuda": None, "why_not": str(error)}
 

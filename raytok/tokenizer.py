@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from raytok.arguments import IdsLike, PromptLike, Records, Texts
 from raytok.data.documents import Documents
-from raytok.data.rows import Side, as_rows
-from raytok.engines.cuda.engine import DeviceRows
+from raytok.data.rows import Side
+from raytok.engines.cuda.interface import DeviceRows
 from raytok.engines.options import EncodeOptions
 from raytok.engines.selection import candidates
 from raytok.frontend.core import Core
@@ -54,7 +54,8 @@ class Tokenizer:
         """Load from a hub id, a folder, a `tokenizer.json`, a `tekken.json` or a rank file.
 
         `engine="auto"` takes the fastest engine that passes its probe; `"cuda"`, `"cpu"` or
-        `"reference"` takes that one or raises. BOS and EOS follow the file's post-processor,
+        `"reference"` takes that one or raises. With a GPU, `"auto"` still gives the CPU the calls
+        that it would finish sooner. BOS and EOS follow the file's post-processor,
         unless `add_bos` or `add_eos` is True, False, or `"config"` to follow
         `tokenizer_config.json`. `revision`, `cache_dir` and `token` go to the hub client.
         """
@@ -159,18 +160,17 @@ class Tokenizer:
         return self._core.decoder.decode(ids, skip_special_tokens)
 
     def decode_batch(
-        self, rows: Iterable[IdsLike | None], skip_special_tokens: bool = False
+        self, rows: Iterable[IdsLike | None] | DeviceRows, skip_special_tokens: bool = False
     ) -> pa.LargeStringArray:
         """The text of each row of ids. `rows` are lists of ids, or an Arrow list array.
 
-        A row that is null gives null.
+        A row that is null gives null. Ids that are on the GPU are decoded there: a CuPy or DLPack
+        array with a row for each text, or the pair that `encode_batch(device=True)` gave.
 
         >>> Tokenizer.load("openai-community/gpt2").decode_batch([[17250, 612], []]).to_pylist()
         ['Hi there', '']
         """
-        given, nulls = as_rows(rows)
-        texts = self._core.decoder.decode_rows(given, skip_special_tokens)
-        return texts.to_arrow(pa.large_string(), nulls)
+        return self._core.decode_batch(rows, skip_special_tokens)
 
     def streamer(self, prompt_ids: IdsLike = (), skip_special_tokens: bool = False) -> Streamer:
         """Decodes the ids that follow `prompt_ids` as they come, never half a character.

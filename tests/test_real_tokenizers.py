@@ -37,7 +37,7 @@ class Subject:
             pytest.skip("only BPE runs on a GPU")
         if engine == "cpu":
             return raytok.Tokenizer.load(self.folder, "cpu")
-        return raytok.Tokenizer.load(self.folder, settings=assets.settings_for(engine))
+        return raytok.Tokenizer.load(self.folder, "cuda", settings=assets.settings_for(engine))
 
     def check(self, engine, texts, **options):
         actual = self.load(engine).encode_batch(texts, **options)
@@ -132,12 +132,17 @@ def test_long_pieces_get_the_reference_ids(subject):
     subject.check("cpu", ["".join(generator.choices(a, k=n)) for a in alphabets for n in sizes])
 
 
-def test_any_ids_decode_natively_as_the_reference_decodes_them(subject):
-    tokenizer, reference, generator = subject.load("cpu"), oracle(subject.folder), random.Random(0)
+@pytest.mark.parametrize("engine", ENGINES)
+def test_any_ids_decode_natively_as_the_reference_decodes_them(subject, engine, monkeypatch):
+    tokenizer, reference, generator = subject.load(engine), oracle(subject.folder), random.Random(0)
     known = sorted(reference.get_vocab().values())
     odd = known[:600] + known[-300:]  # bytes and special tokens
-    rows = [known, *(generator.choices(ids, k=n % 9) for n in range(900) for ids in (known, odd))]
-    assert tokenizer._core.engine.decoder
+    rows = [known[start : start + 9000] for start in range(0, len(known), 9000)]
+    rows += [generator.choices(ids, k=n % 9) for n in range(900) for ids in (known, odd)]
+    if engine == "cpu":
+        assert tokenizer._core.engine.decoder
+    else:  # so that only the kernels can answer
+        monkeypatch.setattr(type(tokenizer._core.decoder), "decode_rows", None)
     for skip in (False, True):
         wanted = reference.decode_batch(rows, skip)
         assert tokenizer.decode_batch(rows, skip).to_pylist() == wanted

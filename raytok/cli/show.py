@@ -36,7 +36,7 @@ def show(
         raise InputError(f"the text is not UTF-8 at byte {error.start}") from None
     spec, reference = load(files.find(tokenizer, revision), Settings())  # no engine starts sooner
     options = EncodeOptions.of(spec, add_special_tokens, split_special_tokens)
-    ids = ReferenceEngine(reference).encode(Documents([text]), options).rows.ids.tolist()
+    ids = ReferenceEngine(reference).encode(Documents([text]), options).ids.tolist()
 
     console, spellings, lines = Console(), ReferenceDecoder(reference), [(Text(), Text())]
     for index, token in enumerate(ids):

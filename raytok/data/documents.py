@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raytok.data.rows import Nulls, Offsets, offsets_of, share, validity
+from raytok.data.rows import Nulls, Offsets, offsets_of, runs_within, share, validity
 from raytok.errors import InputError
 from raytok.forks import lazy
 
@@ -87,6 +87,14 @@ class Documents:
         return self.offsets.item(-1)
 
     @property
+    def rough_bytes(self) -> int:
+        """Without reading any text: for strings, their characters."""
+        try:
+            return sum(map(len, self.strings)) if self.holds_strings else self.nbytes
+        except TypeError:
+            self.refuse_bad_text()
+
+    @property
     def sizes(self) -> Offsets:
         return np.diff(self.offsets)
 
@@ -128,12 +136,7 @@ class Documents:
         return self._from_arrow(self.to_arrow().take(share(np.array(rows, np.int64))))
 
     def runs(self, max_bytes: int, bytes_per_row: int = 0) -> Iterator[tuple[int, int]]:
-        """Divide the rows into runs `(start, stop)` of at most `max_bytes`, or of one row."""
-        totals = self.offsets + bytes_per_row * np.arange(len(self.offsets))
-        start = 0
-        while start < len(self):
-            stop = int(np.searchsorted(totals, totals[start] + max_bytes, "right")) - 1
-            yield start, (start := max(stop, start + 1))
+        return runs_within(self.offsets, max_bytes, bytes_per_row)
 
     def check_utf8(self) -> None:
         self._encoded()

@@ -42,6 +42,14 @@ def offsets_of(lengths: Any) -> Offsets:
     return offsets
 
 
+def runs_within(offsets: Offsets, max_size: int, row_size: int = 0) -> Iterator[tuple[int, int]]:
+    """Divide some rows into runs `(start, stop)` of at most `max_size`, or of one row."""
+    totals, start = offsets + row_size * np.arange(len(offsets)), 0
+    while start < len(offsets) - 1:
+        stop = int(np.searchsorted(totals, totals[start] + max_size, "right")) - 1
+        yield start, (start := max(stop, start + 1))
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """The ids of a batch. Row `i` is `ids[offsets[i]:offsets[i + 1]]`, and `offsets[0]` is 0."""

@@ -38,7 +38,7 @@ def verify(core: Core, inputs: Iterable[str], options: JobOptions, progress: Pro
         reader = ShardReader(shard, options, plan.kept, core.spec)
         for checked in reader:
             actual = core.cascade.encode(checked.documents, encoding)
-            expected = reference.encode(checked.documents, encoding).rows
+            expected = reference.encode(checked.documents, encoding)
             for row, (index, place) in enumerate(checked.places.tolist()):
                 if not np.array_equal(actual.row(row), expected.row(row)):
                     both = {"reference": expected.row(row), core.engine.name: actual.row(row)}

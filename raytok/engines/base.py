@@ -1,9 +1,8 @@
 """The interface that every engine has."""
 
 import sys
-from collections.abc import Collection, Mapping, Sequence
-from types import MappingProxyType
-from typing import NamedTuple, Protocol, runtime_checkable
+from collections.abc import Iterable
+from typing import Protocol, runtime_checkable
 
 from raytok.cache import Tables
 from raytok.data.documents import Documents
@@ -17,11 +16,11 @@ KINDS = ("cuda", "cpu", "reference")
 NO_LIMIT = sys.maxsize
 
 
-class Encoded(NamedTuple):
-    rows: Rows
-    unfinished: Mapping[int, Sequence[int]] = MappingProxyType({})
-    """The rows whose ids must not be used, each with the ascending bytes that were in the way."""
-    reasons: Collection[str] = ()
+class Fallback(Protocol):
+    def __call__(
+        self, documents: Documents, options: EncodeOptions, reasons: Iterable[str]
+    ) -> Rows:
+        """Encodes the text that an engine cannot finish. Any thread may call it."""
 
 
 class Engine(Protocol):
@@ -40,7 +39,7 @@ class Engine(Protocol):
     @property
     def decoder(self) -> Decoder | None: ...
 
-    def encode(self, documents: Documents, options: EncodeOptions) -> Encoded:
+    def encode(self, documents: Documents, options: EncodeOptions, fallback: Fallback) -> Rows:
         """Raises `InputError` if the text is not UTF-8. Safe to call from several threads."""
 
 

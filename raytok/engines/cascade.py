@@ -1,6 +1,7 @@
 """Gets every document encoded: what one engine cannot finish goes to the next one down."""
 
 import logging
+import os
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,8 @@ from raytok.cache import cached_tables
 from raytok.compiler.cuts import Cuts, Span, compile_cuts
 from raytok.data.documents import Documents, Utf8
 from raytok.data.rows import Rows, offsets_of
-from raytok.engines.base import KINDS, NO_LIMIT, Encoded, Engine
+from raytok.engines.base import KINDS, NO_LIMIT, Engine
+from raytok.engines.crossover import Crossover
 from raytok.engines.options import EncodeOptions
 from raytok.errors import EngineError, InputError
 from raytok.forks import lazy, renew_now_and_after_forks
@@ -22,21 +24,23 @@ from raytok.settings import Settings
 
 logger = logging.getLogger("raytok")
 
-# Finding a cut costs about as much as encoding this much text on the next engine down. Shorter
-# documents go there whole, and so does the text between two odd places that are closer.
-MIN_SPARED_BYTES = 512
+_inherited: list[Engine] = []
+"""A parent's CUDA engines. A forked child can neither use their memory nor free it."""
 
 
 class Cascade:
     def __init__(self, engines: Sequence[Engine], reference: Reference, settings: Settings) -> None:
         self.engines = engines
-        self._reference = reference
-        self._settings = settings
+        self.crossover = Crossover()
+        self._reference, self._settings, self._pid = reference, settings, os.getpid()
         renew_now_and_after_forks(self)
 
     def renew(self) -> None:
         self._lock = threading.Lock()
         self.reset()
+        if os.getpid() != self._pid and self.engines[0].kind == "cuda":
+            _inherited.append(self.engines[0])
+            self.engines, self.crossover = self.engines[1:], Crossover()
 
     @lazy
     def cuts(self) -> Cuts | None:
@@ -71,6 +75,8 @@ class Cascade:
         """Encode with the engine at `level` and those below it."""
         if options.max_length is not None:
             return options.finish(self.encode(documents, options.bare, level))
+        if level == 0 and self.crossover and not self.crossover.favours_gpu(documents.rough_bytes):
+            level = 1
         limit = self.engines[level].max_document_bytes
         if not _is_over(documents, limit) or documents.sizes.max() <= limit or not self.cuts:
             return self._attempt(documents, options, level)
@@ -80,66 +86,61 @@ class Cascade:
         self.count(self.engines[level], bytes=documents.nbytes - parts.documents.nbytes)
         return parts.join(self._attempt(parts.documents, options.bare, level), options)
 
-    def _attempt(
-        self, documents: Documents, options: EncodeOptions, level: int, may_cut: bool = True
-    ) -> Rows:
+    def _attempt(self, documents: Documents, options: EncodeOptions, level: int) -> Rows:
         if not len(documents):
             return Rows.empty(0)
         engine = self.engines[level]
         if len(documents) > 1 and _is_over(documents, engine.max_call_bytes):
             documents.check_utf8()  # here, where an error can still give the caller's row number
             runs = (documents.slice(*run) for run in documents.runs(engine.max_call_bytes))
-            return Rows.concatenate(self._attempt(run, options, level, may_cut) for run in runs)
+            return Rows.concatenate(self._attempt(run, options, level) for run in runs)
+        below = NextEngines(self, level)
         try:
-            encoded = engine.encode(documents, options)
+            rows = engine.encode(documents, options, below)
         except Exception as error:
-            if isinstance(error, InputError) or engine is self.engines[-1]:
+            if isinstance(error, InputError) or below.has_failed or engine is self.engines[-1]:
                 raise
-            self._note_failure(engine, error)
+            self.note_failure(engine, error)
             return self.encode(documents, options, level + 1)
-        if not encoded.unfinished:
-            self.count(engine, calls=1, bytes=documents.nbytes, tokens=len(encoded.rows.ids))
-            return encoded.rows
+        below.count_call(documents.nbytes, len(rows.ids))
+        return rows
 
-        rows = sorted(encoded.unfinished)
-        rest = documents.take(rows)
-        tokens = int(np.delete(np.diff(encoded.rows.offsets), rows).sum())
-        self.count(
-            engine, encoded.reasons, calls=1, bytes=documents.nbytes - rest.nbytes, tokens=tokens
-        )
-        if may_cut and rest.sizes.max() > MIN_SPARED_BYTES and self.cuts:
-            finished = self._finish_in_parts(rest, encoded, options, level, self.cuts)
-        else:
-            finished = self.encode(rest, options, level + 1)
-        return encoded.rows.replace(rows, finished)
-
-    def _finish_in_parts(
-        self, documents: Documents, encoded: Encoded, options: EncodeOptions, level: int, cuts: Cuts
-    ) -> Rows:
-        """Send down only the stretches around the odd places; the rest gets a second try."""
-        spans: dict[int, Iterable[Span]] = {}
-        odd_flags: list[bool] = []
-        for index, row in enumerate(sorted(encoded.unfinished)):
-            stretches = _stretches(encoded.unfinished[row])
-            spans[index], flags = zip(*cuts.isolate(documents.row(index), stretches), strict=True)
-            odd_flags += flags
-        parts = _Parts(documents, spans)
-        self.count(self.engines[level], bytes=documents.nbytes - parts.documents.nbytes)
-
-        plain, odd = (np.flatnonzero(np.equal(odd_flags, flag)).tolist() for flag in (False, True))
-        results = [
-            self._attempt(parts.documents.take(plain), options.bare, level, may_cut=False),
-            self.encode(parts.documents.take(odd), options.bare, level + 1),
-        ]
-        return parts.join(Rows.concatenate(results).take(np.argsort(plain + odd)), options)
-
-    def _note_failure(self, engine: Engine, error: Exception) -> None:
+    def note_failure(self, engine: Engine, error: Exception) -> None:
         first = f"{engine.kind}: error" not in self._counts["fallbacks"]
         self.count(engine, ["error"])
         logger.log(
             logging.WARNING if first else logging.DEBUG,
             f"the {engine.name} engine failed, so the next one takes the call: {error}",
         )
+
+
+class NextEngines:
+    """The `Fallback` of one call to the engine at `level`."""
+
+    def __init__(self, cascade: Cascade, level: int) -> None:
+        self._cascade, self._level = cascade, level
+        self._finished: list[tuple[int, int, Iterable[str]]] = []
+        self.has_failed = False
+
+    def __call__(
+        self, documents: Documents, options: EncodeOptions, reasons: Iterable[str]
+    ) -> Rows:
+        try:
+            rows = self._cascade.encode(documents, options, self._level + 1)
+        except EngineError:
+            self.has_failed = True
+            raise
+        self._finished.append((documents.nbytes, len(rows.ids), reasons))
+        return rows
+
+    def count_call(self, nbytes: int, tokens: int) -> None:
+        """Of the whole call's bytes and tokens, the engine is credited with those that it kept."""
+        all_reasons: set[str] = set()
+        for their_bytes, their_tokens, reasons in self._finished:
+            nbytes, tokens = nbytes - their_bytes, tokens - their_tokens
+            all_reasons.update(reasons)
+        engine = self._cascade.engines[self._level]
+        self._cascade.count(engine, all_reasons, calls=1, bytes=nbytes, tokens=tokens)
 
 
 class _Parts:
@@ -168,8 +169,3 @@ def _divide(text: Utf8, spans: list[Span]) -> Documents:
     if offsets[-1] < len(text):
         text = np.concatenate([text[start:stop] for start, stop in spans])
     return Documents(text, offsets)
-
-
-def _stretches(places: Sequence[int]) -> list[Span]:
-    groups = np.split(places, np.flatnonzero(np.diff(places) > MIN_SPARED_BYTES) + 1)
-    return [(int(group[0]), int(group[-1])) for group in groups]

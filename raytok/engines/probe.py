@@ -1,9 +1,14 @@
 """The start-up probe: an engine serves only after it has matched the reference on hard text."""
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from raytok.cache import cached_json
 from raytok.data.documents import Documents
+from raytok.data.rows import Rows
 from raytok.engines.base import Engine
 from raytok.engines.options import EncodeOptions
 from raytok.errors import EngineError
@@ -31,24 +36,36 @@ TEXTS = [
 ]
 
 ADDED_TOKENS_PER_KIND = 8
+MAX_SHARE_LEFT = 0.9
 
 
 def probe(engine: Engine, reference: Reference, settings: Settings) -> None:
     """Raise an `EngineError` that shows the first text on which the two differ."""
     texts = TEXTS + _added_token_texts(reference.layout["added_tokens"])
-    answers = cached_json(
-        settings, "probe", reference.key, lambda: reference.encode_both_ways(texts)
-    )
-    for split, expected_rows in enumerate(answers):
-        before, after = ((), ()) if split else reference.frame
-        encoded = engine.encode(Documents.of(texts), EncodeOptions(before, after, bool(split)))
-        if len(encoded.unfinished) > len(texts) / 2:
-            raise EngineError(f"it left most of the probe undone: {', '.join(encoded.reasons)}")
-        for row, content in enumerate(expected_rows):
-            ids, expected = encoded.rows.row(row).tolist(), [*before, *content, *after]
-            if row not in encoded.unfinished and ids != expected:
+
+    def answer(documents: Documents, options: EncodeOptions) -> Rows:
+        """Cached, so that a later start need not load the reference."""
+        ask = partial(reference.encode_both_ways, documents.strings)
+        rows = cached_json(settings, "probe", f"{reference.key} {documents.strings!a}", ask)
+        return options.finish(Rows.from_lists(rows[options.split_special_tokens]))
+
+    left: list[str] = []
+
+    def fallback(documents: Documents, options: EncodeOptions, reasons: Iterable[str]) -> Rows:
+        left.extend(documents.strings)
+        if sum(map(len, left)) > sum(map(len, texts)) * MAX_SHARE_LEFT:
+            raise EngineError(f"it left most of the probe undone: {', '.join(reasons)}")
+        return answer(documents, options)
+
+    for options in EncodeOptions(*reference.frame), EncodeOptions(split_special_tokens=True):
+        left.clear()
+        actual = engine.encode(Documents.of(texts), options, fallback)
+        wanted = answer(Documents.of(texts), options)
+        for text, ids, expected in zip(texts, actual, wanted, strict=True):
+            if not np.array_equal(ids, expected):
                 raise EngineError(
-                    f"it failed the probe: {texts[row]!a} gives {ids}, the reference {expected}"
+                    f"it failed the probe: {text!a} gives {ids.tolist()}, "
+                    f"the reference {expected.tolist()}"
                 )
 
 

@@ -2,7 +2,6 @@
 
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
-from raytok.engines.base import Encoded
 from raytok.engines.decoding import ReferenceDecoder
 from raytok.engines.options import EncodeOptions
 from raytok.loading.reference import Reference
@@ -20,6 +19,6 @@ class ReferenceEngine:
         self._reference = reference
         self.decoder = ReferenceDecoder(reference)
 
-    def encode(self, documents: Documents, options: EncodeOptions) -> Encoded:
+    def encode(self, documents: Documents, options: EncodeOptions, fallback: object = None) -> Rows:
         rows = self._reference.encode(documents.strings, options.split_special_tokens)
-        return Encoded(options.finish(Rows.from_lists(rows)))
+        return options.finish(Rows.from_lists(rows))

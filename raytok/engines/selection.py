@@ -4,8 +4,7 @@ import logging
 from functools import cache
 
 from raytok.engines.base import KINDS, Engine
-from raytok.engines.cuda.device import NoDevice, open_device
-from raytok.engines.cuda.engine import CudaEngine
+from raytok.engines.cuda.device import NoDevice, find_device
 from raytok.engines.probe import probe
 from raytok.engines.reference import ReferenceEngine
 from raytok.errors import EngineError, SettingsError
@@ -39,12 +38,8 @@ def start_engines(
     engines: list[Engine] = []
     refusals = {}
     for kind in kinds[:-1]:
-        engine: Engine
         try:
-            if kind == "cuda":
-                engine = CudaEngine(reference, open_device(settings), settings)
-            else:
-                engine = _native_engine(reference, settings)
+            engine = _start(kind, reference, settings)
             probe(engine, reference, settings)
         except Exception as error:  # a driver or a compiler may raise anything
             message = f"the {kind} engine cannot serve {reference.name}: {error}"
@@ -58,13 +53,18 @@ def start_engines(
     return [*engines, ReferenceEngine(reference)], refusals
 
 
-def _native_engine(reference: Reference, settings: Settings) -> Engine:
+def _start(kind: str, reference: Reference, settings: Settings) -> Engine:
+    device = find_device(settings) if kind == "cuda" else None
     try:
         from raytok.engines.native.engine import NativeEngine
     except ImportError as error:
         _warn_not_built()
         raise _NotBuilt(f"{_HOW_TO_BUILD} ({error})") from None
-    return NativeEngine(reference, settings)
+    if device is None:
+        return NativeEngine(reference, settings)
+    from raytok.engines.cuda.engine import CudaEngine  # its host loops are in the extension
+
+    return CudaEngine(reference, device, settings)
 
 
 @cache

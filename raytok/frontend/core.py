@@ -1,23 +1,24 @@
 """Answers checked requests. `Tokenizer` and the pool's workers are both shells around this."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
+import pyarrow as pa
 
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
-from raytok.engines.base import KINDS, NO_PROMPTS, Prompts, ServesPrompts
+from raytok.engines.base import KINDS, NO_PROMPTS, Engine, Prompts, ServesPrompts
 from raytok.engines.cascade import Cascade
-from raytok.engines.cuda.engine import CudaEngine, DeviceRows
+from raytok.engines.cuda.interface import DeviceRows
 from raytok.engines.options import EncodeOptions
 from raytok.engines.probe import TEXTS
 from raytok.engines.selection import start_engines
 from raytok.errors import EngineError, InputError
 from raytok.forks import lazy
 from raytok.frontend.chat import render
+from raytok.frontend.gpu import Gpu, on_host
 from raytok.frontend.prefix_cache import MIN_PROMPT_CHARACTERS, Lookup, PrefixCache
 from raytok.frontend.request import Chat, Prompt
 from raytok.frontend.sanitize import Sanitizer
@@ -25,6 +26,9 @@ from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
 from raytok.settings import Settings
 from raytok.tokens import Ids
+
+MAX_GPU_CACHED_CHARACTERS = 512 * 1024
+"""A longer prompt that the GPU takes passes the prefix cache by, which would copy it twice more."""
 
 Part = str | Ids
 
@@ -35,6 +39,10 @@ class _Plan(NamedTuple):
     lookup: Lookup | None
     masked: str | None
     """The text of a chat that is being sanitised."""
+
+    @property
+    def is_one_text(self) -> bool:
+        return len(self.parts) == 1 and isinstance(self.parts[0], str) and self.lookup is None
 
 
 class Core:
@@ -52,11 +60,19 @@ class Core:
         self.reference = reference or Reference(spec.json, spec.name, settings)
         engines, self.refusals = start_engines(self.reference, settings, kinds, required)
         self.cascade = Cascade(engines, self.reference, settings)
-        self.engine = engines[0]
         self.decoder = next(filter(None, (engine.decoder for engine in engines)))
+        self._gpu, self._for_prompts = None, engines[0]
+        if engines[0].kind == "cuda":
+            self._gpu = Gpu(cast(Any, engines[0]), self.cascade, self.decoder)
+            # An emulator's speed says nothing, so it keeps every call.
+            if required != "cuda" and engines[0].name == "cuda" and engines[1].kind == "cpu":
+                self._gpu.measure(settings, self.reference.key)
+            if not self.cascade.crossover.favours_gpu(MIN_PROMPT_CHARACTERS - 1):
+                self._for_prompts = engines[1]
         self.prompts: Prompts = NO_PROMPTS
-        if isinstance(self.engine, ServesPrompts):  # those too short for the prefix cache
-            self.prompts = self.engine.prompts(EncodeOptions.of(spec), MIN_PROMPT_CHARACTERS - 1)
+        if isinstance(self._for_prompts, ServesPrompts):  # those too short for the prefix cache
+            frame = EncodeOptions.of(spec)
+            self.prompts = self._for_prompts.prompts(frame, MIN_PROMPT_CHARACTERS - 1)
         self._caches = {
             "prompt": PrefixCache(settings.prompt_cache_bytes),
             "chat": PrefixCache(settings.chat_cache_bytes),
@@ -72,6 +88,15 @@ class Core:
         """A copy starts its own engines, with empty caches."""
         return Core, self._arguments
 
+    @property
+    def engine(self) -> Engine:
+        return self.cascade.engines[0]
+
+    @property
+    def gpu(self) -> Gpu | None:
+        """A forked child has none."""
+        return self._gpu if self.engine.kind == "cuda" else None
+
     @lazy
     def _sanitizer(self) -> Sanitizer:
         return Sanitizer(self.reference)
@@ -86,7 +111,7 @@ class Core:
 
     def metrics(self) -> dict[str, Any]:
         calls, nbytes, tokens = self.prompts.take_counts()
-        self.cascade.count(self.engine, calls=calls, bytes=nbytes, tokens=tokens)
+        self.cascade.count(self._for_prompts, calls=calls, bytes=nbytes, tokens=tokens)
         caches = {name: cache.metrics() for name, cache in self._caches.items()}
         return self.cascade.metrics() | {"cache": caches}
 
@@ -100,19 +125,21 @@ class Core:
         return self.cascade.encode(documents, options)
 
     def encode_to_device(self, documents: Documents, options: EncodeOptions) -> DeviceRows:
-        if not isinstance(self.engine, CudaEngine):
-            cause = self.refusals.get("cuda", f"engine={self.engine.name!r} was asked for")
-            raise EngineError(f"device=True needs the cuda engine, but {cause}")
-        finish = partial(self.encode_documents, options=options)
-        try:
-            if options.max_length is not None:
-                return self.engine.upload(finish(documents))
-            rows, finished = self.engine.encode_to_device(documents, options, finish)
-        except (MemoryError, RuntimeError) as error:  # CuPy's. No other engine can stand in.
-            self.cascade.count(self.engine, ["error"])
-            raise EngineError(f"the ids cannot be left on the device: {error}") from error
-        self.cascade.count(self.engine, (), **finished)
-        return rows
+        if self.gpu:
+            return self.gpu.encode_to_device(documents, options)
+        cause = self.refusals.get("cuda", f"engine={self.engine.name!r} was asked for")
+        if self._gpu:
+            cause = "a forked process cannot use its parent's CUDA context"
+        raise EngineError(f"device=True needs the cuda engine, but {cause}")
+
+    def decode_batch(self, given: Any, skip_special_tokens: bool) -> pa.LargeStringArray:
+        gpu, nulls = self.gpu, None
+        texts = gpu.decode_in_place(given, skip_special_tokens) if gpu else None
+        if texts is None:
+            rows, nulls = on_host(given)
+            texts = gpu.decode_if_quicker(rows, skip_special_tokens) if gpu else None
+            texts = texts or self.decoder.decode_rows(rows, skip_special_tokens)
+        return texts.to_arrow(pa.large_string(), nulls)
 
     def encode_text(self, text: str, options: EncodeOptions) -> Ids:
         try:  # checking it first would read all the text that the prefix cache is about to skip
@@ -125,6 +152,8 @@ class Core:
         if (ids := self._encode_short(request)) is not None:
             return ids
         plan = self._plan(request)
+        if plan.is_one_text and not request.brings_own_bos:  # so its ids need no joining
+            return self.cascade.encode(Documents(cast(Any, plan.parts)), request.options).ids
         encoded = self._encode_texts(plan.parts, request.options.split_special_tokens)
         return self._assemble(request, plan, encoded)
 
@@ -171,6 +200,9 @@ class Core:
             parts = [render(self.spec, request, request.variables)]
         cache, first = self._cache_for(request), parts[0] if parts else None
         if not (isinstance(first, str) and cache.wants(first) and self.cascade.cuts):
+            return _Plan(parts, None, masked)
+        is_long = isinstance(request, Prompt) and len(first) > MAX_GPU_CACHED_CHARACTERS
+        if is_long and self.gpu and self.cascade.crossover.favours_gpu(len(first)):
             return _Plan(parts, None, masked)
         lookup = cache.look_up(first, split, self.cascade.cuts)
         return _Plan([*lookup.known, *lookup.missing, *parts[1:]], lookup, masked)

@@ -9,7 +9,6 @@ import pytest
 import raytok
 from raytok import EngineError, SettingsError
 from raytok.data.rows import Rows
-from raytok.engines.base import Encoded
 from raytok.engines.cuda.engine import CudaEngine
 from raytok.engines.native.engine import NativeEngine
 from raytok.engines.reference import ReferenceEngine
@@ -23,9 +22,9 @@ EMULATED = settings_for("emulator")
 def spoil(monkeypatch, engine):
     honest = engine.encode
 
-    def encode(self, documents, options):
-        rows = honest(self, documents, options).rows
-        return Encoded(Rows(rows.ids ^ (rows.ids == rows.ids.max()), rows.offsets))
+    def encode(self, *arguments):
+        rows = honest(self, *arguments)
+        return Rows(rows.ids ^ (rows.ids == rows.ids.max()), rows.offsets)
 
     monkeypatch.setattr(engine, "encode", encode)
 
@@ -146,7 +145,9 @@ def test_the_reference_gets_a_giant_document_in_parts(monkeypatch):
     monkeypatch.setattr(ReferenceEngine, "max_document_bytes", 1000)
     monkeypatch.setattr(ReferenceEngine, "max_call_bytes", 1000)
     monkeypatch.setattr(
-        ReferenceEngine, "encode", lambda self, d, o: longest.append(d.nbytes) or honest(self, d, o)
+        ReferenceEngine,
+        "encode",
+        lambda self, d, o, _: longest.append(d.nbytes) or honest(self, d, o),
     )
     tokenizer = raytok.Tokenizer.load(folder("gpt2"), "reference")
     rows = tokenizer.encode_batch(["a", text, ""]).to_pylist()

@@ -86,8 +86,11 @@ def check(seed, folder, engine):
     check_ids(tokenizer, oracle, texts)
     metrics = tokenizer.metrics()
     assert f"{engine}: error" not in metrics["fallbacks"]
-    if engine == "cpu":
-        check_decoding(tokenizer, oracle, case)
+    check_decoding(tokenizer, oracle, case)
+    if engine == "cuda":  # long enough to have cuts around what falls back
+        check_ids(tokenizer, oracle, ["".join(case.random.choices(texts, k=30)) for _ in range(20)])
+        assert "cuda: error" not in tokenizer.metrics()["fallbacks"]
+    else:
         if cuts := tokenizer._core.cascade.cuts:
             check_cuts(cuts, oracle, texts[:300])
             giant = "".join(case.random.choices(texts[:300], k=12_000))  # several windows

@@ -38,6 +38,8 @@ class Text:
     emitted: Buffer
     trouble: Buffer
     slots: Buffer
+    gains: Buffer | None = None
+    """Where spaces were put in, by their positions before that."""
 
     @property
     def marks(self) -> tuple[Buffer, ...]:
@@ -110,7 +112,7 @@ class Encoder:
         )  # fmt: skip
         starts, ends, covered, emitted, trouble = (next(self._bitmaps) for _ in range(5))
         job, slots = self._space["grown_job"], self._space["grown_slots"]
-        grown = Text(job, text.blocks * 2, starts, ends, covered, emitted, trouble, slots)
+        grown = Text(job, text.blocks * 2, starts, ends, covered, emitted, trouble, slots, gains)
         self._launch("insert_prefixes", text, gains, counts, *text.marks, job, *grown.marks)
         return grown
 

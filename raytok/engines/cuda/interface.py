@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+DLPACK_CUDA = 2
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,21 @@ class Buffer:
         return part
 
 
+class DeviceRows(NamedTuple):
+    """Row `i` is `ids[offsets[i]:offsets[i + 1]]`. Both arrays are on the GPU, and speak DLPack."""
+
+    ids: Any
+    offsets: Any
+
+
 Argument = Buffer | np.uint32 | None
 
 
 class Stream(Protocol):
     """A queue of work. Nothing need have happened until `wait` returns."""
+
+    def allocate(self, count: int, dtype: DTypeLike) -> Buffer:
+        """Quickly, from a pool, for this stream's work and then for `Device.hand_over`."""
 
     def upload(self, target: Buffer, source: NDArray[Any]) -> None: ...
     def download(self, target: NDArray[Any], source: Buffer) -> None: ...
@@ -56,11 +68,17 @@ class Device(Protocol):
     emulated: bool
     multiprocessors: int
 
-    def allocate(self, count: int, dtype: DTypeLike) -> Buffer: ...
-    def allocate_array(self, count: int, dtype: DTypeLike) -> Buffer:
-        """For a caller to keep: the buffer's `owner` is an array that speaks DLPack."""
+    def open(self) -> None:
+        """Make the context and load the kernels. Until then, none of the card's memory is taken."""
 
+    def allocate(self, count: int, dtype: DTypeLike) -> Buffer: ...
     def allocate_pinned(self, nbytes: int) -> tuple[NDArray[np.uint8], Buffer]:
-        """Host memory, as the host sees it and as kernels do."""
+        """Host memory, as the host sees it and as kernels do. It lasts as long as the second."""
 
     def stream(self) -> Stream: ...
+    def hand_over(self, parts: Sequence[Buffer], dtype: DTypeLike) -> Any:
+        """Buffers that are complete, joined as an array that speaks DLPack. The array is ready in
+        the order of the caller's own stream, which the host does not wait for."""
+
+    def borrow(self, array: Any) -> Buffer | None:
+        """A caller's array, flat and complete. None unless it is int32 or int64, on this card."""

@@ -1,32 +1,45 @@
 """One stream with its workspace and graphs. It runs one job at a time."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import struct
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raytok.data.documents import Documents
+from raytok.data.rows import Offsets
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.encoder import Encoder, Text
 from raytok.engines.cuda.interface import Buffer, Device
 from raytok.engines.cuda.steps import Pipeline
 from raytok.engines.cuda.workspace import Workspace
+from raytok.engines.native import _native
 from raytok.engines.options import EncodeOptions
 from raytok.tokens import Ids
 
 SIZE_CLASS_STEP = 4
 
+_RESULT = struct.Struct(f"{layout.RESULT.itemsize // 4}i")
 
-@dataclass(frozen=True)
-class Outcome:
-    """Its arrays and its buffer are the lane's, and last until the lane's next job."""
 
-    offsets: NDArray[np.int32]
+class Result(NamedTuple):
+    """Its arrays are the lane's, and last until the lane's next job."""
+
+    nbytes: int
+    grown_bytes: int
+    """With the spaces that the kernels put in."""
+    offsets: Ids
     ids: Ids
-    ids_on_device: Buffer
-    unfinished: dict[int, Sequence[int]] = field(default_factory=dict)
-    reasons: tuple[str, ...] = ()
+    """They are there only if they were delivered, or have been fetched."""
+    reasons: list[str]
+    """Why some of the ids are wrong."""
+
+
+class Stretches(NamedTuple):
+    documents: Documents
+    rows: Offsets
+    tokens: Offsets
+    """For each: how many of the job's tokens are before its start, and before its end."""
 
 
 class MalformedText(Exception):
@@ -54,64 +67,81 @@ class Lane:
         self._graphs[size] = self.stream.capture(record)
 
     def run(
-        self, documents: Documents, options: EncodeOptions, deliver_ids: bool = True
-    ) -> Outcome:
+        self, source: _native.Source, job: _native.Job, options: EncodeOptions, deliver_ids: bool
+    ) -> Result:
         """One copy in, one graph launch and one wait."""
-        size_class = self.load(documents, options, deliver_ids)
-        self.launch(size_class)
+        nbytes = self.load(source, job, options, deliver_ids)
+        self.launch(nbytes)
         self.stream.wait()
 
         outbox = self.space.outbox
-        header = outbox[: layout.RESULT.itemsize].view(layout.RESULT)[0]
-        if header["malformed"]:
+        id_count, grown_bytes, malformed, _, *troubles = _RESULT.unpack_from(outbox.data)
+        if malformed:
             raise MalformedText
-        ids_at, id_count = layout.result_ids_at(len(documents)), int(header["ids"])
-        reasons = tuple(layout.REASONS[reason] for reason in header["troubles"].nonzero()[0])
-        return Outcome(
-            offsets=np.frombuffer(outbox, np.int32, len(documents) + 1, layout.RESULT.itemsize),
-            ids=np.frombuffer(outbox, np.int32, id_count if deliver_ids else 0, ids_at),
-            ids_on_device=self.space["result"].part(ids_at, id_count, np.int32),
-            unfinished=self._troubles(documents, size_class, int(header["size"]))
-            if reasons
-            else {},
-            reasons=reasons,
+        return Result(
+            nbytes,
+            grown_bytes,
+            np.frombuffer(outbox, np.int32, job.rows + 1, _RESULT.size),
+            np.frombuffer(outbox, np.int32, id_count, layout.result_ids_at(job.rows)),
+            [reason for reason, flag in zip(layout.REASONS, troubles, strict=True) if flag],
         )
 
-    def load(self, documents: Documents, options: EncodeOptions, deliver_ids: bool) -> int:
-        """Queue the copy of a job to the device. Returns its size class."""
-        inbox, size = self.space.inbox, documents.nbytes
-        frame = (*options.before, *options.after, *[0] * layout.MAX_FRAME_IDS)
-        inbox[: layout.JOB.itemsize].view(layout.JOB)[0] = (
-            *(size, len(documents), options.split_special_tokens, deliver_ids, False),
-            *(len(options.before), len(options.after), frame[: layout.MAX_FRAME_IDS]),
+    def load(
+        self, source: _native.Source, job: _native.Job, options: EncodeOptions, deliver_ids: bool
+    ) -> int:
+        """Queue the copy of a job to the device. Returns the bytes of its text."""
+        inbox, (before, after, split, _, _) = self.space.inbox, options
+        nbytes = source.write(job, inbox[layout.JOB.itemsize :], layout.TEXT_PADDING_BYTES)
+        header = (
+            nbytes,
+            job.rows,
+            split,
+            deliver_ids,
+            False,
+            len(before),
+            len(after),
+            *before,
+            *after,
         )
-        inbox[layout.JOB.itemsize : layout.JOB.itemsize + size] = documents.utf8
-        offsets_at = layout.job_offsets_at(size)
-        end = offsets_at + 4 * (len(documents) + 1)
-        inbox[offsets_at:end].view(np.int32)[:] = documents.offsets
+        struct.pack_into(f"{len(header)}i", inbox.data, 0, *header)
+        end = layout.job_offsets_at(nbytes) + 4 * (job.rows + 1)
         self.stream.upload(self.space["job"], inbox[:end])
-        return min(size_class for size_class in self._graphs if size_class > size)
+        return nbytes
 
-    def launch(self, size_class: int) -> None:
-        self.stream.replay(self._graphs[size_class])
+    def launch(self, nbytes: int) -> None:
+        self.stream.replay(self._graphs[self.size_class(nbytes)])
 
-    def _troubles(
-        self, documents: Documents, size_class: int, size: int
-    ) -> dict[int, Sequence[int]]:
-        """The places that the kernels gave up on, by row. `size` includes any prefixes."""
-        text = self._texts[size_class]
-        bitmap = np.empty(size // 32 + 1, np.uint32)
-        starts = np.empty(len(documents) + 1, np.int32)
-        self.stream.download(bitmap, text.trouble.part(0, len(bitmap)))
-        self.stream.download(starts, text.job.part(layout.job_offsets_at(size), starts.nbytes))
+    def size_class(self, nbytes: int) -> int:
+        return min(size for size in self._graphs if size > nbytes)
+
+    def upload(self, array: NDArray[Any]) -> Buffer:
+        buffer = self.stream.allocate(len(array), array.dtype)
+        self.stream.upload(buffer, array)
+        self.stream.wait()
+        return buffer
+
+    def download(self, buffer: Buffer) -> NDArray[Any]:
+        self.stream.download(array := np.empty(buffer.count, buffer.dtype), buffer)
+        self.stream.wait()
+        return array
+
+    def ids_on_device(self, result: Result) -> Buffer:
+        start = layout.result_ids_at(len(result.offsets) - 1)
+        return self.space["result"].part(start, len(result.ids), np.int32)
+
+    def stretches(self, result: Result, cuts: _native.Cuts) -> Stretches:
+        """The text around the places that the kernels gave up on."""
+        marked, bitmaps = self._texts[self.size_class(result.nbytes)], []
+        sizes = result.grown_bytes, result.grown_bytes, result.nbytes
+        buffers = marked.trouble, marked.emitted, marked.gains
+        for words, size, buffer in zip(self.space.marks, sizes, buffers, strict=True):
+            bitmaps.append(bitmap := words[: size // 64 + 1 if buffer else 0])
+            if buffer:
+                self.stream.download(bitmap, buffer.part(0, 2 * len(bitmap)))
         self.stream.wait()
 
-        words = np.flatnonzero(bitmap)
-        bits = np.flatnonzero(np.unpackbits(bitmap[words].view(np.uint8), bitorder="little"))
-        places = words[bits // 32] * 32 + bits % 32
-        rows = np.searchsorted(starts, places, "right") - 1
-        # Prefixes push a place a few bytes on. It only guides where to cut, so that does no harm.
-        places = np.minimum(places - starts[rows], documents.sizes[rows] - 1)
-        distinct_rows, firsts = np.unique(rows, return_index=True)
-        groups = np.split(places, firsts[1:])
-        return {int(row): group.tolist() for row, group in zip(distinct_rows, groups, strict=True)}
+        inbox, starts_at = self.space.inbox, layout.job_offsets_at(result.nbytes)
+        text = np.frombuffer(inbox, np.uint8, result.nbytes, layout.JOB.itemsize)
+        starts = np.frombuffer(inbox, np.int32, len(result.offsets), starts_at)
+        utf8, offsets, rows, tokens = cuts.find_stretches(text, starts, *bitmaps)
+        return Stretches(Documents(utf8, offsets), rows, tokens)

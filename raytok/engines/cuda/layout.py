@@ -54,6 +54,11 @@ CUT_BEFORE, CUT_AFTER, DROP_MATCHES, DROP_GAPS = 1, 2, 4, 8
 # Which segments get a prefix.
 BARE_ONLY, FIRST_ONLY = 1, 2
 
+# The last byte of a token's spelling, as `native/csrc/decoder.h` has it.
+SIZE_MASK, SPELLED_ELSEWHERE, SKIPPABLE, FALLBACK_BYTE, NO_SPELLING = 15, 16, 32, 64, 128
+BLOCK_TOKENS = BLOCK_BYTES // 8
+"""A block's share of the ids to decode."""
+
 NONE = 0xFFFFFFFF
 WIDE = 0xFF
 """In place of a byte's class: it is part of a longer character."""
@@ -68,7 +73,7 @@ CONSTANTS = {
 _KERNEL_FILES = (
     *("common.cuh", "text.cuh", "hash.cuh"),
     *("documents.cu", "added.cu", "normal.cu", "prefix.cu", "split.cu"),
-    *("lookup.cu", "merge.cu", "scatter.cu"),
+    *("lookup.cu", "merge.cu", "scatter.cu", "decode.cu"),
 )
 
 

@@ -1,5 +1,6 @@
 """Compiles a tokenizer to the arrays that the kernels read."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -7,22 +8,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raytok.cache import Tables
+from raytok.cache import Tables, under
 from raytok.compiler import unicode
 from raytok.compiler.automaton import compile_regex
+from raytok.compiler.cut_rules import derive_cut_rules
 from raytok.compiler.model import FALLBACK_TOKENS, Bpe, read_model
 from raytok.compiler.normalization import normal_form, unstable_pairs
-from raytok.compiler.pipeline import Normalize
+from raytok.compiler.pipeline import Normalize, describe
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.hashing import pair_table, piece_table
 from raytok.engines.cuda.steps import FindAdded, Pipeline, Split
+from raytok.engines.native.spellings import decoder_tables
 from raytok.errors import EngineError
 from raytok.loading.byte_level import BYTE_CHARACTERS, bytes_of
 from raytok.loading.reference import Reference
 
+MAX_SPELLING_BYTES = 1023
+
 
 def compile_tables(pipeline: Pipeline, reference: Reference) -> Tables:
-    """The model's tables by name, and those of step `i` as `"i.name"`."""
+    """The model's tables by name, and those of step `i` as `"i.name"`. Those under
+    `"host"` stay there."""
     model = read_model(reference)
     assert isinstance(model, Bpe)
     if reference.id_limit >= (1 << layout.ID_BITS) - 1:
@@ -49,8 +55,24 @@ def compile_tables(pipeline: Pipeline, reference: Reference) -> Tables:
             own = _normal_form(step)
         elif isinstance(step, Split):
             own = _automaton(step)
-        tables |= {f"{index}.{name}": table for name, table in own.items()}
+        tables |= under(index, own)
+    tables |= under("host.cuts", derive_cut_rules(describe(reference), model)[0].tables())
+    with contextlib.suppress(EngineError):  # the CPU then decodes
+        tables |= _spellings(decoder_tables(reference, model))
     return tables
+
+
+def _spellings(decoder: Tables) -> Tables:
+    """The CPU engine's own tables, if joining spellings and checking the whole gives its text."""
+    entries = decoder["later.entries"]
+    tags = entries[:, -1]
+    is_empty = tags & (layout.SIZE_MASK | layout.SPELLED_ELSEWHERE | layout.NO_SPELLING) == 0
+    if is_empty.any() and (tags & layout.FALLBACK_BYTE).any():
+        raise EngineError("an empty token would end a run of bytes unseen")
+    if (entries.view(np.uint32)[tags & layout.SPELLED_ELSEWHERE > 0, 1] > MAX_SPELLING_BYTES).any():
+        raise EngineError("a job's bytes could not be counted in 32 bits")
+    on_device = {name: table.reshape(-1) for name, table in decoder.items() if "." in name}
+    return under("host.decoder", decoder) | on_device
 
 
 def _alphabet(pipeline: Pipeline, model: Bpe) -> Tables:
@@ -101,8 +123,6 @@ def _whole_pieces(
 
 def _joinable_pairs(model: Bpe, space: str) -> Tables:
     """A space, which the model spells as `space`, is listed under both spellings."""
-    if model.byte_fallback and not model.spells_any_byte:
-        raise EngineError("it has byte fallback, but not all 256 byte tokens")
     spellings = {} if space == " " else {" ": "", space: space + " "}
     respelled = [
         a + b

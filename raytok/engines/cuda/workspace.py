@@ -32,10 +32,13 @@ class Workspace:
         self._buffers = {
             name: device.allocate(*shape) for name, shape in _buffers(pipeline, capacity).items()
         }
-        self.inbox, _ = device.allocate_pinned(self["job"].nbytes)
+        self.inbox, self._inbox = device.allocate_pinned(self["job"].nbytes)
         self.inbox[:] = 0
         self.outbox, outbox = device.allocate_pinned(self["result"].nbytes)
         self.outbox_on_device = outbox.part(0, outbox.count // 4, np.int32)
+        marks, self._marks = device.allocate_pinned(3 * capacity * growth(pipeline) // 8)
+        self.marks = marks.view(np.uint64).reshape(3, -1)
+        """For the three bitmaps that the host reads when the kernels have given up on something."""
 
     def __getitem__(self, name: str) -> Buffer:
         return self._buffers[name]

@@ -1,6 +1,7 @@
 """The compiled half of the engine. `csrc/module.cpp` is its binding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from raytok.cache import Tables
 _Ids = NDArray[np.int32]
 _Offsets = NDArray[np.int64]
 _Bytes = NDArray[np.uint8]
+_Bits = NDArray[np.uint64]
 _Words = NDArray[np.uint32]
 
 _Encoded = tuple[_Ids, _Offsets, int, list[int]]
@@ -55,6 +57,16 @@ class Decoder:
     def decode_rows(
         self, ids: _Ids, offsets: _Offsets, skip_special: bool, /
     ) -> tuple[_Bytes, _Offsets]: ...
+    def adopt_rows(
+        self,
+        spelled: _Bytes,
+        offsets: _Offsets,
+        ids_of_row: Callable[[int], _Ids],
+        skip_special: bool,
+        /,
+    ) -> tuple[_Bytes, _Offsets]:
+        """Finishes what the kernels spelled. A row that is not UTF-8 is decoded from its ids."""
+
     def stream(self, skip_special: bool, /) -> Stream: ...
 
 class Stream:
@@ -63,6 +75,37 @@ class Stream:
 
     def finish(self) -> str: ...
 
+class Cuts:
+    gap: int
+    def __init__(self, tables: Tables, /) -> None: ...
+    def find_stretches(
+        self, text: _Bytes, starts: _Ids, trouble: _Bits, emitted: _Bits, gains: _Bits, /
+    ) -> tuple[_Bytes, _Offsets, _Offsets, _Offsets]:
+        """The fields of `Stretches`, in `csrc/cuda/stretches.h`."""
+
+class Job:
+    """See `csrc/cuda/jobs.h`."""
+
+    first_row: int
+    rows: int
+    start: int
+    stop: int
+    opens: bool
+    closes: bool
+    fits: bool
+
+class Source:
+    max_bytes: int
+    @overload
+    def __init__(self, strings: list[str], /) -> None: ...
+    @overload
+    def __init__(self, utf8: _Bytes, offsets: _Offsets, /) -> None: ...
+    def plan(self, cuts: Cuts, text_bytes: int, row_bytes: int, /) -> list[Job]: ...
+    def write(self, job: Job, out: _Bytes, padding: int, /) -> int:
+        """Writes the text, padding and int32 offsets, and returns the size of the text. `out` must
+        have the room that `plan` was told of."""
+
+def splice(ids: _Ids, bounds: _Offsets, patches: _Ids, offsets: _Offsets, out: _Ids, /) -> None: ...
 def build_trie(keys: _Bytes, offsets: _Offsets, values: _Words, /) -> NDArray[np.uint64]: ...
 def build_pair_table(
     entries: NDArray[np.uint64], /

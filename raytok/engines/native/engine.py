@@ -8,7 +8,7 @@ import numpy as np
 from raytok.cache import Tables, cached_tables, within
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
-from raytok.engines.base import NO_LIMIT, Encoded
+from raytok.engines.base import NO_LIMIT, Fallback
 from raytok.engines.native import _native
 from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
@@ -30,7 +30,7 @@ class NativeEngine:
         encoders = max(settings.threads, default_threads()) + 1
         self._engine = _native.Engine(tables, settings.threads, encoders)
 
-    def encode(self, documents: Documents, options: EncodeOptions) -> Encoded:
+    def encode(self, documents: Documents, options: EncodeOptions, fallback: Fallback) -> Rows:
         how = options.before, options.after, options.split_special_tokens
         try:
             ids, offsets, documents.nbytes, rows = (
@@ -44,8 +44,10 @@ class NativeEngine:
             raise InputError(
                 f"item {documents.sizes.argmax()} goes on for over 1 GiB with no place to cut it"
             ) from None
-        unfinished = {row: (0, int(documents.sizes[row]) - 1) for row in rows}
-        return Encoded(Rows(ids, offsets), unfinished, ["needs the reference"] * bool(rows))
+        if not rows:
+            return Rows(ids, offsets)
+        finished = fallback(documents.take(rows), options, ["needs the reference"])
+        return Rows(ids, offsets).replace(rows, finished)
 
     def prompts(self, frame: EncodeOptions, max_characters: int) -> _native.Prompts:
         return _native.Prompts(self._engine, frame.before, frame.after, max_characters)
@@ -60,7 +62,7 @@ def _compile(reference: Reference) -> Tables:
 class NativeDecoder:
     def __init__(self, tables: Tables, reference: Reference) -> None:
         self._decoder, self._reference = _native.Decoder(tables), reference
-        self.skipped_ids = tables["skipped"]
+        self.skipped_ids, self.adopt_rows = tables["skipped"], self._decoder.adopt_rows
 
     def decode(self, ids: Any, skip_special_tokens: bool) -> str:
         skips = bool(skip_special_tokens)

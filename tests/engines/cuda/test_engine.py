@@ -2,6 +2,7 @@
 
 import base64
 import random
+import sys
 import unicodedata
 
 import numpy as np
@@ -12,12 +13,13 @@ import raytok
 from raytok import EngineError, InputError
 from raytok.compiler import normalization, unicode
 from raytok.data.documents import Documents
+from raytok.data.rows import Rows
 from raytok.engines.cuda import engine as engine_module
 from raytok.engines.cuda import layout
 from raytok.engines.cuda.emulator.device import EmulatedStream
 from raytok.engines.options import EncodeOptions
 from raytok.loading.reference import normalize
-from tests.assets import DEVICES, assert_same, expected, settings_for, share_of
+from tests.assets import DEVICES, assert_same, expected, folder, oracle, settings_for, share_of
 from tests.hard_text import hard_texts, prose
 from tests.small_tokenizers import edited, small
 
@@ -71,7 +73,7 @@ def test_batches_and_documents_larger_than_the_buffers_stay_on_the_device(name, 
 def test_the_worst_text_fits_at_every_size_around_a_full_job(name, device):
     tokenizer = load(name, device, cuda_memory_bytes=6 * MIB)
     engine = tokenizer._core.engine
-    for size in (engine.max_document_bytes, engine.capacity // 4, layout.BLOCK_BYTES):
+    for size in (engine.job_bytes, engine.capacity // 4, layout.BLOCK_BYTES):
         for unit in ("1\x04", "\x04\x01a"):  # a token for each byte, and a miss for each two
             for text in ((unit * size)[: size + extra] for extra in (-1, 0, 1)):
                 assert_same(tokenizer.encode_batch([text]), expected(small(name), [text]), [text])
@@ -122,12 +124,16 @@ def test_the_kernels_flag_exactly_the_text_that_normalization_changes(form, devi
             )
             texts += [start, start + tail[0], start + "".join(tail)]
 
-    encoded = engine.encode(Documents.of(texts), EncodeOptions())
-    wrong = [
-        ascii(text)
-        for row, text in enumerate(texts)
-        if (row in encoded.unfinished) != (normalize(form, text) != text)
-    ]
+    sent = []
+
+    def fallback(documents, options, reasons):
+        sent.extend(documents.strings)
+        return Rows.empty(len(documents))
+
+    engine.encode(Documents.of(texts), EncodeOptions(), fallback)
+    changed = [text for text in texts if normalize(form, text) != text]
+    assert len(sent) == len(changed)
+    wrong = [ascii(text) for part, text in zip(sent, changed, strict=True) if part not in text]
     assert wrong == []
 
 
@@ -157,6 +163,77 @@ def test_a_byte_with_no_token_is_left_to_the_cpu(tmp_path, device):
     tokenizer = raytok.Tokenizer.load(path, "cuda", settings=settings_for(device))
     assert_same(tokenizer.encode_batch(texts), expected(path, texts), texts)
     assert tokenizer.metrics()["bytes"]["cuda"] == 1
+
+
+@pytest.mark.parametrize("unknown", ["<unk>", None])
+def test_with_one_fallback_byte_missing_only_text_that_needs_it_is_left(tmp_path, device, unknown):
+    def forget_a_byte(layout):
+        layout["model"]["unk_token"] = unknown
+        layout["model"]["vocab"]["never a piece"] = layout["model"]["vocab"].pop("<0x09>")
+
+    path = edited(folder("llama2"), tmp_path, forget_a_byte)
+    tokenizer = raytok.Tokenizer.load(path, "cuda", settings=settings_for(device))
+    texts = [f"{prose(3000)} 🌊 ti\t\tde {prose(3000)}", "🌊"]
+    assert_same(tokenizer.encode_batch(texts), expected(path, texts), texts)
+    assert 0 < tokenizer.metrics()["bytes"]["cpu"] < 40
+    texts = hard_texts(1000) + hard_texts(20, longest=600)
+    assert_same(tokenizer.encode_batch(texts), expected(path, texts), texts)
+
+
+@pytest.mark.parametrize("name", ["nfc", "nfkc", "prepend", "prefix each piece", "metaspace first"])
+@pytest.mark.parametrize("form", [list, pa.array])
+def test_stretches_are_patched_in_across_jobs_and_parts_of_documents(name, form, device):
+    tokenizer, generator = load(name, device, cuda_memory_bytes=9 * MIB), random.Random(0)
+    odd = ["e\u0301", "ﷺ" * 30, "a" * 1100, "7" * 4200, " " * 5000, "<s>", *hard_texts(20)]
+    texts = [
+        "".join(prose(generator.randrange(600), n) + generator.choice(odd) for n in range(count))
+        for count in (0, 1, 3, 400, 1, 0, 20)
+    ]
+    texts += ["a" * 70_000 + " the end", "ﷺ" * 9000]  # no safe cut, and more ids than bytes
+    wanted = expected(small(name), texts)
+    assert_same(tokenizer.encode_batch(form(texts)), wanted, texts)
+    metrics = tokenizer.metrics()
+    assert sum(metrics["bytes"].values()) == sum(len(text.encode()) for text in texts)
+    assert sum(metrics["tokens"].values()) == sum(map(len, wanted))
+    ids, offsets = map(to_host, tokenizer.encode_batch(form(texts), device=True))
+    assert_same(np.split(ids, offsets[1:-1]), wanted, texts)
+    assert "cuda: error" not in tokenizer.metrics()["fallbacks"]
+
+
+def test_a_job_with_trouble_runs_only_once():
+    tokenizer = load("nfc", "emulator")
+    device, launches = tokenizer._core.engine.device, []
+    for text in prose(9000), f"{prose(4000)} e\u0301 {prose(4000)}":
+        before = device.launches
+        tokenizer.encode_batch([text])
+        launches.append(device.launches - before)
+    assert launches[0] == launches[1]
+
+
+def test_a_list_of_strings_is_never_joined_or_left_with_utf8(device):
+    texts = [prose(500) + widest for widest in "zé潮🌊"]
+    documents, sizes = Documents(texts), list(map(sys.getsizeof, texts))
+    load("plain", device)._core.engine.encode(documents, EncodeOptions(), None)
+    assert documents.holds_strings and list(map(sys.getsizeof, texts)) == sizes
+    assert documents.nbytes == len("".join(texts).encode())
+    with pytest.raises(InputError, match="item 1 has a lone surrogate"):
+        load("plain", device).encode_batch(["a", "b\ud800"])
+
+
+def test_rows_too_long_or_too_wide_for_a_decoding_job_and_unknown_ids(tmp_path, device):
+    def add_a_wide_token(layout):
+        layout["added_tokens"][-1]["content"] = "w" * 900
+
+    path = edited(small("plain"), tmp_path, add_a_wide_token)
+    settings = settings_for(device, cuda_memory_bytes=2 * MIB)
+    tokenizer, wide = raytok.Tokenizer.load(path, "cuda", settings=settings), 3002
+    rows = [[300] * 9, [wide] * 900, [], [400] * 20_000, *[[500, wide]] * 40, *[[]] * 9000, [600]]
+    assert tokenizer.decode_batch(rows).to_pylist() == oracle(path).decode_batch(rows, False)
+    assert tokenizer.decode_batch([None, [wide]]).to_pylist() == [None, "w" * 900]
+    assert tokenizer.decode_batch([]).to_pylist() == []
+    with pytest.raises(InputError, match="item 9045: id 3003 at position 1"):
+        tokenizer.decode_batch([*rows, [1, 3003]])
+    assert tokenizer.metrics()["fallbacks"] == {}
 
 
 @pytest.mark.parametrize("name", ["plain", "prepend"])
@@ -231,7 +308,7 @@ def test_a_request_is_one_copy_one_graph_launch_and_one_wait(monkeypatch):
         monkeypatch.setattr(
             EmulatedStream, name, lambda *a, n=name, f=honest: calls.append(n) or f(*a)
         )
-    for name in ("allocate", "allocate_array", "allocate_pinned", "stream"):
+    for name in ("allocate", "hand_over", "allocate_pinned", "stream"):
         monkeypatch.setattr(device, name, lambda *a, n=name: calls.append(n))
     tokenizer.encode(prose(100_000))
     assert calls == ["upload", "replay", "wait"]

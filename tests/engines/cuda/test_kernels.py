@@ -10,7 +10,7 @@ import pytest
 import raytok
 from raytok.engines import selection
 from raytok.engines.cuda import layout
-from raytok.engines.cuda.device import compile_cubin
+from raytok.engines.cuda.device import compile_kernels
 from raytok.engines.cuda.emulator import EmulatedDevice
 from tests.assets import assert_same, expected, missing, oracle
 from tests.hard_text import added_tokens, hard_texts
@@ -32,14 +32,18 @@ def exercise(**device_options):
         patch.setattr(
             device.library, "launch", lambda name, *a: launched.add(name) or honest(name, *a)
         )
-        patch.setattr(selection, "open_device", lambda settings: device)
+        patch.setattr(selection, "find_device", lambda settings: device)
         for name in TOKENIZERS:
             tokenizer = raytok.Tokenizer.load(small(name), "cuda")
             texts = hard_texts(1500, added_tokens(oracle(small(name)), 20))
-            full = tokenizer._core.engine.max_document_bytes
+            full = tokenizer._core.engine.job_bytes
             texts += ["ab" * 500, "潮" * 340, " " * 9000, "1" * 9000, ("1\x04" * full)[:full]]
             texts += [""] * (full // 3)
-            assert_same(tokenizer.encode_batch(texts), expected(small(name), texts), texts)
+            rows = expected(small(name), texts)
+            assert_same(tokenizer.encode_batch(texts), rows, texts)
+            rows = rows[:1505]
+            wanted = oracle(small(name)).decode_batch(rows, True)
+            assert tokenizer.decode_batch(rows, True).to_pylist() == wanted
             assert "cuda: error" not in tokenizer.metrics()["fallbacks"]
     return launched
 
@@ -88,7 +92,7 @@ def test_nvrtc_builds_every_kernel_without_spills_or_a_stack_frame(architecture)
         import cupy  # noqa: F401
     except ImportError:
         missing("the cuda12 or cuda13 extra")
-    cubin, log = compile_cubin(architecture, "--ptxas-options=-v")
+    cubin, log = compile_kernels(f"sm_{architecture}", "--ptxas-options=-v")
     usage = dict(re.findall(r"Function properties for (\w+)\n\D*(.*)", log))
     clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
     assert cubin.startswith(b"\x7fELF") and "warning" not in log

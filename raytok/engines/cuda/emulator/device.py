@@ -58,7 +58,7 @@ class EmulatedDevice:
         self.multiprocessors = multiprocessors
         self.reverse = reverse
         self.library = load_library(source or layout.kernel_source(), tuple(flags), settings)
-        self.capturing = False
+        self.is_open = self.capturing = False
         self.failure: Exception | None = None
         self.launches = 0
         self._allocations: weakref.WeakSet[_Memory] = weakref.WeakSet()
@@ -67,21 +67,31 @@ class EmulatedDevice:
     def allocated_bytes(self) -> int:
         return sum(memory.nbytes for memory in self._allocations)
 
+    def open(self) -> None:
+        self.is_open = True
+
     def allocate(self, count: int, dtype: DTypeLike) -> Buffer:
         self.refuse_in_capture("allocate")
         memory = _Memory(count * np.dtype(dtype).itemsize)
         self._allocations.add(memory)
         return Buffer(memory.address, count, np.dtype(dtype), memory)
 
-    def allocate_array(self, count: int, dtype: DTypeLike) -> Buffer:
-        self.refuse_in_capture("allocate")
-        array = np.full(count * np.dtype(dtype).itemsize, POISON, np.uint8).view(dtype)
-        return Buffer(array.ctypes.data, count, array.dtype, array)
-
     def allocate_pinned(self, nbytes: int) -> tuple[NDArray[np.uint8], Buffer]:
-        buffer = self.allocate_array(nbytes, np.uint8)
-        assert isinstance(buffer.owner, np.ndarray)
-        return buffer.owner, buffer
+        self.refuse_in_capture("allocate")
+        array = np.full(nbytes, POISON, np.uint8)
+        return array, _host_buffer(array)
+
+    def hand_over(self, parts: Sequence[Buffer], dtype: DTypeLike) -> NDArray[Any]:
+        """Its arrays are NumPy's."""
+        array, stream, done = np.empty(sum(part.count for part in parts), dtype), self.stream(), 0
+        for part in parts:
+            stream.download(array[done : (done := done + part.count)], part)
+        stream.wait()
+        return array
+
+    def borrow(self, array: Any) -> Buffer | None:
+        fits = isinstance(array, np.ndarray) and array.dtype in (np.int32, np.int64)
+        return _host_buffer(array.flatten()) if fits else None
 
     def stream(self) -> "EmulatedStream":
         return EmulatedStream(self)
@@ -95,6 +105,9 @@ class EmulatedStream:
     def __init__(self, device: EmulatedDevice) -> None:
         self._device = device
         self._queued: list[Operation] = []
+
+    def allocate(self, count: int, dtype: DTypeLike) -> Buffer:
+        return self._device.allocate(count, dtype)
 
     def upload(self, target: Buffer, source: NDArray[Any]) -> None:
         self._move(target, _host_buffer(source))

@@ -28,6 +28,20 @@ class CutRule {
     return text.size();
   }
 
+  // A cut near the end of those past `floor` and up to `limit`, or else `floor`.
+  size_t find_last(const Text& text, size_t floor, size_t limit) const {
+    const Text head = text.slice(0, std::min(text.size(), limit + 8));  // with two characters more
+    for (size_t back = 16;; back *= 4) {
+      const size_t from = limit - std::min(back, limit - floor);
+      size_t last = floor;
+      for (size_t cut = find(head, from); cut <= limit && cut < head.size();
+           cut = find(head, cut)) {
+        last = cut;
+      }
+      if (last > floor || from == floor) return last;
+    }
+  }
+
   PointTable<u16> left;
   PointTable<u16> right;
   size_t gap;   // how much to leave out at a cut: the space that the right side will get back

@@ -72,6 +72,16 @@ class Decoder {
     strip(start, strips_left, out);
   }
 
+  // Finishes a text that is only the spellings of its ids. False if it takes more than stripping.
+  bool adopt(Bytes spelled, Buffer<u8>& out) const {
+    if (!is_utf8(spelled)) return false;
+    const size_t start = out.size();
+    out.append(spelled);
+    u32 strips_left = strip_count_;
+    strip(start, strips_left, out);
+    return true;
+  }
+
  private:
   friend class Stream;
 

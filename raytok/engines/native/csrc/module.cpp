@@ -8,6 +8,8 @@
 #include <optional>
 
 #include "batch.h"
+#include "cuda/jobs.h"
+#include "cuda/stretches.h"
 #include "decoder.h"
 #include "models/live_merges.h"
 #include "parking.h"
@@ -22,6 +24,9 @@ constexpr size_t kLongSize = 4096;
 
 template <class T>
 using Array = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+template <class T>
+using Target = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 template <class T>
 std::span<const T> view(const Array<T>& array) {
@@ -47,12 +52,18 @@ nb::str to_str(Bytes text) {
 }
 
 template <class T>
-std::vector<std::span<const T>> rows_of(std::span<const T> values, const Array<i64>& offsets) {
-  const std::span<const i64> bounds = view(offsets);
-  if (bounds.empty() || bounds.front() < 0 || bounds.back() > std::ssize(values) ||
+std::span<const T> checked(const Array<T>& offsets, size_t size) {
+  const std::span<const T> bounds = view(offsets);
+  if (bounds.empty() || bounds.front() < 0 || std::cmp_greater(bounds.back(), size) ||
       !std::ranges::is_sorted(bounds)) {
     throw nb::value_error("the offsets must ascend within the data");
   }
+  return bounds;
+}
+
+template <class T>
+std::vector<std::span<const T>> rows_of(std::span<const T> values, const Array<i64>& offsets) {
+  const std::span<const i64> bounds = checked(offsets, values.size());
   std::vector<std::span<const T>> rows;
   rows.reserve(bounds.size());
   for (size_t i = 1; i < bounds.size(); ++i) {
@@ -73,6 +84,13 @@ Text text_of(PyObject* object) {
                           : kind == PyUnicode_2BYTE_KIND ? Text::Form::kUcs2
                                                          : Text::Form::kUcs4;
   return {PyUnicode_DATA(object), size_t(PyUnicode_GET_LENGTH(object)), form};
+}
+
+std::vector<Text> texts_of(const nb::tuple& strings) {
+  std::vector<Text> texts;
+  texts.reserve(strings.size());
+  for (const nb::handle string : strings) texts.push_back(text_of(string.ptr()));
+  return texts;
 }
 
 // At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack. Our callers
@@ -128,10 +146,7 @@ struct Engine : HeldTables {
   nb::tuple encode_strings(const nb::list& strings, std::vector<u32> before, std::vector<u32> after,
                            bool split_special_tokens) {
     const nb::tuple held(strings);  // another thread may change the list
-    std::vector<Text> documents;
-    documents.reserve(held.size());
-    for (const nb::handle string : held) documents.push_back(text_of(string.ptr()));
-    return encode(documents, {std::move(before), std::move(after), split_special_tokens});
+    return encode(texts_of(held), {std::move(before), std::move(after), split_special_tokens});
   }
 
   nb::tuple encode_utf8(const Array<u8>& utf8, const Array<i64>& offsets, std::vector<u32> before,
@@ -265,6 +280,24 @@ struct HeldDecoder : HeldTables {
     return nb::make_tuple(to_numpy<u8>(text), to_numpy<i64>(ends));
   }
 
+  nb::tuple adopt_rows(const Array<u8>& spelled, const Array<i64>& offsets,
+                       const nb::callable& ids_of_row, bool skips_special) const {
+    const auto rows = rows_of(view(spelled), offsets);
+    Buffer<u8> text;
+    Buffer<i64> ends;
+    text.room(spelled.size());
+    ends.push(0);
+    const auto row = [&] { return ends.size() - 1; };
+    for (;;) {
+      run(true, [&] {
+        while (row() < rows.size() && decoder.adopt(rows[row()], text)) ends.push(i64(text.size()));
+      });
+      if (row() == rows.size()) return nb::make_tuple(to_numpy<u8>(text), to_numpy<i64>(ends));
+      decoder.decode(view_ids(nb::cast<Array<int32_t>>(ids_of_row(row()))), skips_special, text);
+      ends.push(i64(text.size()));
+    }
+  }
+
   Decoder decoder;
 };
 
@@ -274,6 +307,85 @@ nb::object put(Stream& stream, nb::handle given) {
   };
   const std::optional<u32> id = id_of(given.ptr());
   return id ? use({&*id, 1}) : with_ids(given, use);
+}
+
+struct HeldCuts : HeldTables {
+  explicit HeldCuts(const nb::dict& arrays) : HeldTables(arrays), rule(tables) {}
+
+  nb::tuple find_stretches(const Array<u8>& text, const Array<int32_t>& starts,
+                           const Array<u64>& trouble, const Array<u64>& emitted,
+                           const Array<u64>& gains) const {
+    StretchFinder finder(view(text), checked(starts, text.size()), rule, Bitmap(view(trouble)),
+                         Bitmap(view(emitted)), Bitmap(view(gains)));
+    Stretches found;
+    run(true, [&] { found = finder.find(); });
+    return nb::make_tuple(to_numpy<u8>(found.text), to_numpy<i64>(found.offsets),
+                          to_numpy<i64>(found.rows), to_numpy<i64>(found.tokens));
+  }
+
+  CutRule rule;
+};
+
+class HeldSource {
+ public:
+  explicit HeldSource(const nb::list& strings) : strings_(strings), source_(texts_of(strings_)) {}
+  HeldSource(const Array<u8>& utf8, const Array<i64>& offsets)
+      : utf8_(utf8), offsets_(offsets), source_(view(utf8), checked(offsets, utf8.size())) {}
+
+  size_t max_bytes() const { return source_.bytes_before(source_.rows()); }
+
+  std::vector<Job> plan(const HeldCuts& cuts, size_t text_bytes, size_t row_bytes) const {
+    std::vector<Job> jobs;
+    run(max_bytes() > text_bytes,
+        [&] { jobs = JobPlanner(source_, cuts.rule, text_bytes, row_bytes).plan(); });
+    return jobs;
+  }
+
+  size_t write(const Job& job, const Target<u8>& out, size_t padding) const {
+    if (!job.fits || padding < Text::kSpoiledBytes) throw nb::value_error("the job does not fit");
+    size_t size = 0;
+    run(max_bytes() > kLongSize, [&] {
+      const std::vector<int32_t> starts = write_job(source_, job, out.data());
+      size = starts.back();
+      std::memcpy(out.data() + (size + 15) / 16 * 16 + padding, starts.data(), 4 * starts.size());
+    });
+    return size;
+  }
+
+ private:
+  nb::tuple strings_;
+  Array<u8> utf8_;
+  Array<i64> offsets_;
+  Source source_;
+};
+
+void splice_ids(const Array<int32_t>& ids, const Array<i64>& bounds, const Array<int32_t>& patches,
+                const Array<i64>& offsets, const Target<int32_t>& out) {
+  const auto rows = rows_of(view_ids(patches), offsets);
+  const std::span<const i64> places = checked(bounds, ids.size());
+  run(true, [&] { splice(view_ids(ids), places, rows, reinterpret_cast<u32*>(out.data())); });
+}
+
+void bind_cuda(nb::module_& module) {
+  nb::class_<HeldCuts>(module, "Cuts")
+      .def(nb::init<const nb::dict&>())
+      .def_prop_ro("gap", [](const HeldCuts& cuts) { return cuts.rule.gap; })
+      .def("find_stretches", &HeldCuts::find_stretches);
+  nb::class_<Job>(module, "Job")
+      .def_ro("first_row", &Job::first_row)
+      .def_ro("rows", &Job::rows)
+      .def_ro("start", &Job::start)
+      .def_ro("stop", &Job::stop)
+      .def_ro("opens", &Job::opens)
+      .def_ro("closes", &Job::closes)
+      .def_ro("fits", &Job::fits);
+  nb::class_<HeldSource>(module, "Source")
+      .def(nb::init<const nb::list&>())
+      .def(nb::init<const Array<u8>&, const Array<i64>&>())
+      .def_prop_ro("max_bytes", &HeldSource::max_bytes)
+      .def("plan", &HeldSource::plan)
+      .def("write", &HeldSource::write);
+  module.def("splice", splice_ids);
 }
 
 void bind_encoding(nb::module_& module) {
@@ -302,6 +414,7 @@ void bind_decoding(nb::module_& module) {
       .def(nb::init<const nb::dict&>())
       .def("decode", &HeldDecoder::decode, nb::arg().none(), nb::arg())
       .def("decode_rows", &HeldDecoder::decode_rows)
+      .def("adopt_rows", &HeldDecoder::adopt_rows)
       .def(
           "stream", [](const HeldDecoder& held, bool skips) { return Stream(held.decoder, skips); },
           nb::keep_alive<0, 1>());
@@ -336,5 +449,6 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // a daemon thread may hold a tokenizer at exit
   raytok::bind_encoding(module);
   raytok::bind_decoding(module);
+  raytok::bind_cuda(module);
   raytok::bind_compiling(module);
 }

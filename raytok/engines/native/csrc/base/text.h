@@ -40,23 +40,36 @@ class Text {
     return form_ == Form::kUcs2 ? load<u16>(data_ + 2 * at) : data_[at];
   }
 
+  // The most bytes of UTF-8 for each unit of its size.
+  size_t max_width() const {
+    if (form_ == Form::kUcs4) return 4;
+    return form_ == Form::kUcs2 ? 3 : form_ == Form::kLatin1 ? 2 : 1;
+  }
+
   // Valid UTF-8: the text itself if it can be, and else a copy in `scratch`.
   Bytes utf8(Buffer<u8>& scratch) const {
-    if (form_ == Form::kLatin1) return transcode<u8>(scratch);
-    if (form_ == Form::kUcs2) return transcode<u16>(scratch);
-    if (form_ == Form::kUcs4) return transcode<u32>(scratch);
     if (form_ == Form::kUtf8 && !is_utf8({data_, size_})) throw BadText();
-    return {data_, size_};
+    if (max_width() == 1) return {data_, size_};
+    scratch.set_end(write_utf8(scratch.resize(size_ * max_width())));
+    return scratch.view();
   }
+
+  // Returns the end of what it wrote, and may spoil `kSpoiledBytes` more. Bytes go unchecked.
+  u8* write_utf8(u8* out) const {
+    if (form_ == Form::kLatin1) return transcode<u8>(out);
+    if (form_ == Form::kUcs2) return transcode<u16>(out);
+    return form_ == Form::kUcs4 ? transcode<u32>(out) : std::copy_n(data_, size_, out);
+  }
+
+  static constexpr size_t kSpoiledBytes = 20;
 
  private:
   static constexpr size_t kBlock = 16;
 
   // Even in other scripts much of a text is ASCII, and a block of that is only narrowed.
   template <class Unit>
-  Bytes transcode(Buffer<u8>& scratch) const {
+  u8* transcode(u8* out) const {
     using Block = std::array<Unit, kBlock>;
-    u8* out = scratch.resize(size_ * std::min<size_t>(sizeof(Unit) + 1, 4));
     const size_t rest = size_ % kBlock;
     const u8* in = data_;
     for (size_t blocks = size_ / kBlock; blocks > 0; --blocks, in += sizeof(Block)) {
@@ -64,8 +77,7 @@ class Text {
     }
     Block last = {};
     std::memcpy(last.data(), in, rest * sizeof(Unit));
-    scratch.set_end(write_block(last, out) - (kBlock - rest));
-    return scratch.view();
+    return write_block(last, out) - (kBlock - rest);
   }
 
   // Each loop but the last is one that the compiler runs on vectors.
