@@ -4,12 +4,11 @@ Under RAYTOK_CUDA_EMULATOR=1 it is a rehearsal: only the counts of work then mea
 """
 
 import os
-import statistics
 import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -18,110 +17,108 @@ import raytok
 from benchmarks import contenders, harness
 from benchmarks.contenders import FAST_PEERS
 from raytok.data.documents import Documents
+from raytok.engines import crossover
 from raytok.engines.cuda.encoder import Encoder
 from raytok.engines.options import EncodeOptions
 
 REPEATS = 5
 
 
-def best_of(action):
-    return min(harness.seconds(action) for _ in range(REPEATS))
+def best_of(action, *arguments):
+    return min(harness.seconds(action, *arguments) for _ in range(REPEATS))
 
 
 def host_to_host(arguments, tokenizer, texts):
-    """A batch larger than the corpus repeats it, which helps only the peers: they cache."""
+    """A batch larger than the corpus repeats it, which helps only the CPUs: they cache."""
     copies = max(round(arguments.megabytes * 1e6 / harness.size_of(texts)), 1)
     batch, cores = texts * copies, len(os.sched_getaffinity(0))
     nbytes, column = harness.size_of(batch), pa.array(batch, pa.large_string())
+    once = raytok.Tokenizer.load(arguments.tokenizer, "reference").encode_batch(texts)
+    wanted, speeds = pa.concat_arrays([once] * copies), {}
+    on_cpu = raytok.Tokenizer.load(arguments.tokenizer, "cpu")
+    for name, engine, given in [
+        ("cuda", tokenizer, column),
+        ("cuda, from a list of strings", tokenizer, batch),
+        ("cpu", on_cpu, column),
+    ]:
+        if engine.encode_batch(given) != wanted:
+            raise SystemExit(f"{name} gives wrong ids")
+        speeds[name] = nbytes / 1e9 / best_of(engine.encode_batch, given)
+    yield {"megabytes": nbytes / 1e6, "copies of the corpus": copies, "GB/s": speeds}
+    yield {"against the cpu engine": harness.target(speeds["cuda"] / speeds["cpu"], at_least=1)}
+
     peers, left_out = contenders.start(
         FAST_PEERS, arguments.tokenizer, texts[:64], cores, arguments.tokenizers_1
     )
-    speeds = {
-        name: nbytes / 1e9 / peers[name].encode(batch, False)[0]
-        for name in peers.keys() & FAST_PEERS
-    }
+    theirs = {n: nbytes / 1e9 / peers[n].encode(batch, False)[0] for n in peers.keys() & FAST_PEERS}
     for peer in peers.values():
         peer.close()
-    ours = nbytes / 1e9 / best_of(lambda: tokenizer.encode_batch(column))
-    return {
-        "megabytes": nbytes / 1e6,
-        "copies of the corpus": copies,
-        "GB/s": {"raytok cuda": ours, **speeds},
-        "left out": left_out,
-        f"against the fastest peer on {cores} cores": harness.target(
-            ours / max(speeds.values()), at_least=3
-        ),
-    }
+    ratio = harness.target(speeds["cuda"] / max(theirs.values()), at_least=5)
+    yield {"peers, GB/s": theirs, "left out": left_out, f"against them on {cores} cores": ratio}
 
 
 def one_prompt(arguments, tokenizer):
     fresh = harness.FreshText(arguments.corpus)
-    peers, _ = contenders.start(
-        FAST_PEERS, arguments.tokenizer, [fresh.take(10_000)], 1, arguments.tokenizers_1
-    )
-    milliseconds = {}
-    for size in (1000, 4000, 16_000, 64_000, 256_000, 1_000_000):
+    settings = raytok.Settings(prompt_cache_bytes=0)
+    on_cpu = raytok.Tokenizer.load(arguments.tokenizer, "cpu", settings=settings)
+    for size in (1_000_000, 256_000, 64_000, 16_000, 4000, 1000):
         prompts = [fresh.take(size) for _ in range(REPEATS)]
-        times = {
-            name: [peers[name].encode([p], False)[0] for p in prompts]
-            for name in peers.keys() & FAST_PEERS
-        }
-        milliseconds[size] = {
-            "raytok cuda": 1e3
-            * statistics.median(harness.seconds(tokenizer.encode, p) for p in prompts),
-            "fastest peer": 1e3 * min(map(statistics.median, times.values())),
-        }
-    for peer in peers.values():
-        peer.close()
-    gains = {size: row["fastest peer"] / row["raytok cuda"] for size, row in milliseconds.items()}
-    return {
-        "ms by bytes": milliseconds,
-        "the GPU overtakes by, bytes": next(
-            (size for size, gain in gains.items() if gain > 1), None
-        ),
-        "1 MB against the fastest peer on one core": harness.target(gains[1_000_000], at_least=10),
+        seconds = harness.median_seconds({"cuda": tokenizer.encode, "cpu": on_cpu.encode}, prompts)
+        yield {f"{size} bytes, ms": {name: 1e3 * value for name, value in seconds.items()}}
+        if size == 1_000_000:
+            yield {"1 MB, ms": harness.target(1e3 * seconds["cuda"], at_most=0.8)}
+
+
+def on_device(engine, texts, rounds):
+    """Every lane replays its graph over a full job that is on the device already."""
+    lanes = engine.lanes.all
+    [nbytes] = {load_full_job(engine, lane, texts, deliver_ids=False) for lane in lanes}
+
+    def replay():
+        for _ in range(rounds):
+            for lane in lanes:
+                lane.launch(nbytes)
+        for lane in lanes:
+            lane.stream.wait()
+
+    yield {
+        "GB/s": harness.target(nbytes * len(lanes) * rounds / 1e9 / best_of(replay), at_least=40)
     }
 
 
-def on_device(engine, job, rounds):
-    """Every lane replays its graph over a full job that is on the device already."""
-    with ExitStack() as stack:
-        lanes = [stack.enter_context(engine.lane()) for _ in range(engine.lane_count)]
-        [size_class] = {lane.load(job, EncodeOptions(), deliver_ids=False) for lane in lanes}
-
-        def replay():
-            for _ in range(rounds):
-                for lane in lanes:
-                    lane.launch(size_class)
-            for lane in lanes:
-                lane.stream.wait()
-
-        return harness.target(job.nbytes * len(lanes) * rounds / 1e9 / best_of(replay), at_least=40)
+def decoding(arguments, tokenizer, texts):
+    on_cpu = raytok.Tokenizer.load(arguments.tokenizer, "cpu")
+    rows, nbytes = on_cpu.encode_batch(texts), harness.size_of(texts)
+    for name, engine, given in [
+        ("cpu", on_cpu, rows),
+        ("cuda, from the host", tokenizer, rows),
+        ("cuda, from the device", tokenizer, tokenizer.encode_batch(texts, device=True)),
+    ]:
+        if engine.decode_batch(given, True).to_pylist() != texts:
+            raise SystemExit(f"{name} gives wrong text")
+        yield {f"{name}, GB/s": nbytes / 1e9 / best_of(engine.decode_batch, given, True)}
 
 
 def copy_ceilings(engine):
-    with engine.lane() as lane:
-        space, stream = lane.space, lane.stream
-        host = np.ones(len(space.inbox), np.uint8)
+    space, stream = engine.lanes.all[0].space, engine.lanes.all[0].stream
+    host = np.ones(len(space.inbox), np.uint8)
 
-        def rate(nbytes, action, *arguments):
-            return nbytes / 1e9 / best_of(lambda: (action(*arguments), stream.wait()))
+    def rate(nbytes, action, *arguments):
+        return nbytes / 1e9 / best_of(lambda: (action(*arguments), stream.wait()))
 
-        def fill_fresh_memory(threads):
-            targets = np.array_split(np.empty(threads * len(host), np.uint8), threads)
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(np.copyto, targets, [host] * threads))
+    def fill_fresh_memory(threads):
+        targets = np.array_split(np.empty(threads * len(host), np.uint8), threads)
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(np.copyto, targets, [host] * threads))
 
-        return {
-            "pinned to device": rate(len(host), stream.upload, space["job"], space.inbox),
-            "device to pinned": rate(
-                len(space.outbox), stream.download, space.outbox, space["result"]
-            ),
-            "host to pinned, one thread": rate(len(host), np.copyto, space.inbox, host),
-            "into fresh host memory, a thread a lane": rate(
-                engine.lane_count * len(host), fill_fresh_memory, engine.lane_count
-            ),
-        }
+    yield {
+        "pinned to device": rate(len(host), stream.upload, space["job"], space.inbox),
+        "device to pinned": rate(len(space.outbox), stream.download, space.outbox, space["result"]),
+        "host to pinned, one thread": rate(len(host), np.copyto, space.inbox, host),
+        "into fresh host memory, a thread a lane": rate(
+            len(engine.lanes.all) * len(host), fill_fresh_memory, len(engine.lanes.all)
+        ),
+    }
 
 
 class TimedStream:
@@ -138,40 +135,38 @@ class TimedStream:
         self.microseconds[kernel] += 1e6 * elapsed / REPEATS
 
 
-def time_per_kernel(engine, job):
-    with engine.lane() as lane:
-        size_class, timed = (
-            lane.load(job, EncodeOptions(), deliver_ids=True),
-            TimedStream(lane.stream),
-        )
+def time_per_kernel(engine, corpora):
+    lane = engine.lanes.all[0]
+    for name, texts in corpora.items():
+        nbytes, timed = load_full_job(engine, lane, texts, True), TimedStream(lane.stream)
         for _ in range(REPEATS):
-            Encoder(engine.pipeline, engine.tables, lane.space, size_class).encode(timed)
-    return {"bytes": job.nbytes, "microseconds": dict(timed.microseconds)}
+            Encoder(engine.pipeline, engine.tables, lane.space, lane.size_class(nbytes)).encode(
+                timed
+            )
+        yield {name: {"bytes": nbytes, "microseconds": dict(timed.microseconds)}}
 
 
-def work_per_byte(emulated, texts):
-    engine = emulated._core.engine
-    before, launches = engine.device.library.work(), engine.device.launches
-    encoded = engine.encode(Documents.of(texts), EncodeOptions())
-    nbytes, jobs = harness.size_of(texts), len(engine._runs(Documents.of(texts), EncodeOptions()))
-    counts = {
-        name: (total - before[name]) / nbytes
-        for name, total in engine.device.library.work().items()
-    }
-    return counts | {
-        "tokens": len(encoded.rows.ids) / nbytes,
-        "launches a job": (engine.device.launches - launches) / jobs,
-    }
+def work_per_byte(folder, corpora):
+    emulated = raytok.Tokenizer.load(folder, "cuda", settings=raytok.Settings(cuda_emulator=True))
+    work = emulated._core.engine.device.library.work
+    for name, texts in corpora.items():
+        before, nbytes = work(), harness.size_of(texts[:200])
+        emulated.encode_batch(texts[:200])
+        yield {name: {counter: (n - before[counter]) / nbytes for counter, n in work().items()}}
 
 
-def first_job(engine, texts):
-    documents = Documents.of(texts * (engine.capacity // harness.size_of(texts) + 1))
-    runs = documents.runs(engine.max_document_bytes, 4)
-    return next(
-        job
-        for job in (documents.slice(*run) for run in runs)
-        if job.nbytes <= engine.max_document_bytes
-    )
+def load_full_job(engine, lane, texts, deliver_ids):
+    column = pa.array(texts * (engine.capacity // harness.size_of(texts) + 1), pa.large_string())
+    call = engine.plan(Documents.of(column), EncodeOptions(), None)
+    return lane.load(call.source, call.jobs[0], EncodeOptions(), deliver_ids)
+
+
+def starting(folder):
+    loads = {kind: partial(load_afresh, folder, kind) for kind in ("cuda", "cpu")}
+    seconds = harness.median_seconds(loads, range(3))
+    yield {"seconds that the GPU adds": harness.target(seconds["cuda"] - seconds["cpu"], at_most=2)}
+    wins = raytok.Tokenizer.load(folder)._core.cascade.crossover.gpu_wins
+    yield {"auto gives the GPU, by bytes": dict(zip(crossover.SIZES, wins, strict=False))}
 
 
 def main():
@@ -180,45 +175,34 @@ def main():
     parser.add_argument("--tokenizers-1", help="a Python that has tokenizers 1.0")
     arguments = parser.parse_args()
     corpora = {name: harness.documents(arguments.corpus, name) for name in harness.CORPORA}
-    samples = {name: texts[:200] for name, texts in corpora.items()}
-
+    prose = corpora["prose"]
+    prose = prose[: round(len(prose) * arguments.megabytes * 1e6 / harness.size_of(prose))]
     tokenizer = raytok.Tokenizer.load(arguments.tokenizer, "cuda")
-    engine, reference = (
-        tokenizer._core.engine,
-        raytok.Tokenizer.load(arguments.tokenizer, "reference"),
-    )
-    if any(tokenizer.encode_batch(t) != reference.encode_batch(t) for t in samples.values()):
-        raise SystemExit("the cuda engine gives wrong ids")
-    starts = harness.median_seconds(
-        {
-            kind: lambda _, kind=kind: load_afresh(arguments.tokenizer, kind)
-            for kind in ("cuda", "cpu")
-        },
-        range(3),
-    )
-    emulated = raytok.Tokenizer.load(
-        arguments.tokenizer, "cuda", settings=raytok.Settings(cuda_emulator=True)
-    )
-    jobs = {name: first_job(engine, texts) for name, texts in corpora.items()}
+    engine = tokenizer._core.engine
+    measurements = {
+        "on the device": on_device(engine, prose, 1 if engine.device.emulated else 20),
+        "one prompt": one_prompt(arguments, tokenizer),
+        "time per kernel": time_per_kernel(engine, corpora),
+        "host to host": host_to_host(arguments, tokenizer, prose),
+        "copy ceilings, GB/s": copy_ceilings(engine),
+        "decoding": decoding(arguments, tokenizer, prose),
+        "a warm start": starting(arguments.tokenizer),
+        "work per byte": work_per_byte(arguments.tokenizer, corpora),
+    }
     results = {
         "card": engine.device.name,
         "job bytes": engine.capacity,
-        "lanes": engine.lane_count,
-        "seconds that a warm start adds": harness.target(starts["cuda"] - starts["cpu"], at_most=2),
-        "work per byte": {name: work_per_byte(emulated, texts) for name, texts in samples.items()},
-        "host to host": host_to_host(arguments, tokenizer, corpora["prose"]),
-        "one prompt": one_prompt(arguments, tokenizer),
-        "on the device, GB/s": on_device(
-            engine, jobs["prose"], 1 if engine.device.emulated else 20
-        ),
-        "copy ceilings, GB/s": copy_ceilings(engine),
-        "time per kernel": {name: time_per_kernel(engine, job) for name, job in jobs.items()},
-        "fallbacks": tokenizer.metrics()["fallbacks"],
+        "lanes": len(engine.lanes.all),
     }
+    for name, figures in measurements.items():
+        for figure in figures:  # each is saved at once, in case a later one crashes
+            results.setdefault(name, {}).update(figure)
+            results["fallbacks"] = tokenizer.metrics()["fallbacks"]
+            harness.report(results, arguments.json, quiet=True)
     harness.report(results, arguments.json)
 
 
-def load_afresh(folder, engine):
+def load_afresh(folder, engine, _):
     program = "import sys, raytok; raytok.Tokenizer.load(*sys.argv[1:])"
     subprocess.run([sys.executable, "-c", program, folder, engine], check=True)
 

@@ -78,7 +78,7 @@ def target(measured, at_least=None, at_most=None):
     return {"measured": measured, "target": bound, "met": bool(met)}
 
 
-def report(results, path):
+def report(results, path, quiet=False):
     cpu = next((line.split(":")[1].strip() for line in _cpu_info() if "model name" in line), "")
     machine = {
         "cpu": cpu or platform.machine(),
@@ -86,7 +86,8 @@ def report(results, path):
         "python": platform.python_version(),
     }
     text = json.dumps(_rounded({"machine": machine, **results}), indent=1)
-    print(text)
+    if not quiet:
+        print(text)
     if path:
         path.write_text(text + "\n")
 

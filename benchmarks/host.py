@@ -17,7 +17,7 @@ from raytok.engines.cuda import layout
 from raytok.engines.cuda.emulator import EmulatedDevice
 
 H100_MULTIPROCESSORS = 132
-ROUNDS = 15
+ROUNDS = 40
 TROUBLE_EVERY = 64 * 1024
 
 
@@ -61,52 +61,62 @@ def recorded_tokenizer(folder):
     return tokenizer
 
 
+def arrow(texts):
+    return pa.array(texts, pa.large_string())
+
+
+def with_inserts(texts, inserts):
+    pairs = zip(texts, inserts, strict=False)
+    return arrow([f"{text[:30_000]} {insert} {text[30_000:]}" for text, insert in pairs])
+
+
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--nfc-tokenizer", help="one that normalizes, such as qwen3")
     arguments = parser.parse_args()
     fresh = harness.FreshText(arguments.corpus)
 
-    def timed(folder, tokenizer, method, inputs):
-        """The median seconds, once the ids have been recorded and then checked."""
-        encode, on_cpu = (
-            getattr(t, method) for t in (tokenizer, raytok.Tokenizer.load(folder, "cpu"))
-        )
-        if any(encode(given) != on_cpu(given) for given in inputs * 2):
+    def timed(folder, encode, inputs):
+        """The median seconds for each input, once its ids have been recorded and then checked."""
+        on_cpu = getattr(raytok.Tokenizer.load(folder, "cpu"), encode.__name__)
+        if any(encode(given) != on_cpu(given) for given in [*inputs.values()] * 2):
             raise SystemExit("the ids differ")
-        rounds = itertools.islice(itertools.cycle(inputs), ROUNDS * len(inputs))
-        return statistics.median(harness.seconds(encode, given) for given in rounds)
+        actions = {name: lambda _, given=given: encode(given) for name, given in inputs.items()}
+        return harness.median_seconds(actions, range(ROUNDS))
 
-    def rate(batch, folder=arguments.tokenizer, tokenizer=None):
-        nbytes = batch.nbytes if isinstance(batch, pa.Array) else harness.size_of(batch)
-        return nbytes / 1e9 / timed(folder, tokenizer or ours, "encode_batch", [batch])
+    def rates(folder, tokenizer, batches):
+        seconds = timed(folder, tokenizer.encode_batch, batches)
+        return {name: arrow(batch).nbytes / 1e9 / seconds[name] for name, batch in batches.items()}
 
     ours = recorded_tokenizer(arguments.tokenizer)
-    prompts = [fresh.take(1_000_000) for _ in range(8)]
-    texts = harness.documents(arguments.corpus, "prose")
-    stretch = [fresh.take(TROUBLE_EVERY) for _ in range(500)]
-    document = fresh.take(9_000_000)
-    pieces = [document[at : at + 10_000] for at in range(0, len(document), 10_000)]
-    prompt_ms = 1e3 * timed(arguments.tokenizer, ours, "encode", prompts)
-    rates = {
-        "prose, Arrow": rate(pa.array(texts, pa.large_string())),
-        "prose, a list of strings": rate(texts),
-        "one 9 MB document": rate(pa.array([document], pa.large_string())),
-        "the same as a batch": rate(pa.array(pieces, pa.large_string())),
+    prompts = {number: fresh.take(1_000_000) for number in range(8)}
+    prompt_s = statistics.median(timed(arguments.tokenizer, ours.encode, prompts).values())
+
+    texts, document = harness.documents(arguments.corpus, "prose"), fresh.take(9_000_000)
+    batches = {"Arrow": arrow(texts), "a list of strings": texts}
+    forms = {
+        "one 9 MB document": arrow([document]),
+        "as a batch": arrow([document[at : at + 10_000] for at in range(0, len(document), 10_000)]),
     }
-    letters = np.random.default_rng(0).integers(97, 123, (len(stretch), 1030), np.uint8)
-    long_pieces = [f"{a} {b.tobytes().decode()} end" for a, b in zip(stretch, letters, strict=True)]
-    fallbacks = {"long pieces": rate(pa.array(long_pieces, pa.large_string()))}
+    plain, by_form = (rates(arguments.tokenizer, ours, group) for group in (batches, forms))
+
+    stretches = [fresh.take(TROUBLE_EVERY) for _ in range(500)]
+    letters = np.random.default_rng(0).integers(97, 123, (len(stretches), 1030), np.uint8)
+    words = [row.tobytes().decode() for row in letters]
+    long_pieces = {
+        "a line of 1,030 dashes": with_inserts(stretches, itertools.repeat("-" * 1030)),
+        "1,030 random letters": with_inserts(stretches, words),
+    }
+    fallbacks = rates(arguments.tokenizer, ours, long_pieces)
     if folder := arguments.nfc_tokenizer:
-        marked = [f"{text[:30_000]} cafe\u0301 {text[30_000:]}" for text in stretch]
-        fallbacks["NFC"] = rate(
-            pa.array(marked, pa.large_string()), folder, recorded_tokenizer(folder)
-        )
+        marked = {"a combining mark": with_inserts(stretches, itertools.repeat("cafe\u0301"))}
+        fallbacks |= rates(folder, recorded_tokenizer(folder), marked)
+
     results = {
-        "host ms for a 1 MB prompt": harness.target(prompt_ms, at_most=0.25),
-        "host GB/s": rates,
+        "host ms for a 1 MB prompt": harness.target(1e3 * prompt_s, at_most=0.25),
+        "host GB/s": plain | by_form,
         "a document's time over a batch's": harness.target(
-            rates["the same as a batch"] / rates["one 9 MB document"], at_most=1.2
+            by_form["as a batch"] / by_form["one 9 MB document"], at_most=1.2
         ),
         "host GB/s with a fallback in every 64 KB": {
             name: harness.target(value, at_least=4) for name, value in fallbacks.items()

@@ -1,9 +1,8 @@
 """Everything that needs a card, offline and inside ten minutes, into one JSON file.
 
-Run it from the checkout. The tests take their tokenizers and text from `shared` (tests/assets.py).
+`gpu.sh` runs this on a bare machine. The tests take their tokenizers and text from tests/assets.py.
 """
 
-import importlib.util
 import json
 import os
 import shutil
@@ -16,7 +15,6 @@ from pathlib import Path
 
 from benchmarks import harness
 
-BUDGET_S = 580
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 KERNEL_TESTS = ["tests/engines/test_pipelines.py", "tests/engines/cuda/test_engine.py"]
 # Between them, these pipelines launch every kernel.
@@ -29,27 +27,25 @@ cmake --install "$1" --prefix .
 """
 
 
-def steps(arguments, benchmark_file):
+def steps(arguments, benchmark_file, scratch):
     """Each with its share of the time, the most telling first."""
     where = "emulator" if arguments.rehearse else "card"
     benchmark = [sys.executable, "-m", "benchmarks.cuda", "--json", benchmark_file]
     benchmark += ["--tokenizer", arguments.tokenizer, "--corpus", arguments.corpus]
     benchmark += ["--megabytes", "2" if arguments.rehearse else "256"]
     benchmark += ["--tokenizers-1", arguments.tokenizers_1] if arguments.tokenizers_1 else []
-    if not importlib.util.find_spec("raytok.engines.native._native"):  # raytok is not installed
-        yield "build", 2, ["sh", "-ec", BUILD, sys.executable, benchmark_file.with_name("build")]
-    yield "kernel tests", 4, [*PYTEST, *KERNEL_TESTS, "-k", where]
-    yield "benchmark", 5, benchmark
+    yield "build", 3, ["sh", "-ec", BUILD, sys.executable, Path(scratch, "build")]
+    yield "first contact", 1, [*PYTEST, KERNEL_TESTS[0], "-k", f"{where} and {SANITIZED}"]
+    yield "benchmark", 6, benchmark
+    yield "kernel tests", 3, [*PYTEST, *KERNEL_TESTS, "-k", where]
     for tool in ("memcheck", "racecheck", "synccheck"):
         sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
         tests = [*PYTEST, KERNEL_TESTS[0], "-k", f"{where} and {SANITIZED}"]
-        if arguments.rehearse:
-            yield f"the tests for {tool}, without it", 1, tests
-        else:
+        if not arguments.rehearse:
             yield f"compute-sanitizer {tool}", 1, sanitizer + tests
     pool_tests = "every_request or small_requests or file_job or killed_worker or context_breaks"
     yield "pool", 2, [*PYTEST, "tests/pool/test_pool.py", "-k", f"{where} and ({pool_tests})"]
-    yield "real tokenizers", 5, [*PYTEST, "tests/test_real_tokenizers.py", "-k", where]
+    yield "real tokenizers", 4, [*PYTEST, "tests/test_real_tokenizers.py", "-k", where]
 
 
 def run(command, timeout_s, environment):
@@ -77,18 +73,21 @@ def main():
         "--rehearse", action="store_true", help="under the emulator, with no sanitizer"
     )
     parser.add_argument("--tokenizers-1", help="a Python that has tokenizers 1.0")
+    parser.add_argument("--seconds", type=float, default=580, help="for all the steps together")
     parser.set_defaults(json=Path("gpu.json"))
     arguments = parser.parse_args()
-    deadline, results = time.monotonic() + BUDGET_S, {"rehearsal": arguments.rehearse, "steps": {}}
+    deadline = time.monotonic() + arguments.seconds
+    results = {"rehearsal": arguments.rehearse, "steps": {}}
 
     with tempfile.TemporaryDirectory() as scratch:
-        benchmark_file = Path(scratch, "benchmark.json")
+        benchmark_file = arguments.json.with_suffix(".benchmark.json")  # kept if this is killed
+        benchmark_file.unlink(missing_ok=True)
         environment = os.environ | {
             "HF_HUB_OFFLINE": "1",
             "RAYTOK_COMPILE_CACHE_DIR": scratch,
             "RAYTOK_CUDA_EMULATOR": str(int(arguments.rehearse)),
         }
-        plan = list(steps(arguments, benchmark_file))
+        plan = list(steps(arguments, benchmark_file, scratch))
         for index, (name, share, command) in enumerate(plan):
             # A step may overrun its share by half; what it leaves unused goes to the later ones.
             fraction = min(1.5 * share / sum(later for _, later, _ in plan[index:]), 1)
@@ -98,6 +97,7 @@ def main():
             if benchmark_file.exists():
                 results["benchmark"] = json.loads(benchmark_file.read_text())
             arguments.json.write_text(json.dumps(results))  # in case the machine is taken away
+    benchmark_file.unlink(missing_ok=True)
     harness.report(results, arguments.json)
     sys.exit(not all(step["passed"] for step in results["steps"].values()))
 

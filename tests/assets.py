@@ -1,7 +1,8 @@
 """Real tokenizers and text, and the ids that the reference gives them.
 
 They are other people's work, so none is in the repository. Five tokenizers come from the hub.
-All eleven, and the corpora, come from a folder `shared` beside the checkout or in it.
+All eleven, and the corpora, come from a folder `shared` beside the checkout or in it, or from the
+one that `TEST_ASSETS` names.
 """
 
 import json
@@ -20,7 +21,8 @@ import tokenizers
 import raytok
 
 ROOT = Path(__file__).parents[1]
-SHARED = ROOT / "shared" if (ROOT / "shared").is_dir() else ROOT.parent / "shared"
+_NEARBY = ROOT / "shared" if (ROOT / "shared").is_dir() else ROOT.parent / "shared"
+SHARED = Path(os.getenv("TEST_ASSETS", _NEARBY))
 
 HUB = {
     "gpt2": "openai-community/gpt2",

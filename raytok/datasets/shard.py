@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from raytok.data.rows import Rows
 from raytok.datasets.checking import Checked, ShardReader
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output.manifest import COUNTS, describe_file, writing
+from raytok.datasets.overlap import read_ahead, write_behind
 from raytok.datasets.plan import Shard
 from raytok.datasets.readers.reader import BATCH_BYTES
 from raytok.datasets.writers import WRITERS
@@ -53,10 +55,12 @@ def encode_shard(core: Core, context: ShardContext, shard: Shard) -> dict[str, A
             folder / shard.name, context.kept, core.reference.id_limit
         )
         try:
-            for checked in reader:
-                checked, rows = _encode_or_reject(core, context, checked, reader)
-                writer.write(rows, checked.nulls, checked.kept)
-                counts.update(_count(checked, rows, context))
+            # A CPU engine has only the core that would read and write.
+            with (write_behind if core.gpu else nullcontext)(writer.write) as write:
+                for checked in read_ahead(reader) if core.gpu else reader:
+                    checked, rows = _encode_or_reject(core, context, checked, reader)
+                    write(rows, checked.nulls, checked.kept)
+                    counts.update(_count(checked, rows, context))
         finally:
             writer.close()
         if reader.rejected:

@@ -96,6 +96,7 @@ class Route:
     answering: bool = True
     draining: bool = False
     crowded: bool = False
+    job_slots: int = 1
     killed_at: float = 0
     """When the router killed it for being frozen, if it has not answered since."""
 
@@ -108,6 +109,9 @@ def kind_of(worker_name: str) -> str:
     return worker_name.partition("-")[0]
 
 
+MAX_JOB_SLOTS = 4
+
+
 @dataclass(frozen=True)
 class Placement:
     """Where a worker runs, and what it reserves there."""
@@ -118,3 +122,8 @@ class Placement:
     gpus: float = 0
     card: int | None = None
     """Which of the node's cards a worker takes if it reserves none from Ray."""
+
+    @property
+    def job_slots(self) -> int:
+        """Shards at a time. On a GPU worker each has a thread that reads and one that writes."""
+        return min(max(self.cpus // 2, 2), MAX_JOB_SLOTS) if self.kind == "gpu" else 1

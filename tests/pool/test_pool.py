@@ -290,6 +290,34 @@ def test_a_reader_is_streamed_in_order_and_read_only_a_little_ahead(pool):
     check_table(pa.Table.from_batches([first, *reader]))
 
 
+@pytest.mark.parametrize("kind", ["parquet", "ipc"])
+def test_workers_read_a_dataset_of_files_themselves_if_they_can(pool, tmp_path, monkeypatch, kind):
+    parts = pa.array([f"{n // 100}x" for n in range(len(TABLE))])
+    layout = {"format": kind, "partitioning": ["part"]}
+    pyarrow.dataset.write_dataset(
+        TABLE.append_column("part", parts), tmp_path, max_rows_per_group=20, preserve_order=True,
+        **layout,
+    )  # fmt: skip
+    files, sent = pyarrow.dataset.dataset(tmp_path, **layout), []
+    monkeypatch.setattr("raytok.datasets.tables.FRAGMENT_BYTES", 20_000)
+    honest = tables.TableEncoder._send_chunks
+    monkeypatch.setattr(
+        tables.TableEncoder, "_send_chunks", lambda *a: sent.append(1) or honest(*a)
+    )
+
+    def check(dataset):
+        result = pool.encode_dataset(dataset, "body").read_all()
+        assert result["part"].combine_chunks() == parts
+        check_table(result.drop_columns("part"))
+
+    check(files)
+    assert not sent
+    check(files.filter(pyarrow.dataset.field("n") >= 0))
+    monkeypatch.setattr("raytok.datasets.tables._version", lambda file: (1, "only on this node"))
+    check(files)
+    assert len(sent) > 3
+
+
 def test_ray_data_is_encoded_lazily(pool):
     import ray.data
 

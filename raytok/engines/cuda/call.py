@@ -12,6 +12,7 @@ from raytok.engines.cuda import workspace
 from raytok.engines.cuda.interface import Buffer, Device, DeviceRows
 from raytok.engines.cuda.lane import Lane, Result
 from raytok.engines.cuda.lanes import Lanes
+from raytok.engines.cuda.results import ResultMemory
 from raytok.engines.native import _native
 from raytok.engines.options import EncodeOptions
 from raytok.tokens import Ids
@@ -57,14 +58,16 @@ class Call:
         self._sizes: list[int] = []
 
     def to_host(self, lanes: Lanes) -> Rows:
-        # An id a byte is nearly always enough, and pages that are never written cost nothing.
-        room = self.source.max_bytes + len(self._documents) * self._frame
-        ids = np.empty(room * (len(self.jobs) > 1), np.int32)
+        if len(self.jobs) == 1:
+            return lanes.map(self._only_job, 1)[0]
+        # An id a byte is enough, unless a prefix or a normalizer adds a great deal.
+        memory = ResultMemory(self.source.max_bytes + len(self._documents) * self._frame)
+        ids = memory.ids
         # Where a job's ids go is known once the jobs before it have been counted.
         bases = [Future[int]() for _ in self.jobs[1:]]
 
         def run(lane: Lane, index: int) -> Ids | None:
-            """Returns the ids if there is no room for them, as for the only job."""
+            """Returns the ids if there is no room for them."""
             count = 0
             try:
                 output, _ = self._run(lane, self.jobs[index], deliver_ids=True)
@@ -81,11 +84,13 @@ class Call:
 
         overflow = [part for part in lanes.map(run, len(self.jobs)) if part is not None]
         self._count_bytes()
-        kept = self._offsets.item(-1) - sum(map(len, overflow))
-        if len(overflow) == 1 and not kept:
-            return Rows(overflow[0], self._offsets)
-        ids.resize(kept, refcheck=False)
-        return Rows(np.concatenate([ids, *overflow]) if overflow else ids, self._offsets)
+        kept = memory.keep(self._offsets.item(-1) - sum(map(len, overflow)))
+        return Rows(np.concatenate([kept, *overflow]) if overflow else kept, self._offsets)
+
+    def _only_job(self, lane: Lane, index: int) -> Rows:
+        output, _ = self._run(lane, self.jobs[index], deliver_ids=True)
+        self._offsets[1:], self._documents.nbytes = output.ends, output.nbytes
+        return Rows(output.write(np.empty(self._offsets.item(-1), np.int32)), self._offsets)
 
     def to_device(self, lanes: Lanes, device: Device) -> DeviceRows:
         def run(lane: Lane, index: int) -> tuple[Buffer, _Output]:

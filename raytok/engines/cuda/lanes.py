@@ -5,9 +5,8 @@ moves the result out. So both host copies, both transfers and the kernels all ov
 """
 
 import queue
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from typing import TypeVar
 
 from raytok.engines.cuda.lane import Lane
@@ -31,21 +30,18 @@ class Lanes:
         if self.broken:
             raise EngineError("its CUDA context is broken")
 
-        def task(lane: Lane, index: int) -> T:
-            with self._using(lane):
-                return run(lane, index)
-
         if jobs == 1:
-            return [task(self._idle.get(), 0)]
+            return [self._run_on(self._idle.get(), run, 0)]
         # Lanes are taken here, in order, so a job never holds one that an earlier job needs.
-        futures = [self._threads.submit(task, self._idle.get(), index) for index in range(jobs)]
+        futures = [
+            self._threads.submit(self._run_on, self._idle.get(), run, i) for i in range(jobs)
+        ]
         wait(futures)
         return [future.result() for future in futures]
 
-    @contextmanager
-    def _using(self, lane: Lane) -> Iterator[None]:
+    def _run_on(self, lane: Lane, run: Callable[[Lane, int], T], index: int) -> T:
         try:
-            yield
+            return run(lane, index)
         except BaseException:
             try:
                 lane.stream.wait()  # its buffers must be at rest before the next job

@@ -14,7 +14,6 @@ from raytok.pool.client.dispatcher import NoWorker
 from raytok.pool.client.retry import Retry
 from raytok.pool.intervals import POLL_S
 from raytok.pool.protocol import Request
-from raytok.pool.worker.actor import JOB_SLOTS
 
 Slot = tuple[str, int]
 
@@ -104,7 +103,7 @@ class PoolRunner:
         free = [
             (n, route)
             for route in routes
-            for n in range(JOB_SLOTS[route.kind] + spare)
+            for n in range(route.job_slots + spare)
             if (route.name, n) not in busy
         ]
         # Every worker gets one task before any gets a second, and the fastest gets its first.

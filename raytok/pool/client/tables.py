@@ -4,15 +4,21 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import pyarrow as pa
 import ray
 from ray.exceptions import RayError
 
 from raytok.data.documents import Documents, as_binary, holds_text
 from raytok.datasets.readers.reader import BYTES_PER_ROW
+from raytok.datasets.tables import (
+    MAX_FRAGMENT_BYTES,
+    Fragment,
+    encode_fragment,
+    fragments_of,
+    with_ids,
+)
 from raytok.datasets.writers import IDS_FIELD
 from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
@@ -22,7 +28,8 @@ from raytok.pool.protocol import Request
 from raytok.settings import MIB
 
 CHUNK_BYTES = 4 * MIB
-CHUNKS_PER_WORKER = 2
+
+T = TypeVar("T")
 
 
 def encode_dataset(
@@ -45,6 +52,9 @@ def encode_dataset(
         ids = encoder.table(data.select_columns(encoder.column).with_format("arrow")[:])
         return data.add_column(IDS_FIELD.name, ids[IDS_FIELD.name])
     if is_a("pyarrow.dataset", "Dataset"):
+        if fragments := fragments_of(data):
+            schema = encoder.schema(data.schema)
+            return pa.RecordBatchReader.from_batches(schema, encoder.fragments(fragments))
         data = data.scanner(batch_size=4096, batch_readahead=1, fragment_readahead=1).to_reader()
     if isinstance(data, pa.RecordBatchReader):
         return pa.RecordBatchReader.from_batches(encoder.schema(data.schema), encoder.batches(data))
@@ -79,47 +89,64 @@ class TableEncoder:
         chunks = [batch[IDS_FIELD.name] for batch in self.batches(text.to_batches())]
         return table.append_column(IDS_FIELD, pa.chunked_array(chunks, IDS_FIELD.type))
 
-    def batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        window: deque[Callable[[], pa.RecordBatch]] = deque()
-        first_row = 0
+    def batches(self, batches: Iterable[pa.RecordBatch], row: int = 0) -> Iterator[pa.RecordBatch]:
+        """`row` is the number of the first."""
+        return self._in_order(self._send_chunks(batches, row))
+
+    def fragments(self, fragments: Iterable[Fragment]) -> Iterator[pa.RecordBatch]:
+        """Workers read them. One that a worker cannot read passes through this process."""
+        row = 0
+        for fragment, batches in self._in_order(map(self._send_fragment, fragments)):
+            for batch in self.batches(fragment.batches(), row) if batches is None else batches:
+                row += len(batch)
+                yield batch
+
+    def _in_order(self, sent: Iterable[Callable[[], T]]) -> Iterator[T]:
+        window: deque[Callable[[], T]] = deque()
+        for fetch in sent:
+            window.append(fetch)
+            while len(window) > sum(r.job_slots + 1 for r in self._dispatcher.policy.usable):
+                yield window.popleft()()
+        while window:
+            yield window.popleft()()
+
+    def _send_chunks(
+        self, batches: Iterable[pa.RecordBatch], row: int
+    ) -> Iterator[Callable[[], pa.RecordBatch]]:
         for batch in batches:
             text = as_binary(batch[self.column])
             documents = Documents.of(text.fill_null(b"") if text.null_count else text)
             for start, stop in documents.runs(CHUNK_BYTES, BYTES_PER_ROW):
                 chunk = documents.slice(start, stop)
                 request = Request("encode_batch", chunk, chunk.nbytes, self._options)
-                call = self._send(request)
-                window.append(
-                    partial(self._finish, call, request, batch[start:stop], first_row + start)
-                )
-                while len(window) > CHUNKS_PER_WORKER * len(self._dispatcher.policy.usable):
-                    yield window.popleft()()
-            first_row += len(batch)
-        while window:
-            yield window.popleft()()
+                fetch = self._send(request, f"the rows from {row + start} on")
+                yield partial(self._finish_chunk, fetch, batch[start:stop])
+            row += len(batch)
 
-    def _send(self, request: Request, is_retry: bool = False) -> Call:
-        return self._dispatcher.send_to(self._dispatcher.choose(request.nbytes), request, is_retry)
+    def _finish_chunk(self, fetch: Callable[[], pa.Array], batch: pa.RecordBatch) -> pa.RecordBatch:
+        # A copy. Mapped, the chunks that the caller keeps would fill the object store.
+        return with_ids(batch, self.column, pa.concat_arrays([fetch()]))
 
-    def _fetch(self, call: Call, request: Request, name: str) -> pa.Array:
-        retry = Retry(self._dispatcher, name)
-        while True:
-            try:
-                # A copy. Mapped, the chunks that the caller keeps would fill the object store.
-                return pa.concat_arrays([ray.get(call.ref)])
-            except RayError as error:
-                retry.after(call.worker, error)
-            call = self._send(request, is_retry=True)
+    def _send_fragment(self, fragment: Fragment) -> Callable[[], tuple[Fragment, Any]]:
+        if fragment.nbytes > MAX_FRAGMENT_BYTES:
+            return lambda: (fragment, None)
+        run = partial(encode_fragment, fragment=fragment, column=self.column, options=self._options)
+        fetch = self._send(Request("run_task", run, fragment.nbytes), fragment.source.path)
+        return lambda: (fragment, (got := fetch()) and (pa.concat_batches([b]) for b in got))
 
-    def _finish(
-        self, call: Call, request: Request, batch: pa.RecordBatch, first_row: int
-    ) -> pa.RecordBatch:
-        name = f"the rows from {first_row} on"
-        try:
-            ids = self._fetch(call, request, name)
-        except InputError as error:
-            raise InputError(f"in {name}, {error}") from None
-        if (text := batch[self.column]).null_count or pa.types.is_dictionary(text.type):
-            nulls = as_binary(text).is_null().to_numpy(zero_copy_only=False)
-            ids = ids.take(pa.array(np.arange(len(ids)), mask=nulls))
-        return batch.append_column(IDS_FIELD, ids)
+    def _send(self, request: Request, name: str) -> Callable[[], Any]:
+        """Returns what waits for the result."""
+        dispatcher = self._dispatcher
+
+        def fetch(call: Call) -> Any:
+            retry = Retry(dispatcher, name)
+            while True:
+                try:
+                    return ray.get(call.ref)
+                except InputError as error:
+                    raise InputError(f"in {name}, {getattr(error, 'cause', error)}") from None
+                except RayError as error:
+                    retry.after(call.worker, error)
+                call = dispatcher.send_to(dispatcher.choose(request.nbytes), request)
+
+        return partial(fetch, dispatcher.send_to(dispatcher.choose(request.nbytes), request, False))

@@ -9,6 +9,10 @@ from raytok.errors import PoolError
 from raytok.pool.protocol import Placement
 from raytok.settings import MIB, Settings
 
+CPUS_PER_GPU = 8
+"""For a GPU worker's copies, and to read and write its files. A core does that at a few hundred
+MB/s, which would leave the card idle."""
+
 _ROUNDING = 1e-6  # ten tenths of a GPU add up to less than one
 
 
@@ -49,9 +53,18 @@ def place(
 
     taken = Counter(placement.node_id for placement in gpu_placements)
 
+    def unspared(node: Node) -> int:
+        return int(node.free_cpus - node.cpus * settings.spare_cpu_share)
+
+    def cpus_per_gpu(node: Node, cpu_workers_there: int) -> int:
+        left = min(unspared(node), node.free_cpus - 1) - cpu_workers_there
+        return max(
+            min(left // max(taken[node.node_id], 1), int(CPUS_PER_GPU * settings.gpu_share)), 0
+        )
+
     def cpu_room(node: Node) -> int:
-        unspared = int(node.free_cpus - node.cpus * settings.spare_cpu_share)
-        fitting = min(unspared, fit[node.node_id] - taken[node.node_id])
+        for_gpus = taken[node.node_id] * cpus_per_gpu(node, 1)
+        fitting = min(unspared(node) - for_gpus, fit[node.node_id] - taken[node.node_id])
         return fitting if cpu_workers is None else node.free_cpus
 
     on_cpus = [[Placement("cpu", node.node_id, cpus=1)] * cpu_room(node) for node in nodes]
@@ -59,7 +72,9 @@ def place(
     # The last CPU is never reserved: with none, Ray Data and other tasks would hang.
     if cpu_placements and len(cpu_placements) == sum(node.free_cpus for node in nodes):
         cpu_placements[-1] = replace(cpu_placements[-1], cpus=0)
-    return gpu_placements + cpu_placements
+    there = Counter(placement.node_id for placement in cpu_placements)
+    cpus = {node.node_id: cpus_per_gpu(node, there[node.node_id]) for node in nodes}
+    return [replace(p, cpus=cpus[p.node_id]) for p in gpu_placements] + cpu_placements
 
 
 def last_resort(nodes: Sequence[Node]) -> Placement:

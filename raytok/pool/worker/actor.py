@@ -15,7 +15,15 @@ from raytok.engines.base import KINDS
 from raytok.errors import PoolError
 from raytok.frontend.core import Core
 from raytok.pool import ray_compat
-from raytok.pool.protocol import NOMINAL_COSTS, CallId, Message, Placement, Route, unpack
+from raytok.pool.protocol import (
+    MAX_JOB_SLOTS,
+    NOMINAL_COSTS,
+    CallId,
+    Message,
+    Placement,
+    Route,
+    unpack,
+)
 from raytok.pool.store import PoolStore
 from raytok.pool.worker.answers import answer
 from raytok.pool.worker.batcher import Batcher, Work
@@ -25,8 +33,6 @@ from raytok.pool.worker.meter import Meter
 from raytok.settings import MIB
 
 CONCURRENT_CALLS = 32
-JOB_SLOTS = {"cpu": 1, "gpu": 4}
-"""Shards at a time. A GPU worker reads and writes some while it encodes another."""
 MAX_BATCH_BYTES = {"cpu": 64 * 1024, "gpu": 32 * MIB}
 """A CPU gains little from a large batch, and its small requests would wait for all of it."""
 EXPORT_INTERVAL_S = 2.0
@@ -38,7 +44,7 @@ _ONE_THREAD = {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
     max_restarts=-1,
     max_task_retries=-1,
     max_concurrency=CONCURRENT_CALLS,
-    concurrency_groups={"control": 2, "jobs": max(JOB_SLOTS.values()) + 1},
+    concurrency_groups={"control": 2, "jobs": MAX_JOB_SLOTS + 1},
 )
 class Worker:
     def __init__(self, name: str, placement: Placement, store: PoolStore) -> None:
@@ -49,16 +55,15 @@ class Worker:
         pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own touches twice the pages
         context = ray.get_runtime_context()
         self._name, kind = name, placement.kind
-        self._placement = replace(
-            placement, node_id=context.get_node_id()
-        )  # a restart may have moved it
+        # A restart may have moved it.
+        self._placement = replace(placement, node_id=context.get_node_id())
         self._crashes = CrashRecord(str(context.get_actor_id()))
         spec, settings = store.read_spec(), replace(store.settings, threads=max(placement.cpus, 1))
         self._core = (
             Core(spec, settings, KINDS) if kind == "gpu" else Core.without_cuda(spec, settings)
         )
         engine_thread = ThreadPoolExecutor(1, "raytok-engine")
-        self._job_threads = ThreadPoolExecutor(JOB_SLOTS[kind], "raytok-job")
+        self._job_threads = ThreadPoolExecutor(placement.job_slots, "raytok-job")
         self._core.warm_up()
         with contextlib.suppress(AttributeError):  # glibc keeps what parsing the JSON has freed
             ctypes.CDLL(None).malloc_trim(0)
@@ -108,8 +113,9 @@ class Worker:
             self._exporter.export(self._core.metrics() | self._meter.report())
         placement, costs, backlog = self._placement, self._meter.costs, self._meter.backlog_s()
         route = Route(
-            self._name, placement.kind, placement.node_id, costs, backlog, True, self._draining
-        )
+            self._name, placement.kind, placement.node_id, costs, backlog,
+            draining=self._draining, job_slots=placement.job_slots,
+        )  # fmt: skip
         return route, self._needs_restart
 
     @ray.method(concurrency_group="control")

@@ -200,6 +200,19 @@ def test_stretches_are_patched_in_across_jobs_and_parts_of_documents(name, form,
     assert "cuda: error" not in tokenizer.metrics()["fallbacks"]
 
 
+def test_a_large_results_memory_is_used_again_only_once_no_view_of_it_is_left():
+    tokenizer = load("plain", "emulator", cuda_memory_bytes=2 * MIB)
+    first, second = ([prose(900, seed)] * 200 for seed in (1, 2))
+    rows = tokenizer.encode_batch(first)
+    address, last = rows.values.buffers()[1].address, rows[-1].values.to_numpy()
+    del rows
+    kept = tokenizer.encode_batch(second)
+    assert [last.tolist()] == expected(small("plain"), first[-1:])
+    del last
+    assert tokenizer.encode_batch(first).values.buffers()[1].address == address
+    assert_same(kept, expected(small("plain"), second), second)
+
+
 def test_a_job_with_trouble_runs_only_once():
     tokenizer = load("nfc", "emulator")
     device, launches = tokenizer._core.engine.device, []

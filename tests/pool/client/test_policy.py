@@ -140,6 +140,18 @@ def test_workers_are_spread_and_the_last_cpu_is_never_reserved():
     assert (placements(tiny), last_resort(tiny)) == ([], Placement("cpu", "tiny", cpus=0))
 
 
+def test_a_gpu_worker_reserves_cores_but_none_that_cpu_workers_were_promised():
+    def cores(node, *counts, **settings):
+        return [(p.kind, p.cpus) for p in placements([node], *counts, **settings)]
+
+    assert cores(idle("a", 16, 1)) == [("gpu", 8), *[("cpu", 1)] * 4]
+    assert cores(idle("a", 16, 2)) == [("gpu", 5), ("gpu", 5), ("cpu", 1), ("cpu", 1)]
+    assert cores(idle("a", 16, 1), 1, 10) == [("gpu", 2), *[("cpu", 1)] * 10]
+    assert cores(idle("a", 4, 1), 1, 4)[0] == ("gpu", 0)
+    assert cores(idle("a", 4, 1), 1, 0, spare_cpu_share=0) == [("gpu", 3)]
+    assert cores(idle("a", 64, 1), 1, 0, gpu_share=0.25) == [("gpu", 2)]
+
+
 def test_a_gpu_worker_takes_a_fraction_or_sits_on_a_card_that_is_held():
     partly_held, held = (replace(idle("a", 0, 2), free_gpus=free) for free in (0.3, 0))
     assert placements([partly_held], gpu_share=0.1) == [Placement("gpu", "a", gpus=0.1)]

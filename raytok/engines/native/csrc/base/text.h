@@ -65,6 +65,8 @@ class Text {
 
  private:
   static constexpr size_t kBlock = 16;
+  template <class Unit>
+  static constexpr u64 kBeyondAscii = ~(u64{0x7F} * (~u64{0} / Unit(~0)));
 
   // Even in other scripts much of a text is ASCII, and a block of that is only narrowed.
   template <class Unit>
@@ -72,24 +74,39 @@ class Text {
     using Block = std::array<Unit, kBlock>;
     const size_t rest = size_ % kBlock;
     const u8* in = data_;
-    for (size_t blocks = size_ / kBlock; blocks > 0; --blocks, in += sizeof(Block)) {
-      out = write_block(load<Block>(in), out);
+    const u8* const end = in + (size_ - rest) * sizeof(Unit);
+    while (in != end) {
+      for (; size_t(end - in) >= 4 * sizeof(Block) && narrow<Unit>(in, out); in += 4 * sizeof(Block)) {
+        out += 4 * kBlock;
+      }
+      for (const u8* stop = in + std::min<size_t>(8 * sizeof(Block), end - in); in != stop; in += sizeof(Block)) {
+        out = write_block(load<Block>(in), out);
+      }
     }
     Block last = {};
     std::memcpy(last.data(), in, rest * sizeof(Unit));
     return write_block(last, out) - (kBlock - rest);
   }
 
+  // Writes the low bytes of four blocks, and returns whether those were all ASCII.
+  template <class Unit>
+  static bool narrow(const u8* __restrict in, u8* __restrict out) {
+    Words any = {};
+    for (size_t at = 0; at < 4 * kBlock * sizeof(Unit); at += 16) any |= load<Words>(in + at);
+    for (size_t i = 0; i < 4 * kBlock; ++i) out[i] = load<Unit>(in + i * sizeof(Unit));
+    const auto halves = load<std::array<u64, 2>>(&any);
+    return ((halves[0] | halves[1]) & kBeyondAscii<Unit>) == 0;
+  }
+
   // Each loop but the last is one that the compiler runs on vectors.
   template <class Unit>
   static u8* write_block(const std::array<Unit, kBlock>& units, u8* out) {
-    constexpr u64 kBeyondAscii = ~(u64{0x7F} * (~u64{0} / Unit(~0)));
     u64 any = 0;
     for (const u64 word : load<std::array<u64, sizeof units / 8>>(&units)) any |= word;
-    if ((any & kBeyondAscii) == 0) {
-      std::array<u8, kBlock> narrow;
-      for (size_t i = 0; i < kBlock; ++i) narrow[i] = units[i];
-      store(out, narrow);
+    if ((any & kBeyondAscii<Unit>) == 0) {
+      std::array<u8, kBlock> ascii;
+      for (size_t i = 0; i < kBlock; ++i) ascii[i] = units[i];
+      store(out, ascii);
       return out + kBlock;
     }
     if constexpr (sizeof(Unit) < 4) {

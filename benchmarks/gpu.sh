@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# From a bare, offline GPU machine to gpu.json, in ten minutes. See docs/cuda.md.
+#
+#   benchmarks/gpu.sh gather ASSETS CORPUS   where packages can be fetched: fills .gpu/
+#   benchmarks/gpu.sh [--rehearse]           on the GPU machine, with .gpu/ carried along
+set -euo pipefail
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+checkout=$(realpath "$(dirname "$0")/..")
+MAX_CARRIED_MIB=64
+
+fetch() {
+  python3 -m pip install --quiet --no-compile --only-binary=:all: --python-version 3.12 \
+    --platform=manylinux{2014,_2_{17,24,27,28}}_x86_64 --target "$@"
+}
+
+gather() {
+  local assets=$1 corpus=$2 site=$scratch/site
+  # Ray Core starts without most of what Ray's wheel asks for.
+  fetch "$site" --no-deps "ray==2.61.*"
+  fetch "$site" cachetools filelock jinja2 orjson platformdirs pyarrow "tokenizers==0.23.*" xxhash \
+    click jsonschema msgpack packaging protobuf pyyaml requests \
+    fastokens gigatoken hypothesis pytest pytest-timeout
+  fetch "$scratch/tokenizers-1" --no-deps "tokenizers==1.*"
+  (cd "$site" && rm -rf bin numpy* hf_xet* ray/{air,dashboard/client,data,jars,llm,rllib,serve,train,tune} \
+    pyarrow/{include,src,tests,*flight*,*substrait*})
+  find "$site/ray" -type f \( -name '*.so' -o -name gcs_server -o -name raylet \) \
+    -exec strip --strip-unneeded {} +
+
+  rm -rf "$checkout/.gpu"
+  mkdir -p "$checkout/.gpu"/{tokenizers,corpus}
+  cp "$assets"/tokenizers/*.tar.xz "$checkout/.gpu/tokenizers"
+  cp "$assets"/corpus/*.parquet "$checkout/.gpu/corpus"
+  # Prose is timed, so it goes whole. Uncompressed here, it packs far smaller with the packages.
+  mkdir "$scratch/corpus"
+  cp "$assets"/corpus/{code,multilingual}.parquet "$scratch/corpus"
+  python3 -c 'import sys, pyarrow.parquet as pq
+pq.write_table(pq.read_table(sys.argv[1]), sys.argv[2], compression="none", use_dictionary=False)' \
+    "$corpus/prose.parquet" "$scratch/corpus/prose.parquet"
+  tar -C "$scratch" -c . | xz -T2 --x86 --lzma2=preset=6,dict=64MiB >"$checkout/.gpu/rest.tar.xz"
+
+  cd "$checkout"
+  local bytes
+  bytes=$({ git ls-files -z; find .gpu -type f -print0; } | xargs -0 cat | wc -c)
+  echo "With the checkout, that is $((bytes >> 20)) MiB to carry."
+  ((bytes < MAX_CARRIED_MIB << 20)) || { echo "It must stay under $MAX_CARRIED_MIB." >&2; exit 1; }
+}
+
+prove() {
+  cd "$checkout"
+  [ -f .gpu/rest.tar.xz ] || { echo "First run: $0 gather ASSETS CORPUS" >&2; exit 2; }
+  tar -C "$scratch" -xf .gpu/rest.tar.xz
+  tar -C "$scratch" -xf .gpu/tokenizers/llama3.tar.xz
+  # The peer tokenizers 1.0 has the reference's name, so it gets a Python of its own.
+  printf '#!/bin/sh\nPYTHONPATH=%s exec python3 "$@"\n' "$scratch/tokenizers-1:$checkout" >"$scratch/python"
+  chmod +x "$scratch/python"
+  PYTHONPATH=$scratch/site TEST_ASSETS=$checkout/.gpu python3 -m benchmarks.prove_gpu \
+    --tokenizer "$scratch/llama3" --corpus "$scratch/corpus" --tokenizers-1 "$scratch/python" \
+    --seconds $((580 - SECONDS)) "$@"
+}
+
+if [ "${1:-}" = gather ]; then gather "${2:?ASSETS}" "${3:?CORPUS}"; else prove "$@"; fi
