@@ -122,7 +122,7 @@ def test_the_default_size_takes_every_gpu_respects_memory_and_leaves_cpus():
     busy = replace(idle("busy", 16, 2), free_cpus=5, free_gpus=0.5)
     assert counted(placements([idle("roomy", 16, 2), idle("tight", 16, 1, 4 * GIB), busy])) == {
         ("gpu", "roomy"): 2,
-        ("cpu", "roomy"): 12,
+        ("cpu", "roomy"): 2,  # the GPU workers have the other ten
         ("gpu", "tight"): 1,
         ("cpu", "tight"): 3,
         ("cpu", "busy"): 1,
