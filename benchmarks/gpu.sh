@@ -23,9 +23,10 @@ gather() {
     click jsonschema msgpack packaging protobuf pyyaml requests \
     fastokens gigatoken hypothesis pytest pytest-timeout
   fetch "$scratch/tokenizers-1" --no-deps "tokenizers==1.*"
-  (cd "$site" && rm -rf bin numpy* hf_xet* ray/{air,dashboard/client,data,jars,llm,rllib,serve,train,tune} \
-    pyarrow/{include,src,tests,*flight*,*substrait*})
-  find "$site/ray" -type f \( -name '*.so' -o -name gcs_server -o -name raylet \) \
+  (cd "$site" && rm -rf bin numpy* hf_xet* pydantic* pyarrow/{include,src,tests} \
+    pyarrow/*{azure,flight,gcs,s3}* \
+    ray/{air,dashboard/client,data,jars,llm,rllib,serve,train,tune})
+  find "$site"/{ray,pyarrow,*token*} -type f \( -name '*.so*' -o -name gcs_server -o -name raylet \) \
     -exec strip --strip-unneeded {} +
 
   rm -rf "$checkout/.gpu"
