@@ -19,14 +19,14 @@ gather() {
   local assets=$1 corpus=$2 site=$scratch/site
   # Ray Core starts without most of what Ray's wheel asks for.
   fetch "$site" --no-deps "ray==2.61.*"
-  fetch "$site" cachetools filelock jinja2 orjson platformdirs pyarrow "tokenizers==0.23.*" xxhash \
-    click jsonschema msgpack packaging protobuf pyyaml requests \
+  fetch "$site" cachetools filelock jinja2 orjson platformdirs pyarrow "tokenizers==0.23.*" xopen \
+    xxhash click jsonschema msgpack packaging protobuf pyyaml requests \
     fastokens gigatoken hypothesis pytest pytest-timeout
   fetch "$scratch/tokenizers-1" --no-deps "tokenizers==1.*"
   (cd "$site" && rm -rf bin numpy* hf_xet* pydantic* pyarrow/{include,src,tests} \
-    pyarrow/*{azure,flight,gcs,s3}* \
+    pyarrow/*{azure,flight,gcs,s3,substrait}* huggingface_hub* fsspec* httpx* httpcore* anyio* \
     ray/{air,dashboard/client,data,jars,llm,rllib,serve,train,tune})
-  find "$site"/{ray,pyarrow,*token*} -type f \( -name '*.so*' -o -name gcs_server -o -name raylet \) \
+  find "$site" -type f \( -name '*.so*' -o -name gcs_server -o -name raylet \) \
     -exec strip --strip-unneeded {} +
 
   rm -rf "$checkout/.gpu"
@@ -35,11 +35,12 @@ gather() {
   cp "$assets"/corpus/*.parquet "$checkout/.gpu/corpus"
   # Prose is timed, so it goes whole. Uncompressed here, it packs far smaller with the packages.
   mkdir "$scratch/corpus"
-  cp "$assets"/corpus/{code,multilingual}.parquet "$scratch/corpus"
   python3 -c 'import sys, pyarrow.parquet as pq
 pq.write_table(pq.read_table(sys.argv[1]), sys.argv[2], compression="none", use_dictionary=False)' \
     "$corpus/prose.parquet" "$scratch/corpus/prose.parquet"
-  tar -C "$scratch" -c . | xz -T2 --x86 --lzma2=preset=6,dict=64MiB >"$checkout/.gpu/rest.tar.xz"
+  # Ray's three programs share most of their code, which one long dictionary finds.
+  tar -C "$scratch" --sort=name -c . |
+    xz -T1 --x86 --lzma2=preset=6,dict=128MiB >"$checkout/.gpu/rest.tar.xz"
 
   cd "$checkout"
   local bytes
@@ -52,6 +53,7 @@ prove() {
   cd "$checkout"
   [ -f .gpu/rest.tar.xz ] || { echo "First run: $0 gather ASSETS CORPUS" >&2; exit 2; }
   tar -C "$scratch" -xf .gpu/rest.tar.xz
+  cp .gpu/corpus/{code,multilingual}.parquet "$scratch/corpus"
   tar -C "$scratch" -xf .gpu/tokenizers/llama3.tar.xz
   # The peer tokenizers 1.0 has the reference's name, so it gets a Python of its own.
   printf '#!/bin/sh\nPYTHONPATH=%s exec python3 "$@"\n' "$scratch/tokenizers-1:$checkout" >"$scratch/python"

@@ -1,6 +1,6 @@
 """The types that the public methods take, for editors and type checkers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import Field
 from typing import Any, ClassVar, Protocol
 
@@ -34,4 +34,5 @@ PromptLike = str | IdsLike | Sequence[str | int | np.integer | IdsLike]
 """Text, token ids, or a list that mixes both."""
 Texts = Iterable[str] | Array
 Records = Sequence[Mapping[str, Any] | Dataclass | PydanticModel]
-"""The messages of a chat, or its tools."""
+"""The messages of a chat."""
+Tools = Sequence[Mapping[str, Any] | Dataclass | PydanticModel | Callable[..., Any]]

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, cast
 
 import pyarrow as pa
 
-from raytok.arguments import IdsLike, PromptLike, Records, Texts
-from raytok.data.documents import Documents
+from raytok.arguments import IdsLike, PromptLike, Records, Texts, Tools
+from raytok.data.documents import Documents, utf8_size
 from raytok.data.rows import Side
 from raytok.engines.cuda.interface import DeviceRows
 from raytok.engines.options import EncodeOptions
 from raytok.engines.selection import candidates
+from raytok.errors import InputError
+from raytok.frontend import openai
+from raytok.frontend.chat import render
 from raytok.frontend.core import Core
 from raytok.frontend.request import Chat, Prompt
-from raytok.frontend.streamer import Streamer
+from raytok.frontend.streamer import Streamer, known_ids
 from raytok.loading import files
-from raytok.loading.spec import Override, load
+from raytok.loading.spec import AddedTokens, Override, load
 from raytok.settings import Settings
 from raytok.tokens import TokenIds, from_bytes
 
@@ -46,6 +50,7 @@ class Tokenizer:
         *,
         add_bos: Override = None,
         add_eos: Override = None,
+        added_tokens: AddedTokens = None,
         revision: str | None = None,
         cache_dir: files.Source | None = None,
         token: str | bool | None = None,
@@ -57,11 +62,13 @@ class Tokenizer:
         `"reference"` takes that one or raises. With a GPU, `"auto"` still gives the CPU the calls
         that it would finish sooner. BOS and EOS follow the file's post-processor,
         unless `add_bos` or `add_eos` is True, False, or `"config"` to follow
-        `tokenizer_config.json`. `revision`, `cache_dir` and `token` go to the hub client.
+        `tokenizer_config.json`. `added_tokens="config"` also takes the tokens that only that file
+        lists, as transformers and vLLM do. `revision`, `cache_dir` and `token` go to the hub
+        client.
         """
         settings, kinds = settings or Settings(), candidates(engine)
         found = files.find(source, revision, cache_dir, token)
-        spec, reference = load(found, settings, add_bos, add_eos)
+        spec, reference = load(found, settings, add_bos, add_eos, added_tokens)
         return cls(Core(spec, settings, kinds, engine, reference))
 
     @property
@@ -97,6 +104,23 @@ class Tokenizer:
             return TokenIds(self._core.encode_text(prompt, options))
         return TokenIds(self._core.encode_prompt(Prompt.of(prompt, options)))
 
+    def encode_with_offsets(
+        self, text: str, *, add_special_tokens: bool = True, split_special_tokens: bool = False
+    ) -> tuple[TokenIds, list[tuple[int, int]]]:
+        """The ids of a string, and where each starts and stops in it, in characters.
+
+        BOS and EOS have `(0, 0)`. `tokenizers` itself does this, at its own speed.
+
+        >>> Tokenizer.load("openai-community/gpt2").encode_with_offsets("Hi there")
+        (TokenIds([17250, 612]), [(0, 2), (2, 8)])
+        """
+        utf8_size(text, "the text")
+        before, after, *_ = EncodeOptions.of(self._core.spec, add_special_tokens)
+        ids, offsets = self._core.reference.encode_with_offsets(text, split_special_tokens)
+        nowhere = [(0, 0)]
+        offsets = nowhere * len(before) + offsets + nowhere * len(after)
+        return TokenIds([*before, *ids, *after]), offsets
+
     def encode_batch(
         self,
         texts: Texts,
@@ -124,7 +148,7 @@ class Tokenizer:
     def encode_chat(
         self,
         messages: Records,
-        tools: Records | None = None,
+        tools: Tools | None = None,
         add_generation_prompt: bool = True,
         sanitize_control_tokens: bool = False,
         *,
@@ -153,11 +177,50 @@ class Tokenizer:
             split_special_tokens=split_special_tokens, max_length=max_length,
             truncation_side=truncation_side, **variables,
         )  # fmt: skip
-        return TokenIds(self._core.encode_prompt(chat))
+        return TokenIds(self._core.encode_unmeasured(chat))
 
-    def decode(self, ids: IdsLike, skip_special_tokens: bool = False) -> str:
-        """The text of a sequence of ids. An id outside the vocabulary is an error."""
-        return self._core.decoder.decode(ids, skip_special_tokens)
+    def render_chat(
+        self,
+        messages: Records,
+        tools: Tools | None = None,
+        add_generation_prompt: bool = True,
+        *,
+        continue_final_message: bool | str = False,
+        chat_template: str | None = None,
+        **variables: object,
+    ) -> str:
+        """The text that `encode_chat` encodes.
+
+        >>> tokenizer = Tokenizer.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+        >>> tokenizer.render_chat([{"role": "system", "content": "Hi"}], None, False)
+        '<|im_start|>system\\nHi<|im_end|>\\n'
+        """
+        chat = Chat.of(
+            self._core.spec, messages, tools, add_generation_prompt,
+            continue_final_message=continue_final_message, chat_template=chat_template,
+            **cast(Any, variables),
+        )  # fmt: skip
+        return render(self._core.spec, chat, chat.variables)
+
+    def encode_openai(self, body: Mapping[str, Any]) -> TokenIds:
+        """The ids that vLLM computes for an OpenAI-style chat or completion request.
+
+        >>> Tokenizer.load("openai-community/gpt2").encode_openai({"prompt": "Hi", "n": 2})
+        TokenIds([17250])
+        """
+        return TokenIds(self._core.encode_unmeasured(openai.read_one(self._core.spec, body)))
+
+    def decode(
+        self, ids: IdsLike, skip_special_tokens: bool = False, *, skip_unknown: bool = False
+    ) -> str:
+        """The text of a sequence of ids. An id outside the vocabulary is an error, unless
+        `skip_unknown` passes over it."""
+        try:
+            return self._core.decoder.decode(ids, skip_special_tokens)
+        except InputError:
+            if not skip_unknown:
+                raise
+        return self.decode(known_ids(ids, self._core.reference), skip_special_tokens)
 
     def decode_batch(
         self, rows: Iterable[IdsLike | None] | DeviceRows, skip_special_tokens: bool = False
@@ -172,14 +235,45 @@ class Tokenizer:
         """
         return self._core.decode_batch(rows, skip_special_tokens)
 
-    def streamer(self, prompt_ids: IdsLike = (), skip_special_tokens: bool = False) -> Streamer:
+    def streamer(
+        self,
+        prompt_ids: IdsLike = (),
+        skip_special_tokens: bool = False,
+        *,
+        skip_unknown: bool = False,
+        stop: str | Sequence[str] | None = None,
+    ) -> Streamer:
         """Decodes the ids that follow `prompt_ids` as they come, never half a character.
+
+        The text ends before the first `stop` string, and what might begin one is held back.
 
         >>> streamer = Tokenizer.load("openai-community/gpt2").streamer([17250])
         >>> [streamer.put(token) for token in (12520, 234, 232)], streamer.finish()
         ([' ', '', '🌊'], '')
         """
-        return Streamer(self._core.decoder, prompt_ids, skip_special_tokens)
+        vocabulary = self._core.reference if skip_unknown else None
+        return Streamer(self._core.decoder, prompt_ids, skip_special_tokens, stop, vocabulary)
+
+    def token_to_id(self, token: str) -> int | None:
+        """The id of a token as the vocabulary spells it, or None.
+
+        >>> tokenizer = Tokenizer.load("openai-community/gpt2")
+        >>> tokenizer.token_to_id("Ġthere"), tokenizer.id_to_token(612), tokenizer.vocab_size
+        (612, 'Ġthere', 50257)
+        """
+        utf8_size(token, "the token")
+        return self._core.reference.token_id(token)
+
+    def id_to_token(self, id: int) -> str | None:
+        """The token with this id, as the vocabulary spells it, or None."""
+        if not isinstance(id, Integral):
+            raise InputError(f"expected a token id, got {type(id).__name__}")
+        return self._core.reference.find_token(int(id))
+
+    @property
+    def vocab_size(self) -> int:
+        """How many tokens there are, with the added ones."""
+        return self._core.reference.vocabulary_size
 
     def metrics(self) -> dict[str, Any]:
         """`"calls"`, `"bytes"` and `"tokens"` by engine, `"fallbacks"` by reason, and `"cache"`."""

@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from typing import Annotated
 
 from typer import Option
@@ -9,7 +10,8 @@ from raytok.settings import API_KEY, MIB
 
 def serve(
     tokenizer: Annotated[
-        str | None, Option("--tokenizer", "-t", help="Needed unless --name joins a pool.")
+        list[str] | None,
+        Option("--tokenizer", "-t", help="One or more, unless --name joins a pool."),
     ] = None,
     host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
@@ -24,14 +26,20 @@ def serve(
     trust_request_chat_template: Annotated[
         bool, Option("--trust-request-chat-template", help="Run templates that requests bring.")
     ] = False,
+    no_ray: Annotated[bool, Option("--no-ray", help="Serve from this process's threads.")] = False,
     cpu_workers: shared.CpuWorkers = None,
     gpu_workers: shared.GpuWorkers = None,
     address: shared.Address = None,
     revision: shared.Revision = None,
 ) -> None:
-    """Serve vLLM's /tokenize and /detokenize over HTTP, from a pool."""
-    if tokenizer is None and name is None:
+    """Serve vLLM's /tokenize, /detokenize and render routes over HTTP."""
+    sources = list(dict.fromkeys(tokenizer or ()))
+    if not sources and name is None:
         raise SettingsError("pass --tokenizer, or the --name of a running pool")
+    if no_ray and (name, address, cpu_workers, gpu_workers) != (None,) * 4:
+        raise SettingsError("--no-ray has no pool, so it takes no --name, --address or workers")
+    if name is not None and len(sources) > 1:
+        raise SettingsError("a pool has one tokenizer; with several, leave --name out")
     try:
         from raytok.server import process
         from raytok.server.limits import Limits
@@ -41,12 +49,19 @@ def serve(
         ) from None
     from raytok.loading import files
     from raytok.loading.spec import load
-    from raytok.pool.pool import client_of
-    from raytok.server.pools import join_or_start
     from raytok.settings import Settings
 
+    settings = Settings()
     limits = Limits(api_key, max_body_bytes, max_model_len, trust_request_chat_template)
-    with process.bind(host, port) as listener:  # first, since this fails quickest
-        spec = None if tokenizer is None else load(files.find(tokenizer, revision), Settings())[0]
-        with join_or_start(spec, name, address, gpu_workers, cpu_workers) as pool:
-            process.run(client_of(pool), listener, limits)
+    with process.bind(host, port) as listener, ExitStack() as on_exit:  # binding fails quickest
+        loaded = [load(files.find(s, revision), settings, added_tokens="config") for s in sources]
+        if no_ray:
+            from raytok.server.local import start_service
+
+            process.run([start_service(*each, settings) for each in loaded], listener, limits)
+        else:
+            from raytok.server.pools import start_services
+
+            specs = [spec for spec, _ in loaded]
+            services = start_services(specs, name, address, gpu_workers, cpu_workers, on_exit)
+            process.run(services, listener, limits)

@@ -5,16 +5,18 @@ import re
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
+from raytok.engines.streams import WindowStream, is_concatenation
 from raytok.errors import InputError
 from raytok.forks import lazy
 from raytok.loading.byte_level import bytes_of
 from raytok.loading.reference import Reference, flatten
 from raytok.tokens import Ids, as_ids
 
-_FALLBACK_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+FALLBACK_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2}|\+[0-9A-Fa-f])>")  # as Rust parses a number
 
 
 class Stream(Protocol):
@@ -36,6 +38,9 @@ class Decoder(Protocol):
     def decode_rows(self, rows: Rows, skip_special_tokens: bool) -> Documents: ...
 
     def stream(self, skip_special_tokens: bool) -> Stream: ...
+
+    def sizes(self, ids: Ids) -> NDArray[np.int32] | None:
+        """The bytes that each adds to a text that has begun, if a table has that."""
 
 
 class ReferenceDecoder:
@@ -60,7 +65,12 @@ class ReferenceDecoder:
         return Documents.of(texts)
 
     def stream(self, skip_special_tokens: bool) -> Stream:
-        return _ReferenceStream(self, skip_special_tokens)
+        if is_concatenation(self.reference):
+            return _ReferenceStream(self, skip_special_tokens)
+        return WindowStream(self.reference, self.skipped_ids[: None if skip_special_tokens else 0])
+
+    def sizes(self, ids: Ids) -> None:
+        return None
 
     def later(self, token_id: int) -> bytes:
         """The bytes that a token adds to a text that has begun."""
@@ -76,8 +86,8 @@ class ReferenceDecoder:
     def _raw_bytes(self, token_id: int) -> bytes | None:
         """For a token that may be only part of a character."""
         token = self.reference.token_text(token_id)
-        if "ByteFallback" in self._kinds and (found := _FALLBACK_TOKEN.fullmatch(token)):
-            return bytes.fromhex(found[1])
+        if "ByteFallback" in self._kinds and (found := FALLBACK_TOKEN.fullmatch(token)):
+            return bytes([int(found[1], 16)])
         return bytes_of(token) if "ByteLevel" in self._kinds else None
 
     def _after_another(self, token_id: int) -> bytes:

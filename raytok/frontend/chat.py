@@ -4,9 +4,11 @@ import copy
 import secrets
 from typing import Any
 
-from raytok.errors import InputError, LoadError
+from raytok.errors import InputError
 from raytok.frontend.request import Chat
 from raytok.loading.spec import Spec
+
+Messages = list[dict[str, Any]]
 
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 # The space shows whether the template trims the message.
@@ -17,16 +19,17 @@ def render(spec: Spec, chat: Chat, variables: dict[str, Any]) -> str:
     """`variables` are the chat's own, or a sanitised copy of them."""
     from raytok.frontend.templates import compile_template  # Jinja is slow to import
 
-    template = compile_template(_choose_template(spec, chat), spec.name)
-    messages = [_with_reasoning_aliases(message) for message in variables["messages"]]
+    template = compile_template(chat.source(spec), spec.name)
+    messages = for_template(variables["messages"])
     if chat.continued_field:
         messages[-1] = _mark_end(messages[-1], chat.continued_field)
     try:
-        text = template.render(
-            {"documents": None, **spec.named_tokens, **variables, "messages": messages}
-        )
+        text = template.render(context_of(spec, variables, messages))
     except Exception as error:  # a template is a program, and can raise anything
-        raise InputError(f"the chat template of {spec.name} refuses this chat: {error}") from None
+        if all(message.get("content", "") is not None for message in messages):
+            raise refusal(spec, error) from None
+        # Some templates ask whether the content is None, and others only whether there is any.
+        return render(spec, chat, variables | {"messages": _without_nulls(variables["messages"])})
     if not chat.continued_field:
         return text
     head, found, tail = text.rpartition(_CONTINUE_HERE.strip())
@@ -35,27 +38,33 @@ def render(spec: Spec, chat: Chat, variables: dict[str, Any]) -> str:
     return head if tail.startswith(" ") else head.rstrip()
 
 
-def _choose_template(spec: Spec, chat: Chat) -> str:
-    templates, wanted = spec.chat_templates, chat.template
-    if wanted is None:
-        uses_tools = chat.variables["tools"] is not None and "tool_use" in templates
-        wanted = "tool_use" if uses_tools else "default"
-    if wanted in templates:
-        return templates[wanted]
-    if "{" in wanted:
-        return wanted
-    raise LoadError(
-        f"{spec.name} has no chat template called {wanted!r} (it has {list(templates) or 'none'}); "
-        "pass a name or a template's text as chat_template"
-    )
+def context_of(spec: Spec, variables: dict[str, Any], messages: Messages) -> dict[str, Any]:
+    return {"documents": None, **spec.named_tokens, **variables, "messages": messages}
 
 
-def _with_reasoning_aliases(message: dict[str, Any]) -> dict[str, Any]:
-    """Templates and clients have three names for a message's reasoning."""
-    for field in _REASONING_FIELDS:
-        if (reasoning := message.get(field)) is not None:
-            return {"thinking": reasoning} | message | {"reasoning_content": reasoning}
-    return message
+def refusal(spec: Spec, error: Exception) -> InputError:
+    return InputError(f"the chat template of {spec.name} refuses this chat: {error}")
+
+
+def for_template(messages: Messages) -> Messages:
+    """A key whose value is None counts as absent, unless it is the content. And templates and
+    clients have three names for a message's reasoning."""
+    prepared = []
+    for message in messages:
+        if len(message) > 2 or "content" not in message:
+            if None in message.values():
+                message = {k: v for k, v in message.items() if v is not None or k == "content"}
+            for field in _REASONING_FIELDS:
+                if field in message:
+                    reasoning = message[field]
+                    message = {"thinking": reasoning, **message, "reasoning_content": reasoning}
+                    break
+        prepared.append(message)
+    return prepared
+
+
+def _without_nulls(messages: Messages) -> Messages:
+    return [{key: value for key, value in m.items() if value is not None} for m in messages]
 
 
 def _mark_end(message: dict[str, Any], field: str) -> dict[str, Any]:
@@ -65,7 +74,7 @@ def _mark_end(message: dict[str, Any], field: str) -> dict[str, Any]:
             if message.get(alias) == value:
                 message[alias] += _CONTINUE_HERE
         return message
-    for block in reversed(message[field] if isinstance(value, list) else []):
+    for block in reversed(message[field] if isinstance(value, list | tuple) else []):
         if isinstance(block, dict) and isinstance(block.get("text"), str):
             block["text"] += _CONTINUE_HERE
             return message

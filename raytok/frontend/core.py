@@ -98,7 +98,7 @@ class Core:
         return self._gpu if self.engine.kind == "cuda" else None
 
     @lazy
-    def _sanitizer(self) -> Sanitizer:
+    def sanitizer(self) -> Sanitizer:
         return Sanitizer(self.reference)
 
     def warm_up(self) -> None:
@@ -148,6 +148,14 @@ class Core:
             Prompt.of(text, options)  # raises again, with the position in the whole prompt
             raise
 
+    def encode_unmeasured(self, request: Prompt | Chat) -> Ids:
+        """As for `encode_text`, a chat's text is checked only once something is wrong with it."""
+        try:
+            return self.encode_prompt(request)
+        except (InputError, EngineError):
+            _ = request.nbytes  # raises again, with the name of the message
+            raise
+
     def encode_prompt(self, request: Prompt | Chat) -> Ids:
         if (ids := self._encode_short(request)) is not None:
             return ids
@@ -194,8 +202,8 @@ class Core:
         if isinstance(request, Prompt):
             parts = list(request.parts)
         elif request.sanitize:
-            masked = render(self.spec, request, self._sanitizer.mask(request.variables))
-            parts = list(self._sanitizer.parts(masked, self.cascade.cuts, split))
+            masked = render(self.spec, request, self.sanitizer.mask(request.variables))
+            parts = list(self.sanitizer.parts(masked, self.cascade.cuts, split))
         else:
             parts = [render(self.spec, request, request.variables)]
         cache, first = self._cache_for(request), parts[0] if parts else None
@@ -215,7 +223,7 @@ class Core:
             self._cache_for(request).store(lookup, new, self.cascade.cuts)
         if plan.masked is not None:
             split = request.options.split_special_tokens
-            pieces = [self._sanitizer.checked(np.concatenate(pieces), plan.masked, split)]
+            pieces = [self.sanitizer.checked(np.concatenate(pieces), plan.masked, split)]
         return request.options.join(pieces, self.spec.before if request.brings_own_bos else ())
 
     def _cache_for(self, request: Prompt | Chat) -> PrefixCache:

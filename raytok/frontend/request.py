@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
+import difflib
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -13,16 +15,23 @@ import numpy as np
 from raytok.data.documents import utf8_size
 from raytok.data.rows import Side
 from raytok.engines.options import EncodeOptions
-from raytok.errors import InputError
+from raytok.errors import InputError, LoadError
+from raytok.forks import lazy
+from raytok.frontend.plain import plain, text_bytes, with_schemas
 from raytok.frontend.prefix_cache import MIN_PROMPT_CHARACTERS
 from raytok.loading.spec import Spec
 from raytok.tokens import Ids, as_ids
 
+logger = logging.getLogger("raytok")
+
 CALL_OVERHEAD_BYTES = 4096
 """What a waiting call counts for besides its text, so that tiny ones are bounded too."""
-MAX_NESTING = 64
-MAX_CHAT_ITEMS = 500_000
-"""In all the lists and dicts of a chat. A message with a role and a content makes three."""
+CHAT_OPTIONS = (
+    *("messages", "tools", "add_generation_prompt", "sanitize_control_tokens"),
+    *("continue_final_message", "chat_template", "add_special_tokens", "split_special_tokens"),
+    *("max_length", "truncation_side"),
+)
+"""The arguments of `encode_chat` that are not just variables for the template."""
 
 PrefixHashes = Sequence[tuple[int, int]]
 """Hashes of ever longer beginnings of a request, each with its size. They only guide routing."""
@@ -36,6 +45,8 @@ class Prompt(NamedTuple):
     parts: tuple[str | Ids, ...]
     options: EncodeOptions
     nbytes: int
+    spares_bos: bool = True
+    """Whether truncation keeps a BOS that the prompt's own ids begin with."""
 
     @classmethod
     def of(cls, prompt: Any, options: EncodeOptions) -> Prompt:
@@ -54,7 +65,7 @@ class Prompt(NamedTuple):
 
     @property
     def brings_own_bos(self) -> bool:
-        return not (self.parts and isinstance(self.parts[0], str))
+        return self.spares_bos and not (self.parts and isinstance(self.parts[0], str))
 
     def prefix_hashes(self) -> PrefixHashes:
         text = self.parts[0] if self.parts and isinstance(self.parts[0], str) else ""
@@ -93,14 +104,14 @@ class Chat:
     continued_field: str | None
     sanitize: bool
     options: EncodeOptions
-    nbytes: int
-
-    brings_own_bos = True
+    brings_own_bos: bool = True
+    """If so, truncation keeps it."""
 
     @classmethod
     def of(
         cls,
         spec: Spec,
+        /,
         messages: Any,
         tools: Any = None,
         add_generation_prompt: bool = True,
@@ -113,23 +124,28 @@ class Chat:
         truncation_side: Side = "right",
         **variables: Any,
     ) -> Chat:
-        tally = _Tally()
-        given = variables | {"messages": messages, "tools": tools}
-        plain = {name: _plain(value, name, tally) for name, value in given.items()}
-        if not isinstance(plain["messages"], list) or not plain["messages"]:
-            raise InputError(f"messages is {messages!r:.40}; expected a list of at least one")
-        for index, message in enumerate(plain["messages"]):
-            if not isinstance(message, dict) or "role" not in message:
-                raise InputError(f'messages[{index}] is {message!r:.40}, not a dict with a "role"')
+        copy = plain(variables | {"messages": messages, "tools": with_schemas(tools)})
+        copy["messages"] = checked_messages(copy["messages"])
         field = "content" if continue_final_message is True else continue_final_message or None
-        return cls(
-            plain | {"add_generation_prompt": add_generation_prompt and not field},
-            chat_template,
-            field,
-            bool(sanitize_control_tokens),
-            EncodeOptions.of(spec, False, split_special_tokens, max_length, truncation_side),
-            tally.nbytes,
-        )
+        copy["add_generation_prompt"] = bool(add_generation_prompt) and not field
+        options = EncodeOptions.of(spec, False, split_special_tokens, max_length, truncation_side)
+        chat = cls(copy, chat_template, field, bool(sanitize_control_tokens), options)
+        for name in filter(_resembled_option, variables):
+            _warn_if_unread(name, chat.source(spec), spec.name)
+        return chat
+
+    @lazy
+    def nbytes(self) -> int:
+        """Measuring reads all the text, and raises if some cannot be written as UTF-8."""
+        return text_bytes(self.variables)
+
+    def sized(self, nbytes: int) -> Chat:
+        """For a chat from a JSON document, whose size is near enough."""
+        vars(self)["nbytes"] = nbytes
+        return self
+
+    def source(self, spec: Spec) -> str:
+        return template_source(spec, self.template, self.variables["tools"] is not None)
 
     def prefix_hashes(self) -> PrefixHashes:
         marks, key, size, next_size = [], 0, 0, MIN_PROMPT_CHARACTERS
@@ -142,34 +158,39 @@ class Chat:
         return marks
 
 
-@dataclass
-class _Tally:
-    nbytes: int = 0
-    items: int = 0
+def checked_messages(messages: Any) -> list[dict[str, Any]]:
+    if not isinstance(messages, list | tuple) or not messages:
+        raise InputError(f"messages is {messages!r:.40}; expected a list of at least one")
+    for index, message in enumerate(messages):
+        if not isinstance(message, dict) or message.get("role") is None:
+            raise InputError(f'messages[{index}] is {message!r:.40}, not a dict with a "role"')
+    return list(messages)
 
 
-def _plain(value: Any, path: str, tally: _Tally, depth: int = 0) -> Any:
-    """A copy made of JSON's types, so that a template can reach nothing else. Measures it too."""
-    if isinstance(value, str):
-        tally.nbytes += utf8_size(value, path)
-        return value
-    if value is None or isinstance(value, int | float):
-        return value
-    if depth > MAX_NESTING:
-        raise InputError(f"{path:.60}... is nested more than {MAX_NESTING} deep")
-    if isinstance(value, list | tuple | Mapping):
-        tally.items += len(value)
-        if tally.items > MAX_CHAT_ITEMS:
-            raise InputError(f"the chat's lists and dicts have more than {MAX_CHAT_ITEMS} items")
-    if isinstance(value, list | tuple):
-        return [_plain(item, f"{path}[{i}]", tally, depth + 1) for i, item in enumerate(value)]
-    if isinstance(value, Mapping):
-        return {
-            _plain(key, path, tally): _plain(item, f"{path}.{key}", tally, depth + 1)
-            for key, item in value.items()
-        }
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return _plain(dataclasses.asdict(value), path, tally, depth)
-    if hasattr(value, "model_dump"):  # Pydantic, as in the OpenAI client's replies
-        return _plain(value.model_dump(), path, tally, depth)
-    raise InputError(f"{path} is {type(value).__name__}; expected something that JSON can hold")
+def template_source(spec: Spec, wanted: str | None, has_tools: bool) -> str:
+    """`wanted` is a template's name, or its text."""
+    templates = spec.chat_templates
+    if wanted is None:
+        wanted = "tool_use" if has_tools and "tool_use" in templates else "default"
+    if wanted in templates:
+        return templates[wanted]
+    if "{" in wanted:
+        return wanted
+    raise LoadError(
+        f"{spec.name} has no chat template called {wanted!r} (it has {list(templates) or 'none'}); "
+        "pass a name or a template's text as chat_template"
+    )
+
+
+@lru_cache(256)
+def _resembled_option(name: str) -> str | None:
+    return next(iter(difflib.get_close_matches(name, CHAT_OPTIONS, 1, 0.8)), None)
+
+
+def _warn_if_unread(name: str, source: str, tokenizer_name: str) -> None:
+    from raytok.frontend.templates import variables_of  # Jinja is slow to import
+
+    if name not in variables_of(source, tokenizer_name):
+        logger.warning(
+            f"the chat template never reads {name}; did you mean {_resembled_option(name)}?"
+        )

@@ -12,10 +12,11 @@ chat that has any control id but the template's goes to the twin whole.
 
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raytok.compiler.cuts import Cuts
 from raytok.compiler.model import FALLBACK_TOKENS
@@ -48,12 +49,15 @@ class Sanitizer:
         self._first = re.compile("|".join(map(re.escape, firsts)) or "(?!)")
         self._stand_in = re.compile("|".join(self._stand_ins.values()) or "(?!)")
 
-    def mask(self, value: Any, field: str = "") -> Any:
-        """A copy of a chat's variables with the control tokens masked."""
-        if isinstance(value, list):
-            return [self.mask(item) for item in value]
+    def mask(self, value: Any, only_special: bool = False, field: str = "") -> Any:
+        """A copy of a chat's variables with the control tokens masked, or only the special ones."""
+        if isinstance(value, list | tuple):
+            return type(value)(self.mask(item, only_special) for item in value)
         if isinstance(value, dict):
-            return {self.mask(key, "type"): self.mask(item, key) for key, item in value.items()}
+            return {
+                self.mask(key, only_special, "type"): self.mask(item, only_special, key)
+                for key, item in value.items()
+            }
         if not isinstance(value, str):
             return value
         if reserved := self._stand_in.search(value):
@@ -64,7 +68,8 @@ class Sanitizer:
             # A token may also begin at the end of one text and be finished by the next.
             rest = value[first.start() : min(end, first.start() + self._lengths[0])]
             unfinished = field not in _NAME_FIELDS and rest in self._beginnings
-            if unfinished or self._token_at(value, first.start()):
+            token = self._token_at(value, first.start())
+            if unfinished or (token in self._special if only_special else token):
                 return self._stand_ins[first[0]]
             return first[0]
 
@@ -72,12 +77,12 @@ class Sanitizer:
 
     def parts(self, masked: str, cuts: Cuts | None, split_special: bool) -> Iterator[str | Ids]:
         """Text that is safe to encode as it is, and ids for the rest, in order."""
-        masked = self._unescaped(masked)
+        masked = self.unescaped(masked)
         places = [(found.start(), found.start()) for found in self._stand_in.finditer(masked)]
         if not places:
             yield masked
             return
-        text = masked.translate(self._restore)
+        text = self.restored(masked)
         for (start, stop), odd in cuts.isolate(text, places) if cuts else [((0, len(text)), True)]:
             yield self._encode(masked[start:stop], split_special) if odd else text[start:stop]
 
@@ -86,7 +91,7 @@ class Sanitizer:
         own = np.array([self._ids[token] for _, token in self._tokens(masked, split_special)])
         if self._has_only(own, ids):
             return ids
-        if self._has_only(own, ids := self._encode(self._unescaped(masked), split_special)):
+        if self._has_only(own, ids := self._encode(self.unescaped(masked), split_special)):
             return ids
         raise InputError(
             f"this chat cannot be sanitised: {self._reference.name} has no way to spell some of "
@@ -99,7 +104,7 @@ class Sanitizer:
             found[~np.isin(found, self._fallback_ids)], own[~np.isin(own, self._fallback_ids)]
         )
 
-    def _unescaped(self, masked: str) -> str:
+    def unescaped(self, masked: str) -> str:
         """Stand-ins are escaped by `tojson(ensure_ascii=true)`, and in a printed list or dict."""
         for stand_in in self._stand_ins.values():
             high, low = np.frombuffer(stand_in.encode("utf-16-le"), np.uint16)
@@ -120,14 +125,38 @@ class Sanitizer:
                 yield first.start(), token
                 done = first.start() + len(token)
 
+    def restored(self, masked: str) -> str:
+        return masked.translate(self._restore) if self._stand_in.search(masked) else masked
+
+    def encode(self, masked: str, cuts: Cuts | None, encode_text: Callable[[str], Ids]) -> Ids:
+        parts = self.parts(masked, cuts, False)
+        pieces = [encode_text(part) if isinstance(part, str) else part for part in parts]
+        return self.checked(np.concatenate(pieces), masked, False)
+
+    def offsets(self, masked: str) -> NDArray[np.int64]:
+        """Where each id of `encode` starts and stops in the text."""
+        twin, names, _ = self._twin
+        _, offsets = twin.encode_with_offsets(self._renamed(masked, False))
+        here, there, growth = [0], [0], 0
+        for start, token in self._tokens(masked, False):
+            here += [start, start + len(token)]
+            there += [start + growth, start + growth + len(names[token])]
+            growth += len(names[token]) - len(token)
+        places = np.interp(offsets, [*there, len(masked) + growth], [*here, len(masked)])
+        return np.asarray(places.round(), np.int64).reshape(-1, 2)
+
     def _encode(self, masked: str, split_special: bool) -> Ids:
-        twin, names, real_ids = self._twin
-        pieces, done = [], 0
+        twin, _, real_ids = self._twin
+        [ids] = twin.encode([self._renamed(masked, split_special)])
+        return np.array([real_ids.get(token_id, token_id) for token_id in ids], np.int32)
+
+    def _renamed(self, masked: str, split_special: bool) -> str:
+        """As the twin must see it."""
+        names, pieces, done = self._twin[1], [], 0
         for start, token in self._tokens(masked, split_special):
             pieces += [masked[done:start], names[token]]
             done = start + len(token)
-        [ids] = twin.encode(["".join([*pieces, masked[done:]]).translate(self._restore)])
-        return np.array([real_ids.get(token_id, token_id) for token_id in ids], np.int32)
+        return self.restored("".join([*pieces, masked[done:]]))
 
     @lazy
     def _special(self) -> set[str]:

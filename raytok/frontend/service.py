@@ -40,22 +40,23 @@ class LocalService:
     """A `Tokenizer`'s engines, as a `Service`."""
 
     def __init__(self, core: Core) -> None:
-        self._core, self.spec, self.settings = core, core.spec, core.settings
+        self.core, self.spec, self.settings = core, core.spec, core.settings
         self.reference = core.reference
 
     async def encode(self, prompt: Prompt | Chat) -> TokenIds:
-        if isinstance(prompt, Chat):  # a template is a program, so its size says little
-            return TokenIds(await asyncio.to_thread(self._core.encode_prompt, prompt))
-        return TokenIds(await off_loop_if_large(prompt.nbytes, self._core.encode_prompt, prompt))
+        # A template that the request brings is a stranger's program, so its size says little.
+        if isinstance(prompt, Chat) and prompt.template is not None:
+            return TokenIds(await asyncio.to_thread(self.core.encode_prompt, prompt))
+        return TokenIds(await off_loop_if_large(prompt.nbytes, self.core.encode_prompt, prompt))
 
     async def decode(self, ids: Ids) -> str:
-        return await off_loop_if_large(ids.nbytes, self._core.decoder.decode, ids, False)
+        return await off_loop_if_large(ids.nbytes, self.core.decoder.decode, ids, False)
 
     def answering_workers(self) -> int:
         return 1
 
     def reports(self) -> dict[str, dict[str, Any]]:
-        return {"local": self._core.metrics()}
+        return {"local": self.core.metrics()}
 
 
 async def off_loop_if_large(

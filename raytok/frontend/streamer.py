@@ -1,10 +1,17 @@
 """Turns generated ids into text as they arrive."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from raytok.arguments import IdsLike
 from raytok.engines.decoding import Decoder
-from raytok.tokens import as_ids
+from raytok.engines.streams import WindowStream
+from raytok.errors import InputError
+from raytok.frontend.stops import Stops
+from raytok.loading.reference import Reference
+from raytok.tokens import Ids, as_ids
 
 _MAX_CHARACTER_BYTES = 4
 
@@ -15,18 +22,46 @@ class Streamer:
     Bytes that are not UTF-8 become U+FFFD. A token costs the same however many came before.
     """
 
-    def __init__(self, decoder: Decoder, prompt_ids: IdsLike, skip_special_tokens: bool) -> None:
-        self._stream = decoder.stream(skip_special_tokens)
-        # Of the prompt, only an unfinished last character matters, and that the text has begun.
-        prompt = as_ids(prompt_ids)
+    def __init__(
+        self,
+        decoder: Decoder,
+        prompt_ids: IdsLike,
+        skip_special_tokens: bool,
+        stop: str | Sequence[str] | None = None,
+        vocabulary: Reference | None = None,
+    ) -> None:
+        """Ids that `vocabulary` lacks are passed over. Without one, they are errors."""
+        self._stream, self._vocabulary = decoder.stream(skip_special_tokens), vocabulary
+        self._stops = None if stop is None else Stops(stop)
+        prompt = known_ids(prompt_ids, vocabulary) if vocabulary else as_ids(prompt_ids)
         if skip_special_tokens:
             prompt = prompt[~np.isin(prompt, decoder.skipped_ids)]
-        self.put(prompt[-_MAX_CHARACTER_BYTES:])
+        if isinstance(self._stream, WindowStream):
+            self._stream.begin_after(prompt)
+        else:  # only an unfinished last character matters, and that the text has begun
+            self._stream.put(prompt[-_MAX_CHARACTER_BYTES:])
 
     def put(self, ids: int | IdsLike) -> str:
         """The text that one id, or several, complete. An unknown id is refused with no effect."""
-        return self._stream.put(ids)
+        try:
+            text = self._stream.put(ids)
+        except InputError:
+            if not self._vocabulary:
+                raise
+            text = self._stream.put(known_ids(ids, self._vocabulary))
+        return self._stops.put(text) if self._stops else text
 
     def finish(self) -> str:
-        """What is left: U+FFFD if the last character was never completed."""
-        return self._stream.finish()
+        """What is left: text that was held back, and U+FFFD for an unfinished character."""
+        text = self._stream.finish()
+        return self._stops.put(text, is_final=True) if self._stops else text
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a stop string has come. From then on, there is no more text."""
+        return bool(self._stops and self._stops.found)
+
+
+def known_ids(ids: Any, vocabulary: Reference) -> Ids:
+    array = as_ids([ids] if isinstance(ids, int | np.integer) else ids)
+    return array[vocabulary.knows(array)] if len(array) else array

@@ -92,7 +92,11 @@ def _list(repository: str, options: dict[str, Any], folder: str) -> list[str]:
             repository, folder or None, revision=options["revision"], token=options["token"]
         )
         return [Path(entry.path).name for entry in entries]
-    except Exception:  # no such folder, or offline: then what was downloaded is all there is
+    except Exception as error:  # no such folder, or offline: then the cache has all there is
+        if _is_outage(error):
+            raise LoadError(
+                f"{repository}: the hub did not list its files: {_why(error)}"
+            ) from None
         for filename in (TOKENIZER_FILE, CONFIG_FILE):
             if isinstance(path := _in_cache(repository, options, filename), str):
                 return [found.name for found in (Path(path).parent / folder).glob("*")]
@@ -107,14 +111,32 @@ def _download(repository: str, options: dict[str, Any], filename: str) -> Path |
     except hub.errors.RemoteEntryNotFoundError:
         return None
     except Exception as error:
-        if isinstance(error, hub.errors.LocalEntryNotFoundError) and (
-            filename != TOKENIZER_FILE or _in_cache(repository, options, filename)
-        ):
-            return None  # offline; the file is optional, or the cache knows that there is none
-        cause = " ".join(str(error).split())
+        if isinstance(error, hub.errors.LocalEntryNotFoundError):
+            if _in_cache(repository, options, filename):  # it knows that there is none
+                return None
+            if filename != TOKENIZER_FILE and not _is_outage(error.__cause__):  # offline
+                return None
+        if _is_outage(cause := error.__cause__ or error):
+            raise LoadError(
+                f"{repository}: the hub did not give {filename}: {_why(cause)}"
+            ) from None
         raise LoadError(
-            f"{repository}: no such file or folder, and the hub did not give {filename}: {cause}"
+            f"{repository}: no such file or folder, and the hub did not give {filename}: "
+            + " ".join(str(error).split())
         ) from error
+
+
+def _is_outage(error: BaseException | None) -> bool:
+    """The hub answered, but not with whether the file exists."""
+    status = getattr(getattr(error, "response", None), "status_code", 0)
+    return status in (408, 429) or status >= 500
+
+
+def _why(outage: Any) -> str:
+    return (
+        f"it answered {outage.response.status_code}; try again, or set HF_HUB_OFFLINE=1 to use "
+        "only what has been downloaded"
+    )
 
 
 def _in_cache(repository: str, options: dict[str, Any], filename: str) -> object:

@@ -105,6 +105,15 @@ class Reference:
         with rust_errors_as(EngineError, "tokenizers cannot encode this text"):
             return [row.ids for row in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
+    def encode_with_offsets(
+        self, text: str, split_special_tokens: bool = False
+    ) -> tuple[list[int], list[tuple[int, int]]]:
+        """In characters. Nothing is put before or after."""
+        tokenizer = self._splitting_tokenizer if split_special_tokens else self._tokenizer
+        with rust_errors_as(EngineError, "tokenizers cannot encode this text"):
+            [row] = tokenizer.encode_batch([text], add_special_tokens=False)  # frees the GIL
+        return row.ids, row.offsets
+
     def encode_both_ways(self, texts: list[str]) -> list[list[list[int]]]:
         """By `split_special_tokens`, with no second load. Only while one thread has this object."""
         self._tokenizer.encode_special_tokens = True
@@ -121,9 +130,11 @@ class Reference:
                 return str(self._tokenizer.decode(ids.tolist(), skip_special_tokens))
             return str(self._tokenizer.decode_batch([ids.tolist()], skip_special_tokens)[0])
 
+    def knows(self, ids: Ids) -> NDArray[np.bool_]:
+        return np.equal(self._known_ids[self._known_ids.searchsorted(ids, "right") - 1], ids)
+
     def check_ids(self, ids: Ids) -> None:
-        known = self._known_ids[self._known_ids.searchsorted(ids, "right") - 1] == ids
-        if not known.all():
+        if not (known := self.knows(ids)).all():
             position = int(known.argmin())
             raise self.unknown_id(ids[position], position)
 
@@ -147,10 +158,20 @@ class Reference:
         return np.fromiter(self._tokenizer.get_vocab(False).values(), np.int64)
 
     def token_id(self, token: str) -> int | None:
-        for added in self.layout["added_tokens"]:
-            if added["content"] == token:
-                return int(added["id"])
-        return self._tokenizer.token_to_id(token)  # type: ignore[no-any-return]
+        found = self._added_ids.get(token)  # these need no loading
+        return self._tokenizer.token_to_id(token) if found is None else found
+
+    @lazy
+    def _added_ids(self) -> dict[str, int]:
+        return {token["content"]: token["id"] for token in self.layout["added_tokens"]}
+
+    def find_token(self, token_id: int) -> str | None:
+        token = self._tokenizer.id_to_token(token_id) if 0 <= token_id <= MAX_ID else None
+        return None if token is None else str(token)
+
+    @lazy
+    def vocabulary_size(self) -> int:
+        return int(self._tokenizer.get_vocab_size(with_added_tokens=True))
 
     def token_text(self, token_id: int) -> str:
         """As the vocabulary spells it."""

@@ -1,15 +1,21 @@
 """Turns a tokenizer's files into one frozen description that can be sent to a worker."""
 
+import logging
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from raytok.errors import LoadError, SettingsError
+from raytok.loading.added_tokens import only_in_config, with_tokens
 from raytok.loading.files import CONFIG_FILE, Files
 from raytok.loading.formats import read_definition
 from raytok.loading.reference import Reference
+from raytok.loading.renderers import own_renderer
 from raytok.settings import Settings
 
+logger = logging.getLogger("raytok")
+
 Override = bool | Literal["config"] | None
+AddedTokens = Literal["config"] | None
 
 
 @dataclass(frozen=True)
@@ -27,15 +33,37 @@ class Spec:
     chat_templates: dict[str, str] = field(repr=False)
     config_adds_bos: bool | None
     model_max_length: int | None
+    file_fingerprint: str = ""
+    """`fingerprint`, without the tokens that the config adds."""
+    overrides: tuple[bool | None, bool | None] = None, None
+    """What the caller said about adding BOS and EOS."""
+    own_renderer: str | None = None
+    """What vLLM renders this model's chats with, if that is not the template."""
 
 
 def load(
-    files: Files, settings: Settings, add_bos: Override = None, add_eos: Override = None
+    files: Files,
+    settings: Settings,
+    add_bos: Override = None,
+    add_eos: Override = None,
+    added_tokens: AddedTokens = None,
 ) -> tuple[Spec, Reference]:
     """The spec, and the reference that it was read from."""
     config = files.mapping(CONFIG_FILE)
     text, implied_tokens = read_definition(files, config)
     reference = Reference(text, files.name, settings)
+    file_fingerprint = reference.fingerprint
+    if added_tokens not in (None, "config"):
+        raise SettingsError(f'added_tokens is {added_tokens!r}; expected None or "config"')
+    if (extra := only_in_config(config, reference)) and added_tokens:
+        reference = Reference(text := with_tokens(text, extra), files.name, settings)
+    elif extra:
+        logger.warning(
+            f"{files.name}: only {CONFIG_FILE} lists {extra[0]['content']!r}"
+            + f" and {len(extra) - 1} more" * (len(extra) > 1)
+            + " as a token, so raytok splits it and transformers does not; "
+            + 'pass added_tokens="config"'
+        )
     named_tokens = implied_tokens | (
         _named_tokens(config) or _named_tokens(files.mapping("special_tokens_map.json"))
     )
@@ -52,6 +80,7 @@ def load(
         return (ids or (_special_id(role, files, named_tokens, reference),)) if override else ()
 
     before, after = reference.frame
+    templates = _chat_templates(files, config)
     length = config.get("model_max_length")  # transformers writes 10**30 for "unknown"
     spec = Spec(
         name=files.name,
@@ -60,11 +89,18 @@ def load(
         before=overridden("bos", add_bos, before),
         after=overridden("eos", add_eos, after),
         named_tokens=named_tokens,
-        chat_templates=_chat_templates(files, config),
+        chat_templates=templates,
         config_adds_bos=config.get("add_bos_token"),
         model_max_length=length if isinstance(length, int) and length < 1 << 31 else None,
+        file_fingerprint=file_fingerprint,
+        overrides=(_flag(add_bos), _flag(add_eos)),
+        own_renderer=own_renderer(files, reference, bool(templates)),
     )
     return spec, reference
+
+
+def _flag(override: Override) -> bool | None:
+    return override if isinstance(override, bool) else None
 
 
 def _named_tokens(config: dict[str, Any]) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,17 +14,19 @@ import pyarrow as pa
 import ray
 from ray import ObjectRef
 
-from raytok.arguments import IdsLike, PromptLike, Records, Texts
+from raytok.arguments import IdsLike, PromptLike, Records, Texts, Tools
 from raytok.data.documents import Documents
 from raytok.data.rows import Side
 from raytok.datasets.job import Job, Location, Progress
 from raytok.datasets.options import JobKeywords, JobOptions
 from raytok.engines.options import EncodeOptions
 from raytok.errors import PoolError, SettingsError
+from raytok.frontend import openai
 from raytok.frontend.core import Core
 from raytok.frontend.request import Chat, Prompt
+from raytok.frontend.streamer import known_ids
 from raytok.loading import files
-from raytok.loading.spec import Override, Spec, load
+from raytok.loading.spec import AddedTokens, Override, Spec, load
 from raytok.pool.client.asynchronous import local_core
 from raytok.pool.client.client import Client
 from raytok.pool.client.jobs import PoolRunner
@@ -66,6 +68,7 @@ class Pool:
         address: str | None = None,
         add_bos: Override = None,
         add_eos: Override = None,
+        added_tokens: AddedTokens = None,
         revision: str | None = None,
         cache_dir: files.Source | None = None,
         token: str | bool | None = None,
@@ -75,11 +78,11 @@ class Pool:
         check_counts(gpu_workers, cpu_workers)
         if name is not None and not (isinstance(name, str) and name):
             raise SettingsError(f"name is {name!r}; expected None or some text")
-        spec, reference = (
-            (source, None)
-            if isinstance(source, Spec)
-            else load(files.find(source, revision, cache_dir, token), settings, add_bos, add_eos)
-        )
+        if isinstance(source, Spec):
+            spec, reference = source, None
+        else:
+            found = files.find(source, revision, cache_dir, token)
+            spec, reference = load(found, settings, add_bos, add_eos, added_tokens)
         with ExitStack() as on_close, ExitStack() as on_failure:
             resources = cluster.private_resources(gpu_workers, cpu_workers, settings.cuda_emulator)
             on_close.enter_context(cluster.connection(address, **resources))
@@ -176,7 +179,7 @@ class Pool:
     def encode_chat(
         self,
         messages: Records,
-        tools: Records | None = None,
+        tools: Tools | None = None,
         add_generation_prompt: bool = True,
         sanitize_control_tokens: bool = False,
         *,
@@ -198,9 +201,16 @@ class Pool:
         )  # fmt: skip
         return self._client.send_prompt(chat)
 
-    def decode(self, ids: IdsLike, skip_special_tokens: bool = False) -> ObjectRef[str]:
+    def encode_openai(self, body: Mapping[str, Any]) -> ObjectRef[TokenIds]:
+        """A ref to the ids that vLLM computes for an OpenAI-style chat or completion request."""
+        return self._client.send_prompt(openai.read_one(self._spec, body))
+
+    def decode(
+        self, ids: IdsLike, skip_special_tokens: bool = False, *, skip_unknown: bool = False
+    ) -> ObjectRef[str]:
         """A ref to the text of some ids."""
-        return self._client.send_decode(as_ids(ids), skip_special_tokens)
+        array = known_ids(ids, self._client.reference) if skip_unknown else as_ids(ids)
+        return self._client.send_decode(array, skip_special_tokens)
 
     async def encode_async(
         self,
@@ -220,6 +230,35 @@ class Pool:
             self._spec, add_special_tokens, split_special_tokens, max_length, truncation_side
         )
         return await self._client.async_encoder.check_and_encode(prompt, options)
+
+    async def encode_chat_async(
+        self,
+        messages: Records,
+        tools: Tools | None = None,
+        add_generation_prompt: bool = True,
+        sanitize_control_tokens: bool = False,
+        *,
+        continue_final_message: bool | str = False,
+        chat_template: str | None = None,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        max_length: int | None = None,
+        truncation_side: Side = "right",
+        **variables: object,
+    ) -> TokenIds:
+        """`encode_chat` for servers, batched and retried as `encode_async` is."""
+        read = partial(
+            Chat.of, self._spec, messages, tools, add_generation_prompt, sanitize_control_tokens,
+            continue_final_message=continue_final_message, chat_template=chat_template,
+            split_special_tokens=split_special_tokens, max_length=max_length,
+            truncation_side=truncation_side, **variables,
+        )  # fmt: skip
+        return await self._client.async_encoder.read_and_encode(read)
+
+    async def encode_openai_async(self, body: Mapping[str, Any]) -> TokenIds:
+        """`encode_openai` for servers, batched and retried as `encode_async` is."""
+        read = partial(openai.read_one, self._spec, body)
+        return await self._client.async_encoder.read_and_encode(read)
 
     def cancel(self, ref: ObjectRef[Any]) -> bool:
         """Stop a request unless it is being encoded. False if it had already been answered."""
@@ -356,4 +395,5 @@ def _shared_client(namespace: str) -> Pool:
         del _clients[known]
     if namespace not in _clients:
         _clients[namespace] = Pool._join(namespace)
+        _clients[namespace]._client.async_encoder.start_local_when_needed()
     return _clients[namespace]

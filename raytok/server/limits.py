@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from fastapi import HTTPException, Request, Response
-from starlette.requests import ClientDisconnect
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from raytok.errors import Overloaded, SettingsError
 from raytok.frontend.request import CALL_OVERHEAD_BYTES
+from raytok.loading.spec import Spec
 
 BODIES_HELD = 8
 """The server holds as many bytes as this many of the largest bodies, in requests and replies."""
@@ -34,13 +36,16 @@ class Limits:
         if self.api_key is not None and not (self.api_key.isascii() and self.api_key.strip()):
             raise SettingsError("the API key must be ASCII, and not blank")
 
+    def model_length(self, spec: Spec) -> int | None:
+        return self.max_model_len or spec.model_max_length
+
 
 class Admission:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._room_bytes = BODIES_HELD * (limits.max_body_bytes + CALL_OVERHEAD_BYTES)
 
-    async def check_key(self, request: Request) -> None:
+    def check_key(self, request: Request) -> None:
         if self._limits.api_key is None:
             return
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
@@ -55,6 +60,7 @@ class Admission:
     @asynccontextmanager
     async def body(self, request: Request) -> AsyncIterator[bytearray]:
         """It counts against the server's room as it arrives, and until the block ends."""
+        self.check_key(request)
         content, held, timeout_s = bytearray(), 0, self._limits.body_timeout_s
         try:
             self._check_size(int(request.headers.get("content-length", 0)))

@@ -1,12 +1,18 @@
 """Finds or starts the pool behind a server. Nothing else in the server knows Ray."""
 
+import logging
 import time
+from contextlib import ExitStack
 
 from raytok.errors import PoolError, SettingsError
+from raytok.frontend.service import Service
 from raytok.loading.spec import Spec
+from raytok.pool.control import cluster
 from raytok.pool.control.deployment import NameTaken
 from raytok.pool.pool import Pool, client_of
 from raytok.settings import Settings
+
+logger = logging.getLogger("raytok")
 
 
 def join_or_start(
@@ -36,7 +42,33 @@ def join_or_start(
 
 def _checked(pool: Pool, name: str, spec: Spec | None) -> Pool:
     served = client_of(pool).spec
-    if spec is not None and spec.fingerprint != served.fingerprint:
+    if spec is not None and spec.file_fingerprint != served.file_fingerprint:
         pool.close()
         raise SettingsError(f"the pool {name!r} serves {served.name}, not {spec.name}")
+    if spec is not None and spec.fingerprint != served.fingerprint:
+        logger.warning(f'the pool {name!r} lacks added_tokens="config", so ids may not be vLLM\'s')
     return pool
+
+
+def start_services(
+    specs: list[Spec],
+    name: str | None,
+    address: str | None,
+    gpu_workers: int | None,
+    cpu_workers: int | None,
+    on_exit: ExitStack,
+) -> list[Service]:
+    """A pool for each tokenizer. With none, the pool that `name` names."""
+    if len(specs) > 1:  # by default, the first pool would take every core and card
+        gpus, cpus = gpu_workers or 0, 1 if cpu_workers is None else cpu_workers
+        emulated, count = Settings().cuda_emulator, len(specs)
+        resources = cluster.private_resources(gpus * count, cpus * count, emulated)
+        on_exit.enter_context(cluster.connection(address, **resources))
+        gpu_workers, cpu_workers = gpus, cpus
+    wanted: list[Spec | None] = [*specs] or [None]
+    services: list[Service] = []
+    for spec in wanted:
+        pool = on_exit.enter_context(join_or_start(spec, name, address, gpu_workers, cpu_workers))
+        services.append(client_of(pool))
+        client_of(pool).reference.token_text(0)  # loading holds the GIL, so not while requests wait
+    return services

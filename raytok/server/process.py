@@ -7,6 +7,7 @@ import logging
 import signal
 import socket
 import sys
+from collections.abc import Sequence
 
 import uvicorn
 
@@ -38,9 +39,9 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def make_server(service: Service, limits: Limits) -> uvicorn.Server:
+def make_server(services: Sequence[Service], limits: Limits) -> uvicorn.Server:
     config = uvicorn.Config(
-        make_app(service, limits),
+        make_app(services, limits),
         http=protocol_for(limits),
         ws="none",
         log_level="warning",
@@ -49,9 +50,9 @@ def make_server(service: Service, limits: Limits) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def run(service: Service, listener: socket.socket, limits: Limits) -> None:
+def run(services: Sequence[Service], listener: socket.socket, limits: Limits) -> None:
     """Returns after SIGTERM or Ctrl-C, once the requests under way have been answered."""
-    server = make_server(service, limits)
+    server = make_server(services, limits)
     # uvicorn raises the signal again when it is done, and Ray's handler would then exit at once.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, server.handle_exit)
@@ -61,5 +62,6 @@ def run(service: Service, listener: socket.socket, limits: Limits) -> None:
     if limits.api_key is None and not ipaddress.ip_address(host).is_loopback:
         logger.warning(f"anyone who can reach {host} may use this server; pass --api-key")
     place = f"[{host}]" if ":" in host else host
-    print(f"raytok: serving {service.spec.name} at http://{place}:{port}", file=sys.stderr)
+    names = ", ".join(service.spec.name for service in services)
+    print(f"raytok: serving {names} at http://{place}:{port}", file=sys.stderr)
     asyncio.run(server.serve([listener]))

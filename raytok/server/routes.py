@@ -1,97 +1,162 @@
 """The routes. Work that grows with a request is done off the event loop, so `/health` is prompt."""
 
 import asyncio
-from collections.abc import Callable
+import time
+from collections.abc import Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
-from raytok.errors import Overloaded, PoolError, RaytokError
+from raytok.errors import InputError, LoadError, Overloaded, PoolError, RaytokError, SettingsError
+from raytok.frontend.openai import field
 from raytok.frontend.request import Chat, Prompt
 from raytok.frontend.service import Service, off_loop_if_large
-from raytok.server import bodies
+from raytok.server import bodies, replies
 from raytok.server.limits import Admission, Limits
 from raytok.server.metrics import Metrics
-from raytok.tokens import TokenIds
+from raytok.tokens import Ids, TokenIds
 
 JSON, RAW = "application/json", "application/octet-stream"
-_IDS_PER_SLICE = 1 << 16  # no call that holds the GIL gets more
+MAX_PROMPTS = 1024
+"""In one completion request."""
+_IDS_PER_BYTE_OF_WORK = 2
+"""Writing so many ids as JSON takes about as long as encoding a byte of a chat."""
 
 
-def make_app(service: Service, limits: Limits) -> FastAPI:
-    app = FastAPI(openapi_url=None)
-    admission, metrics, reference = Admission(limits), Metrics(service), service.reference
-    reference.token_text(0)  # loading it holds the GIL, so not while requests wait
-    guarded = APIRouter(dependencies=[Depends(admission.check_key)])
-    max_model_len = limits.max_model_len or service.spec.model_max_length
+class _Call(NamedTuple):
+    service: Service
+    body: dict[str, Any]
+    prompts: list[Prompt | Chat]
 
-    def check_size(nbytes: int) -> None:
-        if nbytes > (limit := service.settings.max_request_bytes):
-            raise HTTPException(413, f"the request is over max_request_bytes={limit}")
 
-    def read_prompt(content: bytearray) -> tuple[Prompt | Chat, bool]:
-        body = bodies.read_tokenize(content)
-        prompt = bodies.as_prompt(body, service.spec, limits.trust_request_chat_template)
-        return prompt, bool(body.return_token_strs)
+def make_app(services: Sequence[Service], limits: Limits) -> Starlette:
+    routes, metrics = _Routes(services, limits), Metrics(services)
 
-    def describe(ids: TokenIds, with_strings: bool) -> bytes:
-        def strings(part: TokenIds) -> list[str]:
-            return list(map(reference.token_text, part))
-
-        return b'{"count":%d,"max_model_len":%b,"tokens":%b,"token_strs":%b}' % (
-            len(ids),
-            orjson.dumps(max_model_len),
-            _json_array(ids, np.ascontiguousarray),
-            _json_array(ids, strings) if with_strings else b"null",
-        )
-
-    @guarded.post("/tokenize")
-    async def tokenize(request: Request) -> Response:
-        async with admission.body(request) as content:
-            check_size(len(content))
-            prompt, with_strings = await off_loop_if_large(len(content), read_prompt, content)
-            ids = await service.encode(prompt)
-            if RAW in request.headers.get("accept", ""):
-                reply = np.asarray(ids, "<i4").tobytes(), RAW
-            else:
-                reply = await off_loop_if_large(len(ids), describe, ids, with_strings), JSON
-        return admission.reply(*reply)
-
-    @guarded.post("/detokenize")
-    async def detokenize(request: Request) -> Response:
-        async with admission.body(request) as content:
-            is_raw = request.headers.get("content-type", "").startswith(RAW)
-            ids = await off_loop_if_large(len(content), bodies.read_ids, content, is_raw)
-            check_size(ids.nbytes)
-            text = await service.decode(ids)
-        return admission.reply(orjson.dumps({"prompt": text}), JSON)
-
-    @guarded.get("/metrics")
-    async def prometheus() -> Response:
+    async def prometheus(request: Request) -> Response:
+        routes.admission.check_key(request)
         return Response(await asyncio.to_thread(metrics.render), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/health")
-    async def health() -> Response:
-        if not (workers := service.answering_workers()):
+    posts = {
+        "/tokenize": routes.tokenize,
+        "/detokenize": routes.detokenize,
+        "/v1/chat/completions/render": routes.render,
+        "/v1/completions/render": routes.render,
+    }
+    gets = {"/v1/models": routes.models, "/health": routes.health, "/metrics": prometheus}
+    table = [Route(path, handler, methods=["POST"]) for path, handler in posts.items()]
+    table += [Route(path, handler) for path, handler in gets.items()]
+    return Starlette(
+        routes=table,
+        middleware=[Middleware(metrics.counting, {*posts, *gets})],
+        exception_handlers=dict.fromkeys((HTTPException, RaytokError, Exception), _refuse),
+    )
+
+
+class _Routes:
+    def __init__(self, services: Sequence[Service], limits: Limits) -> None:
+        self._services = {service.spec.name: service for service in services}
+        self._limits, self.admission, self._started = limits, Admission(limits), int(time.time())
+
+    async def tokenize(self, request: Request) -> Response:
+        async with self.admission.body(request) as content:
+            service, body, rows = await self._encode(content)
+            if len(rows) != 1:
+                raise InputError("prompt: /tokenize takes one; /v1/completions/render takes more")
+            if RAW in request.headers.get("accept", ""):
+                reply = np.asarray(rows[0], "<i4").tobytes(), RAW
+            else:
+                spellings = service.reference if field(body, "return_token_strs", bool) else None
+                described = rows[0], self._limits.model_length(service.spec), spellings
+                work = len(rows[0]) if spellings else len(rows[0]) // _IDS_PER_BYTE_OF_WORK
+                reply = await off_loop_if_large(work, replies.tokens, *described), JSON
+        return self.admission.reply(*reply)
+
+    async def render(self, request: Request) -> Response:
+        needed = "messages" if "/chat/" in request.scope["path"] else "prompt"
+        async with self.admission.body(request) as content:
+            service, body, rows = await self._encode(content, needed)
+            reply = await off_loop_if_large(
+                sum(map(len, rows)) // _IDS_PER_BYTE_OF_WORK, replies.generate_requests, body, rows,
+                self._limits.model_length(service.spec), request.headers.get("x-request-id"),
+            )  # fmt: skip
+        return self.admission.reply(reply, JSON)
+
+    async def detokenize(self, request: Request) -> Response:
+        def read(content: bytearray) -> tuple[Service, Ids]:
+            if request.headers.get("content-type", "").startswith(RAW):
+                return self._service(request.query_params.get("model")), bodies.raw_ids(content)
+            body = bodies.read_json(content)
+            return self._service(body.get("model")), bodies.listed_ids(body)
+
+        async with self.admission.body(request) as content:
+            service, ids = await off_loop_if_large(len(content), read, content)
+            _check_size(service, ids.nbytes)
+            text = await service.decode(ids)
+        return self.admission.reply(orjson.dumps({"prompt": text}), JSON)
+
+    async def models(self, request: Request) -> Response:
+        self.admission.check_key(request)
+        lengths = {name: self._limits.model_length(s.spec) for name, s in self._services.items()}
+        return _json(replies.models(lengths, self._started))
+
+    async def health(self, request: Request) -> Response:
+        if not all(workers := [service.answering_workers() for service in self._services.values()]):
             raise PoolError("no worker is answering")
-        return _json(orjson.dumps({"workers": workers}))
+        return _json(orjson.dumps({"workers": sum(workers)}))
 
-    app.include_router(guarded)
-    for kind in (HTTPException, RaytokError):
-        app.add_exception_handler(kind, _refuse)
-    app.add_middleware(metrics.counting)
-    return app
+    def _service(self, model: object) -> Service:
+        """A server with one tokenizer may stand for a model of any name."""
+        if len(self._services) == 1:
+            return next(iter(self._services.values()))
+        served = ", ".join(self._services)
+        if not isinstance(model, str):
+            raise InputError(f"model: name one of {served}")
+        if model not in self._services:
+            raise HTTPException(404, f"the model {model!r:.80} does not exist; there are {served}")
+        return self._services[model]
+
+    async def _encode(
+        self, content: bytearray, needed: str | None = None
+    ) -> tuple[Service, dict[str, Any], list[TokenIds]]:
+        service, body, prompts = await off_loop_if_large(len(content), self._read, content, needed)
+        try:
+            return service, body, [await service.encode(prompt) for prompt in prompts]
+        except LoadError as error:
+            raise _blamed(error, service, body) from None
+
+    def _read(self, content: bytearray, needed: str | None) -> _Call:
+        body = bodies.read_json(content)
+        _check_size(service := self._service(body.get("model")), len(content))
+        if needed and body.get(needed) is None:
+            raise InputError(f"{needed}: Field required")
+        given = body.get("prompt")
+        if isinstance(given, list) and len(given) > MAX_PROMPTS and type(given[0]) is not int:
+            raise InputError(f"a request may have at most {MAX_PROMPTS} prompts")
+        try:
+            prompts = bodies.as_prompts(body, len(content), service.spec, self._limits)
+        except LoadError as error:
+            raise _blamed(error, service, body) from None
+        return _Call(service, body, prompts)
 
 
-def _json_array(ids: TokenIds, convert: Callable[[TokenIds], object]) -> bytes:
-    slices = (ids[start : start + _IDS_PER_SLICE] for start in range(0, len(ids), _IDS_PER_SLICE))
-    items = (orjson.dumps(convert(s), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1] for s in slices)
-    return b"[%b]" % b",".join(items)
+def _blamed(error: LoadError, service: Service, body: dict[str, Any]) -> RaytokError:
+    """A template that is missing or broken is the request's fault, unless it is the model's."""
+    templates = service.spec.chat_templates
+    return error if (body.get("chat_template") or "default") in templates else InputError(error)
+
+
+def _check_size(service: Service, nbytes: int) -> None:
+    if nbytes > (limit := service.settings.max_request_bytes):
+        raise HTTPException(413, f"the request is over max_request_bytes={limit}")
 
 
 def _json(content: bytes, status: int = 200, headers: Any = None) -> Response:
@@ -107,7 +172,10 @@ async def _refuse(request: Request, error: Exception) -> Response:
         status, headers = 429, {"Retry-After": "1"}
     elif isinstance(error, PoolError):
         status = 503
-    elif isinstance(error, RaytokError):
+    elif isinstance(error, InputError | SettingsError):
         status = 400
+    elif not isinstance(error, RaytokError):
+        message = f"raytok failed with {type(error).__name__}; its log has the details"
+    message = message.encode(errors="backslashreplace").decode()
     details = {"message": message, "type": HTTPStatus(status).phrase, "code": status}
     return _json(orjson.dumps({"error": details}), status, headers)

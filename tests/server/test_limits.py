@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from raytok.frontend.service import LocalService
-from raytok.server import bodies, process, routes
+from raytok.server import bodies, process, replies
 from raytok.server.limits import BODIES_HELD, Limits
 from tests.assets import eventually, expected
 from tests.datasets.jobs import core_of
@@ -27,7 +27,7 @@ LARGE = json.dumps({"prompt": "~ " * (BODY_BYTES // 2 - 50), "return_token_strs"
 @contextmanager
 def serving(header_s=NEVER, body_s=NEVER, reply_s=NEVER):
     limits = Limits(None, BODY_BYTES, None, False, header_s, body_s, reply_s)
-    server = process.make_server(LocalService(core_of(small("plain"))), limits)
+    server = process.make_server([LocalService(core_of(small("plain")))], limits)
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as thread:
         url = "http://{}:{}".format(*listener.getsockname())
         running = thread.submit(asyncio.run, server.serve([listener]))
@@ -104,7 +104,7 @@ def test_a_stalled_reply_is_dropped():
 
 
 @pytest.mark.parametrize(
-    ("owner", "step"), [(bodies, "read_tokenize"), (bodies, "as_prompt"), (routes, "_json_array")]
+    ("owner", "step"), [(bodies, "read_json"), (bodies, "as_prompts"), (replies, "tokens")]
 )
 def test_health_is_answered_during_each_step_of_a_large_request(owner, step, monkeypatch):
     reached, released, honest = threading.Event(), threading.Event(), getattr(owner, step)

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raytok.cache import Tables, cached_tables, within
 from raytok.data.documents import Documents
@@ -12,6 +13,7 @@ from raytok.engines.base import NO_LIMIT, Fallback
 from raytok.engines.native import _native
 from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
+from raytok.forks import lazy
 from raytok.loading.reference import Reference
 from raytok.settings import Settings, default_threads
 from raytok.tokens import Ids, as_ids
@@ -63,6 +65,16 @@ class NativeDecoder:
     def __init__(self, tables: Tables, reference: Reference) -> None:
         self._decoder, self._reference = _native.Decoder(tables), reference
         self.skipped_ids, self.adopt_rows = tables["skipped"], self._decoder.adopt_rows
+        self._entries = tables["later.entries"]
+
+    @lazy
+    def _sizes(self) -> NDArray[np.int32]:
+        from raytok.engines.native.spellings import sizes_in
+
+        return sizes_in(self._entries)
+
+    def sizes(self, ids: Ids) -> NDArray[np.int32]:
+        return self._sizes[ids]
 
     def decode(self, ids: Any, skip_special_tokens: bool) -> str:
         skips = bool(skip_special_tokens)

@@ -1,6 +1,5 @@
 """Compiles a decoder to the bytes of each token, and the little that is left to do afterwards."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from raytok.cache import Tables, under
 from raytok.compiler.model import Model, Unigram
+from raytok.engines.decoding import FALLBACK_TOKEN
 from raytok.engines.native.arrays import joined, numbers, utf8
 from raytok.errors import EngineError
 from raytok.loading.byte_level import bytes_of
@@ -16,7 +16,6 @@ from raytok.loading.reference import Reference, clean_up, flatten
 
 _INLINE_BYTES = 15
 _ELSEWHERE, _SPECIAL, _FALLBACK, _UNKNOWN = 16, 32, 64, 128
-_FALLBACK_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2}|\+[0-9A-Fa-f])>")  # as Rust parses a number
 
 Edit = Callable[[list[str], bool], list[str]]
 """What a decoder makes of each token, by whether that is the first of its text."""
@@ -60,6 +59,12 @@ def decoder_tables(reference: Reference, model: Model) -> Tables:
     }
 
 
+def sizes_in(entries: np.typing.NDArray[np.uint8]) -> np.typing.NDArray[np.int32]:
+    """The bytes of each token."""
+    table = entries.reshape(-1, 16)
+    return np.where(table[:, -1] & _ELSEWHERE, table.view(np.int32)[:, 1], table[:, -1] & 15)
+
+
 def _edit(decoder: dict[str, Any]) -> Edit | None:
     match decoder:
         case {"type": "Replace", "pattern": {"String": old}, "content": new} if old:
@@ -93,7 +98,7 @@ def _spellings(
     else:
         spellings = [token.encode() for token in tokens]
     if to_bytes == "ByteFallback":
-        for index, found in enumerate(map(_FALLBACK_TOKEN.fullmatch, tokens)):
+        for index, found in enumerate(map(FALLBACK_TOKEN.fullmatch, tokens)):
             if found:
                 spellings[index], tags[index] = bytes([int(found[1], 16)]), _FALLBACK
 

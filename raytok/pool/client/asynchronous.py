@@ -4,7 +4,7 @@ import asyncio
 import threading
 import weakref
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -39,12 +39,29 @@ Waiter = tuple[Prompt | Chat, asyncio.Future[TokenIds]]
 class AsyncEncoder:
     def __init__(self, spec: Spec, dispatcher: Dispatcher, local: Core | None) -> None:
         self._spec, self.dispatcher, self.local = spec, dispatcher, local
-        self._local_bytes = 0.0
-        if local:  # a slower engine gets as much shorter prompts
-            slowness = NOMINAL_COSTS[local.engine.kind].byte_s / NOMINAL_COSTS["cpu"].byte_s
-            self._local_bytes = dispatcher.settings.local_bytes / slowness
+        self._wants_local = False
         self._loading = threading.Lock()
         self._bundlers: weakref.WeakKeyDictionary[Any, _Bundler] = weakref.WeakKeyDictionary()
+
+    def start_local_when_needed(self) -> None:
+        """For a copy in a task or an actor. Most never make an async call, and need no engine."""
+        self._wants_local = self.dispatcher.settings.local_bytes > 0
+
+    def _is_local(self, prompt: Prompt) -> bool:
+        if not self.local:
+            return self._wants_local and prompt.nbytes < self.dispatcher.settings.local_bytes
+        # A slower engine gets as much shorter prompts.
+        slowness = NOMINAL_COSTS[self.local.engine.kind].byte_s / NOMINAL_COSTS["cpu"].byte_s
+        return prompt.nbytes * slowness < self.dispatcher.settings.local_bytes
+
+    async def read_and_encode(self, read: Callable[[], Prompt | Chat]) -> TokenIds:
+        """A chat's size is not known until it has been read, so a thread reads it."""
+
+        def measured() -> Prompt | Chat:
+            _ = (prompt := read()).nbytes
+            return prompt
+
+        return await self.encode(await asyncio.to_thread(measured))
 
     async def check_and_encode(self, given: Any, options: EncodeOptions) -> TokenIds:
         if _is_long(given):
@@ -53,8 +70,10 @@ class AsyncEncoder:
 
     async def encode(self, prompt: Prompt | Chat) -> TokenIds:
         # A chat's template is a program, so its size says little.
-        if self.local and prompt.nbytes < self._local_bytes and isinstance(prompt, Prompt):
-            return TokenIds(self.local.encode_prompt(prompt))
+        if isinstance(prompt, Prompt) and self._is_local(prompt):
+            if self.local:
+                return TokenIds(self.local.encode_prompt(prompt))
+            return await self._encode_here(prompt)
         if not self.dispatcher.is_open or not self.dispatcher.answering():
             return await self._encode_here(prompt)
         loop = asyncio.get_running_loop()

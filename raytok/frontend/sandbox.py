@@ -1,0 +1,93 @@
+"""Jinja's immutable sandbox, with shortcuts for the values that JSON has.
+
+The sandbox decides anew, at every `message.role` and `text.strip()`, whether that is safe, and half
+of a render goes on it. A shortcut is taken only for an exact built-in type, and only where the
+sandbox would give the same result; everything else goes the long way.
+"""
+
+from types import BuiltinMethodType
+from typing import Any
+
+from jinja2 import nodes
+from jinja2.compiler import CodeGenerator, Frame
+from jinja2.exceptions import SecurityError
+from jinja2.runtime import Context, LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+
+
+def _allowed_methods() -> dict[type, frozenset[str]]:
+    """Those that the sandbox itself hands out as they are. It wraps `str.format`."""
+    ask = ImmutableSandboxedEnvironment().getattr
+    samples: tuple[Any, ...] = "", {}, []
+    return {
+        type(sample): frozenset(n for n in dir(sample) if type(ask(sample, n)) is BuiltinMethodType)
+        for sample in samples
+    }
+
+
+_METHODS = _allowed_methods()
+_JSON_TYPES = frozenset({str, int, float, bool, type(None), list, dict})
+
+
+class PlainNamespace(Namespace):
+    """Its values are ordinary attributes. As in transformers, none may be private."""
+
+    __getattribute__ = object.__getattribute__
+
+    def __init__(self, /, *arguments: Any, **values: Any) -> None:
+        for name, value in dict(*arguments, **values).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            raise SecurityError(f"a namespace cannot hold {name!r}")
+        self.__dict__[name] = value
+
+    def __repr__(self) -> str:
+        return f"<Namespace {self.__dict__!r}>"
+
+
+class Generator(CodeGenerator):
+    """Looks a dict's key up in line, with no call."""
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        if node.attr in _DICT_ATTRIBUTES:  # a method comes before a key
+            super().visit_Getattr(node, frame)
+        else:
+            self._look_up(node.node, node.attr, "getattr", frame)
+
+    def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
+        if isinstance(node.arg, nodes.Const) and type(node.arg.value) is str:
+            self._look_up(node.node, node.arg.value, "getitem", frame)
+        else:
+            super().visit_Getitem(node, frame)
+
+    def _look_up(self, holder: nodes.Expr, key: str, otherwise: str, frame: Frame) -> None:
+        self.write(f"(held[{key!r}] if type(held := ")
+        self.visit(holder, frame)
+        self.write(f") is dict and {key!r} in held else environment.{otherwise}(held, {key!r}))")
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    code_generator_class = Generator
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        kind = type(obj)
+        if kind is PlainNamespace or kind is LoopContext:
+            if attribute[:1] != "_" and type(value := getattr(obj, attribute, self)) in _JSON_TYPES:
+                return value
+        elif attribute in _METHODS.get(kind, ()):
+            return getattr(obj, attribute)
+        elif kind is dict and attribute not in _DICT_ATTRIBUTES and attribute not in obj:
+            return self.undefined(obj=obj, name=attribute)
+        return super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if type(function) is BuiltinMethodType and type(function.__self__) in _METHODS:
+            keywords.pop("_loop_vars", None)  # Jinja's own
+            keywords.pop("_block_vars", None)
+            return function(*arguments, **keywords)
+        return super().call(context, function, *arguments, **keywords)
