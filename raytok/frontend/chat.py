@@ -10,7 +10,7 @@ from raytok.loading.spec import Spec
 
 Messages = list[dict[str, Any]]
 
-_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 # The space shows whether the template trims the message.
 _CONTINUE_HERE = f"HERE{secrets.token_hex(8)} "
 
@@ -54,7 +54,7 @@ def for_template(messages: Messages) -> Messages:
         if len(message) > 2 or "content" not in message:
             if None in message.values():
                 message = {k: v for k, v in message.items() if v is not None or k == "content"}
-            for field in _REASONING_FIELDS:
+            for field in REASONING_FIELDS:
                 if field in message:
                     reasoning = message[field]
                     message = {"thinking": reasoning, **message, "reasoning_content": reasoning}
@@ -70,7 +70,7 @@ def _without_nulls(messages: Messages) -> Messages:
 def _mark_end(message: dict[str, Any], field: str) -> dict[str, Any]:
     message, value = copy.deepcopy(message), message.get(field)
     if isinstance(value, str):
-        for alias in _REASONING_FIELDS if field in _REASONING_FIELDS else [field]:
+        for alias in REASONING_FIELDS if field in REASONING_FIELDS else [field]:
             if message.get(alias) == value:
                 message[alias] += _CONTINUE_HERE
         return message
