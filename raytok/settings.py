@@ -3,8 +3,10 @@
 import difflib
 import math
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from decimal import Decimal
 from typing import Any
 
 from raytok.cores import usable_cores
@@ -21,6 +23,15 @@ MAX_THREADS = 1024
 _SWITCH_WORDS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 
 
+def parse_size(size: int | str) -> int:
+    """Bytes, from a whole number or from text such as `1GB` (10^9) or `1.5 GiB` (of 2^30)."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?", str(size).strip().lower())
+    if not found:
+        return int(str(size).lower().removesuffix("b"))
+    number, prefix, is_binary = found.groups()
+    return int(Decimal(number) * (1024 if is_binary else 1000) ** ("kmgt".index(prefix) + 1))
+
+
 @dataclass(frozen=True)
 class _Kind:
     """What a setting may hold. `read` takes an argument or a variable's text."""
@@ -31,7 +42,7 @@ class _Kind:
 
 
 _SWITCH = _Kind("1 or 0", lambda value: _SWITCH_WORDS[str(value).lower()])
-_BYTES = _Kind("a whole number of bytes, 0 or more", lambda v: int(str(v)), lambda v: v >= 0)
+_BYTES = _Kind("a whole number of bytes, or a size such as 1GB", parse_size, lambda v: v >= 0)
 _THREADS = _Kind(
     f"a whole number from 1 to {MAX_THREADS}",
     lambda v: int(str(v)),

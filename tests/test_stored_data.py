@@ -10,7 +10,7 @@ import pytest
 
 from raytok.datasets.output.merge import merge
 from tests.assets import expected, oracle
-from tests.datasets.jobs import read_ids, read_megatron, run
+from tests.datasets.jobs import pack, read_ids, read_megatron, run, write_jsonl
 
 STORED = Path(__file__).parent / "stored/format-1"
 TEXTS = [json.loads(line)["text"] for line in (STORED / "tides.jsonl").read_text().splitlines()]
@@ -51,6 +51,19 @@ def test_a_job_carries_on_in_an_old_folder(tmp_path, kind):
 def test_an_old_folder_merges(tmp_path):
     merge(STORED / "megatron", tmp_path / "all")
     assert read_megatron(tmp_path / "all")[1] == wanted()
+
+
+@pytest.mark.parametrize("kind", ["parquet", "megatron"])
+def test_an_old_folder_is_packed(tmp_path, kind):
+    pack(STORED / kind, tmp_path, length=10**4)
+    assert read_ids(tmp_path) == [[token_id for ids in wanted() for token_id in ids]]
+
+
+def test_an_old_folder_is_appended_to(tmp_path):
+    _, out = copy_of("parquet", tmp_path)
+    again = write_jsonl(tmp_path / "again.jsonl", TEXTS)
+    run(again, out, STORED, append=True, shard_bytes=250, append_eod="</s>")
+    assert read_ids(out) == wanted() * 2
 
 
 def test_old_pickled_ids_load():

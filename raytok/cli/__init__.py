@@ -7,8 +7,11 @@ import sys
 import typer
 
 from raytok.cli.capabilities import capabilities
+from raytok.cli.count import count
 from raytok.cli.encode import encode
+from raytok.cli.inspect import inspect
 from raytok.cli.merge import merge
+from raytok.cli.pack import pack
 from raytok.cli.serve import serve
 from raytok.cli.show import show
 from raytok.cli.status import status
@@ -22,7 +25,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (encode, merge, verify, show, serve, status, capabilities):
+for command in (encode, pack, count, inspect, merge, verify, show, serve, status, capabilities):
     app.command()(command)
 
 

@@ -4,8 +4,9 @@ from typing import Annotated
 from typer import Option
 
 from raytok.cli import shared
+from raytok.datasets.options import checked_size
 from raytok.errors import SettingsError
-from raytok.settings import API_KEY, MIB
+from raytok.settings import API_KEY
 
 
 def serve(
@@ -19,7 +20,7 @@ def serve(
         str | None, Option(envvar=API_KEY, help="Require it as a bearer token, except on /health.")
     ] = None,
     name: Annotated[str | None, Option(help="Join the pool of this name, or start it.")] = None,
-    max_body_bytes: Annotated[int, Option(min=1, help="Refuse larger requests.")] = 32 * MIB,
+    max_body_bytes: Annotated[str, Option(help="Refuse larger requests.")] = "32MiB",
     max_model_len: Annotated[
         int | None, Option(min=1, help="Reported to clients. Default: the tokenizer's config.")
     ] = None,
@@ -52,7 +53,8 @@ def serve(
     from raytok.settings import Settings
 
     settings = Settings()
-    limits = Limits(api_key, max_body_bytes, max_model_len, trust_request_chat_template)
+    body_bytes = checked_size("--max-body-bytes", max_body_bytes)
+    limits = Limits(api_key, body_bytes, max_model_len, trust_request_chat_template)
     with process.bind(host, port) as listener, ExitStack() as on_exit:  # binding fails quickest
         loaded = [load(files.find(s, revision), settings, added_tokens="config") for s in sources]
         if no_ray:

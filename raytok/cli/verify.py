@@ -11,23 +11,23 @@ def verify(
     tokenizer: shared.TokenizerSource,
     engine: Annotated[str, Option(help="auto, cuda, cpu or reference.")] = "auto",
     column: shared.Column = JobOptions.column,
-    split_special_tokens: shared.SplitSpecialTokens = False,
+    text_template: shared.TextTemplate = None,
     input_format: shared.InputFormat = None,
     text_unit: shared.TextUnit = JobOptions.text_unit,
+    delimiter: shared.Delimiter = None,
+    quoting: shared.Quoting = None,
+    skip_rows: shared.SkipRows = 0,
+    no_header: shared.NoHeader = False,
+    encoding: shared.Encoding = None,
     skip_bad_rows: shared.SkipBadRows = False,
+    split_special_tokens: shared.SplitSpecialTokens = False,
     revision: shared.Revision = None,
 ) -> None:
     """Check that an engine gives your files the ids of tokenizers. Exits with 1 if not."""
+    options = shared.job_options(locals())
     from raytok.datasets import verify
     from raytok.tokenizer import Tokenizer
 
-    options = JobOptions(
-        column=column,
-        split_special_tokens=split_special_tokens,
-        input_format=input_format,
-        text_unit=text_unit,
-        skip_bad_rows=skip_bad_rows,
-    )
     core = Tokenizer.load(tokenizer, engine, revision=revision)._core
     with shared.progress_bar("Verifying") as progress:
         verdict = verify.verify(core, inputs, options, progress)

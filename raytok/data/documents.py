@@ -43,7 +43,11 @@ class Documents:
             return cls(texts.copy())
         if isinstance(texts, pa.Array | pa.ChunkedArray):
             return cls._from_arrow(texts)
-        if isinstance(texts, str | bytes | Mapping | pa.Table) or not isinstance(texts, Iterable):
+        if getattr(texts, "columns", None) is not None:  # iterating would give their names
+            raise InputError(
+                f'got a whole {type(texts).__name__}; pick a column, as in data["text"]'
+            )
+        if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
             raise InputError(
                 f"expected a list of strings or an Arrow string array, got {type(texts).__name__}"
             )

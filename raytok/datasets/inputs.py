@@ -4,6 +4,7 @@ import glob
 import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,6 +17,8 @@ from raytok.errors import DatasetError
 
 logger = logging.getLogger("raytok")
 
+Location = str | os.PathLike[str]
+
 _FORMATS_BY_EXTENSION = {
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
@@ -24,9 +27,10 @@ _FORMATS_BY_EXTENSION = {
     **dict.fromkeys([".tsv", ".tab"], "tsv"),
     ".csv": "csv",
 }
-_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2)$")
+_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz)$")
 # What Hugging Face `datasets` keeps beside its data.
 _BOOKKEEPING = re.compile(r"(state|dataset_info|dataset_infos|dataset_dict)\.json|cache-.*\.arrow")
+_SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev|eval)(?![a-z])")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -40,27 +44,44 @@ class InputFile:
     root: str
     """The URL that names the file's file system. Empty for a local file."""
     path: str
+    is_read_once: bool = False
+    """Planning must not read it through, because that would download it twice."""
+
+    @property
+    def compression(self) -> str | None:
+        """As its name has it."""
+        return found[1] if (found := _COMPRESSED.search(self.path.lower())) else None
 
     def open(self) -> pa.NativeFile:
-        return _file_system(self.root)[0].open_input_file(self.path)
+        return file_system(self.root)[0].open_input_file(self.path)
 
 
-def expand(inputs: Iterable[str], input_format: str | None, output: str = "") -> list[InputFile]:
+def as_list(locations: Location | Iterable[Location]) -> list[str]:
+    given = [locations] if isinstance(locations, str | os.PathLike) else locations
+    return [os.fspath(location) for location in given]
+
+
+def expand(
+    inputs: Location | Iterable[Location], input_format: str | None, output: str = ""
+) -> list[InputFile]:
     """In the order given; a folder's or a glob's files by name. Leaves out `output`'s files."""
     files = []
-    for given in inputs:
+    for given in as_list(inputs):
         try:
             files += _expand_one(given, input_format, output)
         except (OSError, pa.ArrowInvalid) as error:
-            raise DatasetError(f"{_without_secrets(given)}: {error}") from None
+            raise DatasetError(f"{without_secrets(given)}: {error}") from None
     if not files:
         raise DatasetError("no input was given")
+    name, times = Counter(file.name for file in files).most_common(1)[0]
+    if times > 1:
+        logger.warning(f"{name} is given {times} times, so its rows are repeated")
     return files
 
 
 def _expand_one(given: str, input_format: str | None, output: str) -> list[InputFile]:
-    root, shown = (given, _without_secrets(given)) if "://" in given else ("", given)
-    system, path = _file_system(root)
+    root, shown = (given, without_secrets(given)) if "://" in given else ("", given)
+    system, path = file_system(root)
     if not root:
         path = os.path.abspath(os.path.expanduser(given))
 
@@ -72,7 +93,7 @@ def _expand_one(given: str, input_format: str | None, output: str) -> list[Input
         )
         if not (kind := input_format or _format_of(info.path)):
             raise DatasetError(f"{name}: its extension names no known format; pass --input-format")
-        return InputFile(name, kind, info.size, info.mtime_ns, root, info.path)
+        return InputFile(name, kind, info.size, info.mtime_ns, root, info.path, bool(root))
 
     info = system.get_file_info(path)
     if info.is_file:
@@ -87,7 +108,18 @@ def _expand_one(given: str, input_format: str | None, output: str) -> list[Input
     distinct = {info.path: info for info in found if not _is_inside(info.path, output)}
     if not distinct:
         raise DatasetError(f"{shown}: no input files are there")
+    _warn_of_splits(shown, sorted(distinct))
     return [describe(distinct[path]) for path in sorted(distinct)]
+
+
+def _warn_of_splits(shown: str, paths: list[str]) -> None:
+    shared = len(os.path.commonpath(paths))
+    splits = {found[1] for path in paths if (found := _SPLIT.search(path[shared:].lower()))}
+    if "train" in splits and len(splits) > 1:
+        logger.warning(
+            f"{shown} holds the splits {' and '.join(sorted(splits))}, which will be mixed; "
+            "name the files of one with a glob"
+        )
 
 
 def _data_files(
@@ -132,10 +164,10 @@ def _format_of(path: str) -> str | None:
     return _FORMATS_BY_EXTENSION.get(PurePosixPath(_COMPRESSED.sub("", path.lower())).suffix)
 
 
-def _without_secrets(url: str) -> str:
+def without_secrets(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@|\?.*", "", url) if "://" in url else url
 
 
 @lru_cache(16)
-def _file_system(url: str) -> tuple[fs.FileSystem, str]:
+def file_system(url: str) -> tuple[fs.FileSystem, str]:
     return fs.FileSystem.from_uri(url) if url else (fs.LocalFileSystem(), "")

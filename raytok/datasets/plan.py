@@ -13,7 +13,7 @@ from raytok.datasets.kept import unify
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers import READERS
 from raytok.datasets.readers.reader import Slice, Survey
-from raytok.errors import DatasetError
+from raytok.errors import DatasetError, InputError, RaytokError
 
 logger = logging.getLogger("raytok")
 
@@ -41,13 +41,21 @@ class Plan:
     shards: list[Shard]
     kept: pa.Schema
 
+    @property
+    def nbytes(self) -> int:
+        return sum(shard.nbytes for shard in self.shards)
+
 
 @contextmanager
 def reading(file: InputFile) -> Iterator[None]:
     try:
         yield
-    except (OSError, pa.ArrowException, UnicodeError) as error:
-        cause = " ".join(str(error).split())
+    except InputError as error:
+        raise DatasetError(f"{file.name}: {error}") from None
+    except (RaytokError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor has errors of its own
+        cause = "Truncated: " * isinstance(error, EOFError) + " ".join(str(error).split())
         raise DatasetError(f"{file.name}: cannot be read as {file.format}: {cause}") from None
 
 
@@ -59,7 +67,13 @@ def survey(files: Sequence[InputFile], options: JobOptions) -> list[Survey]:
     return surveys
 
 
-def make_plan(surveys: Sequence[Survey], options: JobOptions) -> Plan:
+def part_names(count: int, first: int = 0) -> list[str]:
+    digits = max(5, len(str(first + count - 1)))  # so that names sort as numbers do
+    return [f"part-{number:0{digits}}" for number in range(first, first + count)]
+
+
+def make_plan(surveys: Sequence[Survey], options: JobOptions, first: int = 0) -> Plan:
+    """`first` is the number of the first shard."""
     groups: list[list[Slice]] = []
     room = 0
     for part in (part for found in surveys for part in found.slices):
@@ -68,11 +82,10 @@ def make_plan(surveys: Sequence[Survey], options: JobOptions) -> Plan:
             room = options.shard_bytes
         groups[-1].append(part)
         room -= part.nbytes
-    digits = max(5, len(str(len(groups) - 1)))  # so that names sort as numbers do
-    shards = [Shard(f"part-{i:0{digits}}", tuple(group)) for i, group in enumerate(groups)]
+    shards = list(map(Shard, part_names(len(groups), first), map(tuple, groups)))
 
     kept = {
-        name: reduce(unify, (found.kept_types.get(name, pa.null()) for found in surveys))
+        name: reduce(unify, (found.kept_types.get(name, pa.null()) for found in surveys), pa.null())
         for name in options.keep
     }
     for name, kind in kept.items():

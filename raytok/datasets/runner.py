@@ -3,16 +3,21 @@
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from raytok.frontend.core import Core
 
+Progress = Callable[[int, int], None]
+"""Called with the bytes done and the bytes in all."""
+
 
 @dataclass(frozen=True)
 class Task:
     name: str
-    run: Callable[[Core], Any]
+    run: Callable[[Any], Any]
+    """It is given the worker's `Core`."""
     nbytes: int
     chain: Hashable
 
@@ -24,10 +29,28 @@ class Runner(Protocol):
     def engine_bytes(self) -> dict[str, int]: ...
 
 
+def run_all(
+    runner: Runner,
+    tasks: Sequence[Task],
+    take: Callable[[Any], None],
+    progress: Progress | None = None,
+    total: int = 0,
+) -> None:
+    """`take` gets each result. Of the `total` bytes, those that are in no task count as done."""
+    report = progress or (lambda done, total: None)
+    left = sum(task.nbytes for task in tasks)
+    report((total := max(total, left)) - left, total)
+    with closing(runner.run(tasks)) as results:
+        for index, result in results:
+            take(result)
+            report(total - (left := left - tasks[index].nbytes), total)
+
+
 class LocalRunner:
     """A thread follows one chain of tasks. With few chains, the engine's threads fill the cores."""
 
-    def __init__(self, core: Core, threads: int) -> None:
+    def __init__(self, core: Core | None, threads: int) -> None:
+        """Packing needs no `core`."""
         self._core, self._threads = core, threads
 
     def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
@@ -54,4 +77,4 @@ class LocalRunner:
                     result.set_exception(error)
 
     def engine_bytes(self) -> dict[str, int]:
-        return dict(self._core.metrics()["bytes"])
+        return dict(self._core.metrics()["bytes"]) if self._core else {}

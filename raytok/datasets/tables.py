@@ -9,8 +9,10 @@ import pyarrow as pa
 from pyarrow import fs
 
 from raytok.data.documents import Documents, as_binary
-from raytok.datasets.writers import IDS_FIELD
-from raytok.engines.options import EncodeOptions
+from raytok.datasets.checking import Checker
+from raytok.datasets.encoding import encode_rows
+from raytok.datasets.readers.selection import Selection
+from raytok.datasets.recipe import Recipe
 from raytok.errors import InputError
 from raytok.frontend.core import Core
 from raytok.settings import MIB
@@ -66,31 +68,51 @@ def _version(file: Any) -> tuple[int, int]:
     return info.size, info.mtime_ns
 
 
-def encode_fragment(
-    core: Core, fragment: Fragment, column: str, options: EncodeOptions
-) -> list[pa.RecordBatch] | None:
+def encode_fragment(core: Core, fragment: Fragment, recipe: Recipe) -> list[pa.RecordBatch] | None:
     """None if this node does not have the caller's file."""
     try:
         if _version(fragment.source) != fragment.version:
             return None
         # Copies, because a slice is sent with all that it was cut from.
         batches = (pa.concat_batches([batch]) for batch in fragment.batches())
-        return [add_ids(core, batch, column, options) for batch in batches]
+        return [with_ids(batch, recipe, encode_columns(core, batch, recipe)) for batch in batches]
     except (OSError, InputError):  # the caller will meet it too, and knows the row's number
         return None
 
 
-def add_ids(
-    core: Core, batch: pa.RecordBatch, column: str, options: EncodeOptions
-) -> pa.RecordBatch:
-    text = as_binary(batch[column])
-    ids = core.encode_documents(Documents.of(text.fill_null(b"")), options).to_arrow()
-    return with_ids(batch, column, ids)
+def encode_columns(core: Core, batch: pa.RecordBatch, recipe: Recipe) -> list[pa.Array]:
+    """The recipe's fields. Null text gets null ids."""
+    selection = Selection.of(batch.schema, recipe.options)
+    values = selection.values(batch)
+    if selection.is_text or not len(batch):
+        text = as_binary(values if len(batch) else pa.nulls(0))
+        ids = core.encode_documents(Documents.of(text.fill_null(b"")), recipe.for_text).to_arrow()
+        return [with_nulls(ids, text)] * len(recipe.fields)
+    places = np.column_stack([np.zeros(len(batch), np.int64), np.arange(len(batch))])
+    checked = Checker(core, recipe.options, _Strict()).check(values, [], places)
+    return [rows.to_arrow(checked.nulls) for rows in encode_rows(core, recipe, checked).columns]
 
 
-def with_ids(batch: pa.RecordBatch, column: str, ids: pa.Array) -> pa.RecordBatch:
-    """Null text gets null ids."""
-    if (text := batch[column]).null_count or pa.types.is_dictionary(text.type):
-        nulls = as_binary(text).is_null().to_numpy(zero_copy_only=False)
-        ids = ids.take(pa.array(np.arange(len(ids)), mask=nulls))
-    return batch.append_column(IDS_FIELD, ids)
+def with_nulls(ids: pa.Array, text: pa.Array) -> pa.Array:
+    if not text.null_count:
+        return ids
+    return ids.take(pa.array(np.arange(len(ids)), mask=np.asarray(text.is_null())))
+
+
+def with_ids(batch: pa.RecordBatch, recipe: Recipe, columns: list[pa.Array]) -> pa.RecordBatch:
+    for field, column in zip(recipe.fields, columns, strict=True):
+        batch = batch.append_column(field, column)
+    return batch
+
+
+class _Strict:
+    """The `Faults` of data in memory, which has nowhere to set a row aside."""
+
+    def reject(self, place: int, cause: str, content: str | bytes) -> None:
+        raise InputError(f"item {place}: {cause}")
+
+    def mend(self, text: str) -> str:
+        return text
+
+    def note_extent(self, places: int) -> None:
+        return None

@@ -1,15 +1,15 @@
 """Checks an engine against the reference, on the user's own files."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raytok.datasets.checking import ShardReader
 from raytok.datasets.inputs import expand
-from raytok.datasets.job import Progress
 from raytok.datasets.options import JobOptions
 from raytok.datasets.plan import make_plan, survey
+from raytok.datasets.runner import Progress
+from raytok.datasets.shard_reader import ShardReader
 from raytok.engines.options import EncodeOptions
 from raytok.engines.reference import ReferenceEngine
 from raytok.frontend.core import Core
@@ -33,9 +33,9 @@ def verify(core: Core, inputs: Iterable[str], options: JobOptions, progress: Pro
     reference = ReferenceEngine(core.reference)
     encoding = EncodeOptions(split_special_tokens=options.split_special_tokens)
     documents = tokens = done = 0
-    total = sum(shard.nbytes for shard in plan.shards)
+    total = plan.nbytes
     for shard in plan.shards:
-        reader = ShardReader(shard, options, plan.kept, core.spec)
+        reader = ShardReader(shard, replace(options, split_special_tokens=False), plan.kept, core)
         for checked in reader:
             actual = core.cascade.encode(checked.documents, encoding)
             expected = reference.encode(checked.documents, encoding)

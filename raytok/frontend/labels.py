@@ -54,7 +54,7 @@ class Labeller:
             index = indices.get(id(segment.message))
             if index is None and segment.message["role"] == "assistant":  # the template's own copy
                 index = indices[id(segment.message)] = _next_answer(messages, previous)
-            if index in learned:
+            if index is not None and index in learned:
                 start = segment.start
                 if index > previous:
                     start = self._after_header(trace.text, segment, messages, index)
@@ -65,15 +65,18 @@ class Labeller:
                 previous = index
         return trace.text, [(start, stop) for start, stop in spans if start < stop]
 
-    def check(self, variables: dict[str, Any], marked: Marked, learned: Collection[int]) -> None:
-        """That in a chat like this one, the marks of just those messages would be learned."""
+    def find_fault(
+        self, variables: dict[str, Any], marked: Marked, learned: Collection[int]
+    ) -> str:
+        """Nothing, if in a chat like this one the marks of just those messages would be learned."""
         if self._template.has_tags:
-            return
+            return ""
         text, spans = self.render(variables | {"messages": marked.messages}, learned)
         inside = "\n".join(text[start:stop] for start, stop in spans)
         for index, marks in enumerate(marked.marks):
             if any((each in inside) != (index in learned) for each in marks if each in text):
-                raise InputError(self._unsure(f"it mixes messages[{index}] with another message"))
+                return self._unsure(f"it mixes messages[{index}] with another message")
+        return ""
 
     def _tagged(
         self, trace: Trace, messages: Messages, indices: dict[int, int], learned: Collection[int]

@@ -17,8 +17,15 @@ from ray import ObjectRef
 from raytok.arguments import IdsLike, PromptLike, Records, Texts, Tools
 from raytok.data.documents import Documents
 from raytok.data.rows import Side
-from raytok.datasets.job import Job, Location, Progress
-from raytok.datasets.options import JobKeywords, JobOptions
+from raytok.datasets.count import Count
+from raytok.datasets.inputs import Location
+from raytok.datasets.inspection import inspect
+from raytok.datasets.job import Job
+from raytok.datasets.options import JobKeywords, JobOptions, PackOptions
+from raytok.datasets.output.finished import Finished
+from raytok.datasets.packing.job import PackJob
+from raytok.datasets.recipe import Recipe
+from raytok.datasets.runner import Progress
 from raytok.engines.options import EncodeOptions
 from raytok.errors import PoolError, SettingsError
 from raytok.frontend import openai
@@ -29,8 +36,9 @@ from raytok.loading import files
 from raytok.loading.spec import AddedTokens, Override, Spec, load
 from raytok.pool.client.asynchronous import local_core
 from raytok.pool.client.client import Client
+from raytok.pool.client.frames import encode_dataset
 from raytok.pool.client.jobs import PoolRunner
-from raytok.pool.client.tables import TableEncoder, encode_dataset
+from raytok.pool.client.tables import TableEncoder
 from raytok.pool.client.trace import Trace
 from raytok.pool.control import cluster
 from raytok.pool.control.deployment import Deployment, check_counts, namespace_of
@@ -285,17 +293,29 @@ class Pool:
         split_special_tokens: bool = False,
         max_length: int | None = None,
         truncation_side: Side = "right",
+        labels: str | None = None,
+        prompt_column: str | None = None,
+        rejected_column: str | None = None,
+        text_template: str | None = None,
+        chat_template: str | None = None,
+        sanitize_control_tokens: bool = False,
     ) -> Any:
         """The data with an `input_ids` column added. Null text gets null ids.
 
-        A `pyarrow.Table`, a Hugging Face `Dataset` or a `ray.data.Dataset` (lazily) comes back as
-        what it was. A `RecordBatchReader` or `pyarrow.dataset` is streamed, in order, as a reader.
+        The column holds text or chats, and the options from `labels` on are those of `raytok
+        encode`. A `pyarrow.Table`, a pandas or Polars frame, a Hugging Face `Dataset` or
+        `DatasetDict`, or a `ray.data.Dataset` (lazily) comes back as what it was. A
+        `RecordBatchReader` or `pyarrow.dataset` is streamed, in order, as a reader.
         """
-        options = EncodeOptions.of(
-            self._spec, add_special_tokens, split_special_tokens, max_length, truncation_side
-        )
-        in_ray_task = partial(_encode_table, pool=self, column=column, options=options)
-        return encode_dataset(data, TableEncoder(self._dispatcher, column, options), in_ray_task)
+        options = JobOptions(
+            column=column, add_special_tokens=add_special_tokens, max_length=max_length,
+            split_special_tokens=split_special_tokens, labels=labels, prompt_column=prompt_column,
+            rejected_column=rejected_column, text_template=text_template,
+            chat_template=chat_template, sanitize_control_tokens=sanitize_control_tokens,
+        )  # fmt: skip
+        recipe = Recipe.of(self._spec, self._client.reference, options, truncation_side)
+        in_ray_task = partial(_encode_table, pool=self, recipe=recipe)
+        return encode_dataset(data, TableEncoder(self._dispatcher, recipe), in_ray_task)
 
     def encode_files(
         self,
@@ -303,6 +323,7 @@ class Pool:
         output: Location,
         *,
         overwrite: bool = False,
+        append: bool = False,
         progress: Progress | None = None,
         **options: Unpack[JobKeywords],
     ) -> dict[str, Any]:
@@ -311,10 +332,46 @@ class Pool:
         The `options` are the command's flags about reading and writing, such as `column` and
         `format`. `progress` is called with the bytes done and the bytes in all.
         """
-        job = Job(
-            self._spec, self._client.reference, inputs, output, JobOptions.of(options), overwrite
-        )
+        checked = JobOptions.of(options)
+        job = Job(self._spec, self._client.reference, inputs, output, checked, overwrite, append)
         return job.run(PoolRunner(self._client), progress)
+
+    def pack(
+        self,
+        inputs: Location | Iterable[Location],
+        output: Location,
+        length: int,
+        *,
+        strategy: str = "concat",
+        overlong: str = "split",
+        shuffle: int | None = None,
+        validation: float = 0,
+        format: str = "parquet",
+        overwrite: bool = False,
+        progress: Progress | None = None,
+    ) -> dict[str, Any]:
+        """Run `raytok pack` on this pool's workers, and return its counts."""
+        options = PackOptions(
+            length=length, strategy=strategy, overlong=overlong, shuffle=shuffle,
+            validation=validation, format=format,
+        )  # fmt: skip
+        return PackJob(inputs, output, options, overwrite).run(PoolRunner(self._client), progress)
+
+    def count(
+        self,
+        inputs: Location | Iterable[Location],
+        *,
+        by: str | None = None,
+        progress: Progress | None = None,
+        **options: Unpack[JobKeywords],
+    ) -> dict[str, Any]:
+        """What `raytok count --json` prints. The `options` are those of `encode_files`."""
+        count = Count(self._spec, self._client.reference, inputs, JobOptions.of(options), by)
+        return count.run(PoolRunner(self._client), progress)
+
+    def inspect(self, folder: Location, *, rows: int = 3) -> dict[str, Any]:
+        """What `raytok inspect` shows: a folder's counts, its lengths, and its first `rows`."""
+        return inspect(Finished.at(folder, may_be_unfinished=True), self._client.reference, rows)
 
     # ---- Control
 
@@ -382,8 +439,8 @@ def client_of(pool: Pool) -> Client:
     return pool._client
 
 
-def _encode_table(table: pa.Table, pool: Pool, column: str, options: EncodeOptions) -> pa.Table:
-    return TableEncoder(pool._dispatcher, column, options).table(table)
+def _encode_table(table: pa.Table, pool: Pool, recipe: Recipe) -> pa.Table:
+    return TableEncoder(pool._dispatcher, recipe).table(table)
 
 
 _clients: dict[str, Pool] = {}

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from raytok import PoolError
 from raytok.cli import app
-from raytok.cli.encode import POOL_START_S
+from raytok.cli.workers import POOL_START_S
 from raytok.data.rows import Rows
 from raytok.datasets import shard
 from raytok.datasets.job import Job

@@ -1,5 +1,6 @@
 """Runs the file job in this process, and reads back what it wrote."""
 
+import itertools
 import json
 import struct
 from functools import cache
@@ -7,10 +8,12 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import csv, feather
 
 import raytok
 from raytok.datasets.job import Job
-from raytok.datasets.options import JobOptions
+from raytok.datasets.options import JobOptions, PackOptions
+from raytok.datasets.packing.job import PackJob
 from raytok.datasets.runner import LocalRunner
 from tests.small_tokenizers import small
 
@@ -20,15 +23,47 @@ def core_of(tokenizer):
     return raytok.Tokenizer.load(tokenizer)._core
 
 
-def run(inputs, output, tokenizer=None, overwrite=False, progress=None, **options):
+def run(inputs, output, tokenizer=None, overwrite=False, progress=None, append=False, **options):
     core = core_of(tokenizer or small("plain"))
-    job = Job(core.spec, core.reference, inputs, output, JobOptions(**options), overwrite)
+    job = Job(core.spec, core.reference, inputs, output, JobOptions(**options), overwrite, append)
     return job.run(LocalRunner(core, threads=2), progress)
 
 
 def write_jsonl(path, texts):
     path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     return path
+
+
+def write_rows(path, rows):
+    """In the format that the name says."""
+    if path.suffix == ".jsonl":
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return path
+    table = (
+        rows
+        if isinstance(rows, pa.Table)
+        else pa.table(pa.array(rows).flatten(), pa.array(rows).type.names)
+    )
+    {".parquet": pq.write_table, ".arrow": feather.write_feather, ".csv": csv.write_csv}[
+        path.suffix
+    ](table, path)
+    return path
+
+
+def pack(inputs, output, overwrite=False, progress=None, threads=2, **options):
+    job = PackJob(inputs, output, PackOptions(**options), overwrite)
+    return job.run(LocalRunner(None, threads), progress)
+
+
+def stop_after(calls):
+    """A `progress` that interrupts its job."""
+    numbers = itertools.count()
+
+    def progress(done, total):
+        if next(numbers) == calls:
+            raise KeyboardInterrupt
+
+    return progress
 
 
 def read_table(folder):

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import json
+import lzma
 
 import datasets
 import pyarrow as pa
@@ -81,6 +82,11 @@ FORMS = {
     + gzip.compress(jsonl(ROWS[9:]).encode()),
     "packed.jsonl.zst": pa.compress(jsonl().encode(), "zstd", asbytes=True),
     "packed.jsonl.bz2": bz2.compress(jsonl().encode()),
+    "packed.jsonl.xz": lzma.compress(jsonl().encode()),
+    "skippable frame.jsonl.zst": b"\x50\x2a\x4d\x18\0\0\0\0"
+    + pa.compress(jsonl().encode(), "zstd", asbytes=True),
+    "utf16.jsonl.gz": gzip.compress(jsonl(ensure_ascii=False).encode("utf-16")),
+    "utf32.jsonl": jsonl(ensure_ascii=False).encode("utf-32"),
     "not really packed.jsonl.gz": jsonl(),
     "clean.csv": delimited(),
     "bom.csv": delimited(header=("id", "text")).encode("utf-8-sig"),
@@ -264,36 +270,3 @@ def test_a_column_of_messages_is_rendered_by_the_chat_template(tmp_path, name):
     run(save(tmp_path / name, content), tmp_path / "out", folder("smollm2"), **options)
     rendered = "<|im_start|>system\nHi<|im_end|>\n<|endoftext|>"
     assert read_ids(tmp_path / "out") == [*expected(folder("smollm2"), [rendered]), None]
-
-
-@pytest.mark.slow
-def test_files_folders_and_globs_are_read_from_s3(tmp_path):
-    from moto.server import ThreadedMotoServer
-    from pyarrow import fs
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    try:
-        _, port = server.get_host_and_port()
-        options = f"endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
-
-        def url(path):
-            return f"s3://key:secret@bucket/{path}?{options}&allow_bucket_creation=true"
-
-        bucket, _ = fs.FileSystem.from_uri(url(""))
-        bucket.create_dir("bucket")
-        names = [
-            "data/groups.parquet",
-            "other/clean.jsonl",
-            "other/packed.jsonl.gz",
-            "other/file.arrow",
-        ]
-        for name in names:
-            with bucket.open_output_stream(f"bucket/{name}", compression=None) as file:
-                file.write(save(tmp_path / name, FORMS[name.split("/")[1]]).read_bytes())
-        run([url("data"), url("o*/*.jsonl*"), url(names[3])], tmp_path / "out", shard_bytes=900)
-    finally:
-        server.stop()
-    assert read_ids(tmp_path / "out") == expected(small("plain"), TEXTS * 4)
-    inputs = json.loads((tmp_path / "out" / "_manifest.json").read_text())["inputs"]
-    assert [file["name"] for file in inputs] == [f"s3://bucket/{name}" for name in names]

@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from raytok import DatasetError
-from raytok.datasets import writers
 from raytok.datasets.output import folder as folder_module
 from raytok.datasets.output.merge import merge
 from raytok.datasets.readers import lines
+from raytok.datasets.writers.tables import TableWriter
 from tests.datasets.jobs import parts, read_rejected, run, write_jsonl
 from tests.hard_text import prose
 from tests.small_tokenizers import small
@@ -92,14 +92,14 @@ def test_a_crash_between_any_two_steps_loses_nothing(source, tmp_path, monkeypat
 
 
 def test_a_full_disk_keeps_the_finished_shards(source, out, tmp_path, monkeypatch):
-    honest = writers._TableWriter.write
+    honest = TableWriter.write
 
     def write(self, *arguments):
         if self.paths[0].stem == "part-00002":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         honest(self, *arguments)
 
-    monkeypatch.setattr(writers._TableWriter, "write", write)
+    monkeypatch.setattr(TableWriter, "write", write)
     with pytest.raises(DatasetError, match=r"cannot write to .*: No space left"):
         run(source, out, **SHARDS)
     with (out / "_work" / "journal.jsonl").open("a") as journal:

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -155,3 +156,18 @@ def test_merge_refuses_to_lose_or_to_pass_on_damage(merged, out, source, tmp_pat
     run(source, out, overwrite=True)
     with pytest.raises(DatasetError, match="holds parquet files"):
         merge(out, tmp_path / "again")
+
+
+@pytest.mark.parametrize(("name", "size"), [("gpt2", 2), ("llama3", 4)])
+def test_nanotron_files_hold_the_ids_and_where_documents_end(tmp_path, out, name, size):
+    run(write_jsonl(tmp_path / "in.jsonl", [*TEXTS, None]), out, folder(name), format="nanotron")
+    ids, ends = (
+        np.fromfile(out / "part-00000.ds", f"<u{size}"),
+        np.fromfile(out / "part-00000.ds.index", "<u8"),
+    )
+    assert [row.tolist() for row in np.split(ids, ends.astype(int))] == [
+        *expected(folder(name), TEXTS),
+        [],
+    ]
+    described, count, _ = (out / "part-00000.ds.metadata").read_text().splitlines()
+    assert (described, int(count)) == (f"{folder(name)}|{size}", len(ids))

@@ -5,162 +5,185 @@ in a journal and then moves its files into place. So a part is either whole or a
 worker that outlives its job can damage nothing.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
 import re
-import shutil
-from collections.abc import Iterator
-from pathlib import Path
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from raytok.datasets.checking import place_name
+from raytok.datasets.output.drafts import Drafts
 from raytok.datasets.output.manifest import (
     MANIFEST,
     Manifest,
     first_difference,
     read_manifest,
-    replacing,
-    sync,
     write_manifest,
 )
-from raytok.datasets.plan import Plan
+from raytok.datasets.output.store import REMOTE_THREADS, Store
 from raytok.errors import DatasetError
 
 REJECTED = "_rejected.jsonl"
+WORK = "_work"
 
-_PART = re.compile(r"part-\d+\.(parquet|arrow|bin|idx)")
+Entry = dict[str, Any]
+"""What a task returned: its shard's `record` for the manifest, and whatever else the job needs."""
 
-
-@contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """The kernel lets go of the lock however the process ends."""
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(path / "_lock").acquire(blocking=False)
-    except Timeout:
-        raise DatasetError(f"another job is writing to {path}") from None
-    with lock:
-        try:
-            yield
-        finally:
-            (path / "_lock").unlink(missing_ok=True)
+_JOURNAL = f"{WORK}/journal.jsonl"
+_PART = re.compile(r"part-\d+\.(parquet|arrow|bin|idx|ds|ds\.index|ds\.metadata)")
 
 
 class OutputFolder:
-    """Use it only while `locked`. It changes nothing before `begin`."""
+    """Use it only while its store is locked. It changes nothing before `begin`."""
 
-    def __init__(self, path: Path, identity: Manifest, overwrite: bool) -> None:
-        self._path, self._identity, self._overwrite = path, identity, overwrite
-        self._work = path / "_work"
-        self._journal = self._work / "journal.jsonl"
-        self.drafts = self._work / f"drafts-{os.urandom(6).hex()}"
-        self._old = read_manifest(path)
-        self._entries = self._read_entries() if self._old else {}
+    def __init__(self, store: Store, identity: Manifest, overwrite: bool) -> None:
+        self.store, self._identity = store, identity
+        self.drafts = Drafts(store, f"{WORK}/drafts-{os.urandom(6).hex()}")
+        self.old = read_manifest(store)
+        self.entries = self._read_entries(self.old) if self.old else {}
+        self._sizes = store.sizes()
 
-        own = {file["name"] for e in self._entries.values() for file in e["record"]["files"]}
-        for name in sorted(os.listdir(path)):
-            reserved = not self._old and name in (self._work.name, REJECTED)
+        own = {file["name"] for e in self.entries.values() for file in e["record"]["files"]}
+        for name in sorted(self._sizes):
+            reserved = not self.old and name in (WORK, REJECTED)
             if reserved or (_PART.fullmatch(name) and name not in own):
                 raise DatasetError(
-                    f"{path} holds {name}, which no {MANIFEST} lists; "
+                    f"{store} holds {name}, which no {MANIFEST} lists; "
                     "move it or choose another folder"
                 )
-        self._own_files = own
-        # A job that finished no shard has left nothing to protect.
-        self._resuming = bool(self._entries) and not overwrite
-        if self._old and self._resuming and (change := first_difference(self._old, identity)):
+        self.is_resumed = bool(self.old) and not overwrite and self._agrees(self.old or {})
+
+    def _agrees(self, old: Manifest) -> bool:
+        """Raises if starting again would lose documents that the caller has not given up."""
+        if not (change := first_difference(old, self._identity)):
+            return True
+        if settled := self._identity.get("settled"):  # only an unfinished append is started again
+            pair = (
+                each | {"inputs": each["inputs"][: settled["inputs"]]}
+                for each in (old, self._identity)
+            )
+            change = first_difference(*pair)
+        if change and self.has_documents:
             raise self._refusal(change)
+        return False
+
+    @property
+    def has_documents(self) -> bool:
+        return any(e["record"]["documents"] or e["record"]["nulls"] for e in self.entries.values())
 
     def _refusal(self, change: str) -> DatasetError:
-        return DatasetError(f"{self._path} was made with {change}; pass --overwrite to start again")
+        return DatasetError(f"{self.store} was made with {change}; pass --overwrite to start again")
 
-    def _read_entries(self) -> dict[str, dict[str, Any]]:
-        assert self._old is not None
-        entries = {record["name"]: {"record": record} for record in self._old["shards"]}
-        with contextlib.suppress(FileNotFoundError):
-            for line in self._journal.read_bytes().splitlines():
-                with contextlib.suppress(ValueError):  # cut short by a crash or a full disk
-                    entry = json.loads(line)
-                    entries[entry["record"]["name"]] = entry
-        return entries
+    def _read_entries(self, old: Manifest) -> dict[str, Entry]:
+        entries = {record["name"]: {"record": record} for record in old["shards"]}
+        return entries | {
+            entry["record"]["name"]: entry for entry in read_notes(self.store, _JOURNAL)
+        }
 
     def begin(self, plan_digest: str) -> set[str]:
         """Returns the names of the shards that are finished already."""
         self._identity = self._identity | {"plan": plan_digest}
-        if self._old and self._resuming:
-            if self._old["plan"] != plan_digest:
+        for name, entry in self._settled.items():
+            if not self._is_in_place(entry):
+                raise DatasetError(
+                    f"{self.store}/{name} is missing or cut short, and is from before an --append; "
+                    "restore it, or pass --overwrite and all the inputs"
+                )
+        if self.old and self.is_resumed and self.old["plan"] != plan_digest:
+            if self.entries and not self._settled:
                 raise self._refusal("a release of raytok that divided the input otherwise")
-            if not self._old["complete"]:
-                self._write(complete=False)
-        else:
-            for name in (*self._own_files, REJECTED):
-                (self._path / name).unlink(missing_ok=True)
-            shutil.rmtree(self._work, ignore_errors=True)
-            self._entries = {}
+            self.is_resumed = False
+        if not self.is_resumed:
+            self.discard()
+        if not (self.old and self.is_resumed and self.old["complete"]):
             self._write(complete=False)
-        for stale in self._work.glob("drafts-*"):
-            shutil.rmtree(stale, ignore_errors=True)
-        self.drafts.mkdir(parents=True)
-        return {name for name, entry in self._entries.items() if self._is_in_place(entry)}
+        for name in (self.store / WORK).sizes():
+            if name.startswith("drafts-"):
+                (self.store / WORK / name).remove_all()
+        self.drafts.open()
+        return {name for name, entry in self.entries.items() if self._is_in_place(entry)}
 
-    def _is_in_place(self, entry: dict[str, Any]) -> bool:
-        paths = {self._path / file["name"]: file["size"] for file in entry["record"]["files"]}
-        return all(path.is_file() and path.stat().st_size == size for path, size in paths.items())
+    @property
+    def _settled(self) -> dict[str, Entry]:
+        """The shards from before an append."""
+        records = self.old["shards"] if self.old else []
+        count = self._identity.get("settled", {}).get("shards", 0)
+        return {record["name"]: {"record": record} for record in records[:count]}
 
-    def commit(self, outcome: dict[str, Any]) -> None:
-        """Take in what `encode_shard` returned."""
-        drafts, record = Path(outcome.pop("drafts")), outcome["record"]
-        for draft in drafts.iterdir():
-            sync(draft)  # here, so that the worker need not wait for the disk
+    def discard(self) -> None:
+        """All that raytok wrote, but the manifest and what is settled."""
+        settled = self._settled
+        for name in self.entries.keys() - settled.keys():
+            for file in self.entries[name]["record"]["files"]:
+                self.store.remove(file["name"])
+        if not settled:
+            self.store.remove(REJECTED)
+        (self.store / WORK).remove_all()
+        self.entries = settled
+
+    def _is_in_place(self, entry: Entry) -> bool:
+        return all(
+            self._sizes.get(file["name"]) == file["size"] for file in entry["record"]["files"]
+        )
+
+    @contextlib.contextmanager
+    def committing(self) -> Iterator[Callable[[Entry], None]]:
+        """Gives what takes in a task's result. A bucket moves files slowly, so there that goes on
+        behind. However the block ends, the finished shards are kept and the drafts are not."""
+        moves: deque[Future[None]] = deque()
+
+        def commit_behind(entry: Entry) -> None:
+            moves.append(threads.submit(self._commit, entry))
+            while moves and (moves[0].done() or len(moves) > 2 * REMOTE_THREADS):
+                moves.popleft().result()
+
+        try:
+            with ThreadPoolExecutor(REMOTE_THREADS, "raytok-move") as threads:
+                yield commit_behind if self.store.is_remote else self._commit
+                for move in moves:
+                    move.result()
+        finally:
+            self.abandon()
+
+    def _commit(self, entry: Entry) -> None:
+        drafts, record, store = entry.pop("drafts"), entry["record"], self.store
+        names = [file["name"] for file in record["files"]]
+        store.check_lock()
+        for name in names + ["rejected.json"] * bool(record["rejected"]):
+            store.make_durable(f"{drafts}/{name}")  # here, so that the worker need not wait for it
         if record["rejected"]:
-            os.replace(drafts / "rejected.json", self._work / f"{record['name']}.rejected")
-        with self._journal.open("a") as journal:
-            journal.write("\n" + json.dumps(outcome))
-            journal.flush()
-            os.fsync(journal.fileno())
-        self._entries[record["name"]] = outcome
-        for file in record["files"]:
-            os.replace(drafts / file["name"], self._path / file["name"])
-        drafts.rmdir()
+            store.move(f"{drafts}/rejected.json", f"{WORK}/{record['name']}.rejected")
+        store.add_line(_JOURNAL, json.dumps(entry).encode())
+        self.entries[record["name"]] = entry
+        for name in names:
+            store.move(f"{drafts}/{name}", name)
 
-    def finish(self, plan: Plan) -> list[dict[str, Any]]:
-        records = [self._entries[shard.name]["record"] for shard in plan.shards]
+    def finish(self, rejected_rows: Iterable[bytes] = (), **others: Any) -> list[dict[str, Any]]:
+        """Returns the records. `others` go into the manifest."""
+        self.store.check_lock()
         # Once a job has been complete, its rejected rows are already gathered.
-        gathered = self._resuming and self._old is not None and self._old["complete"]
-        if any(record["rejected"] for record in records) and not gathered:
-            with replacing(self._path / REJECTED) as draft, draft.open("w") as file:
-                file.writelines(json.dumps(row) + "\n" for row in self._rejected_rows(plan))
-        self._write(complete=True)
-        shutil.rmtree(self._work, ignore_errors=True)
+        gathered = self.is_resumed and self.old is not None and self.old["complete"]
+        if any(entry["record"]["rejected"] for entry in self.entries.values()) and not gathered:
+            self.store.write(REJECTED, rejected_rows)
+        self._identity = self._identity | others
+        records = self._write(complete=True)
+        (self.store / WORK).remove_all()
         return records
 
     def abandon(self) -> None:
-        """Keep the finished shards for the next run, and give the drafts' disk space back."""
-        shutil.rmtree(self.drafts, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            (self.store / self.drafts.name).remove_all()
 
-    def _write(self, complete: bool) -> None:
-        records = [self._entries[name]["record"] for name in sorted(self._entries)]
-        write_manifest(self._path, self._identity | {"complete": complete, "shards": records})
+    def _write(self, complete: bool) -> list[dict[str, Any]]:
+        names = sorted(self.entries, key=lambda name: (len(name), name))
+        records = [self.entries[name]["record"] for name in names]
+        write_manifest(self.store, self._identity | {"complete": complete, "shards": records})
+        return records
 
-    def _rejected_rows(self, plan: Plan) -> Iterator[dict[str, Any]]:
-        """Workers number lines within a slice. Only now is it known how many came before."""
-        before = 0
-        for shard in plan.shards:
-            entry, firsts = self._entries[shard.name], []
-            for part, extent in zip(shard.slices, entry["extents"], strict=True):
-                firsts.append(before := before if part.start else 0)
-                before += extent
-            if entry["record"]["rejected"]:
-                for row in json.loads((self._work / f"{shard.name}.rejected").read_text()):
-                    part = shard.slices[row["slice"]]
-                    yield {
-                        "file": part.file.name,
-                        place_name(part): firsts[row["slice"]] + row["place"],
-                        "cause": row["cause"],
-                        "content": row["content"],
-                    }
+
+def read_notes(store: Store, name: str) -> Iterator[Any]:
+    for line in store.lines(name):
+        with contextlib.suppress(ValueError):  # cut short by a crash or a full disk
+            yield json.loads(line)

@@ -1,21 +1,25 @@
 """`_manifest.json`: what an output folder holds, and what it was made from."""
 
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import xxhash
 
+from raytok.datasets.options import JobOptions
+from raytok.datasets.output.store import Store
 from raytok.errors import DatasetError
 from raytok.settings import MIB
 
 FORMAT_VERSION = 1
 MANIFEST = "_manifest.json"
 
-COUNTS = ("documents", "tokens", "bytes", "nulls", "rejected", "surrogates", "literal_eods")
+_FIRST_COUNTS = ("documents", "tokens", "bytes", "nulls", "rejected", "surrogates", "literal_eods")
+COUNTS = (*_FIRST_COUNTS, "truncated", "learned", "unlearned", "dropped_calls")
+"""A shard's. One that its record lacks is 0."""
 
 Manifest = dict[str, Any]
 
@@ -30,56 +34,53 @@ _FORM = {
     },
     "options": {"format": str},
     "inputs": [{"name": str}],
-    "shards": [{"name": str, "files": [{"name": str, "size": int}], **dict.fromkeys(COUNTS, int)}],
+    "shards": [
+        {"name": str, "files": [{"name": str, "size": int}], **dict.fromkeys(_FIRST_COUNTS, int)}
+    ],
 }
 """What is read from a manifest."""
 
 
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise DatasetError(f"cannot write to {folder}: {error.strerror or error}") from None
+def as_stored(value: Any) -> Any:
+    """As it will read back."""
+    return json.loads(json.dumps(value))
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write to. It takes the place of `path` only once it is whole."""
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        yield draft
-        sync(draft)
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+def digest(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
-def sync(path: Path) -> None:
-    """Also frees its page cache, so a long job reuses the same memory and evicts no one's."""
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+def checksum(file: pa.NativeFile) -> str:
+    found = xxhash.xxh3_128()
+    while block := file.read(MIB):
+        found.update(block)
+    return found.hexdigest()
 
 
 def describe_file(path: Path) -> dict[str, Any]:
-    digest = xxhash.xxh3_128()
     with path.open("rb", buffering=0) as file:
-        while block := file.read(MIB):
-            digest.update(block)
-        return {"name": path.name, "size": file.tell(), "xxh3_128": digest.hexdigest()}
+        return {"name": path.name, "size": path.stat().st_size, "xxh3_128": checksum(file)}
 
 
-def read_manifest(folder: Path) -> Manifest | None:
-    path = folder / MANIFEST
+def add_up(records: Iterable[dict[str, Any]], names: Iterable[str] = COUNTS) -> dict[str, Any]:
+    records = list(records)
+    return {name: sum(record.get(name, 0) for record in records) for name in names}
+
+
+def read_manifest(folder: Store) -> Manifest | None:
+    path = f"{folder}/{MANIFEST}"
     try:
-        manifest: Manifest = json.loads(path.read_bytes())
+        content = folder.read(MANIFEST)
+    except OSError as error:
+        raise DatasetError(f"cannot read {path}: {' '.join(str(error).split())}") from None
+    if content is None:
+        return None
+    try:
+        manifest: Manifest = json.loads(content)
         _check_form(manifest, {"format_version": int}, "the manifest")
         if (version := manifest["format_version"]) == FORMAT_VERSION:
             _check_form(manifest, _FORM, "the manifest")
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError) as error:
+    except ValueError as error:
         raise DatasetError(
             f"{path} is damaged or is not raytok's ({error}); choose another folder or empty it"
         ) from None
@@ -105,26 +106,34 @@ def _check_form(value: Any, form: Any, name: str) -> None:
             _check_form(value[key], inner, f'"{key}"')
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    with replacing(folder / MANIFEST) as draft:
-        draft.write_text(json.dumps(manifest, indent=1) + "\n")
+def write_manifest(folder: Store, manifest: Manifest) -> None:
+    folder.write(MANIFEST, [json.dumps(manifest, indent=1).encode(), b"\n"])
+
+
+def is_packed(manifest: Manifest) -> bool:
+    return "length" in manifest["options"]
 
 
 def first_difference(old: Manifest, new: Manifest) -> str | None:
     """What keeps a job described by `new` from carrying on where `old` stopped."""
     if old["tokenizer"]["fingerprint"] != new["tokenizer"]["fingerprint"]:
         return f"another tokenizer ({old['tokenizer']['name']})"
+    if is_packed(old) != is_packed(new):
+        return f"raytok {'pack' if is_packed(old) else 'encode'}"
+    earlier = as_stored(asdict(JobOptions())) | old["options"]  # it may be older than an option
     for name, value in new["options"].items():
         # Shards that were finished without skipping had no bad row, so they stand.
         begins_to_skip = name == "skip_bad_rows" and value
-        if (earlier := old["options"].get(name)) != value and not begins_to_skip:
-            return f"{name}={earlier!r}, not {value!r}"
+        if earlier.get(name) != value and not begins_to_skip:
+            return f"{name}={earlier.get(name)!r:.60}, not {value!r:.60}"
     for name in ("before", "after", "chat_fingerprint"):
         if old["tokenizer"][name] != new["tokenizer"][name]:
             what = (
                 "chat template" if name == "chat_fingerprint" else f"BOS or EOS ids {name} the text"
             )
             return f"other tokenizer settings: the {what}"
+    if (flags := old["tokenizer"].get("overrides")) and flags != new["tokenizer"].get("overrides"):
+        return "other tokenizer settings: add_bos or add_eos"
     old_inputs, new_inputs = ({file["name"]: file for file in m["inputs"]} for m in (old, new))
     for name in old_inputs | new_inputs:
         if name not in new_inputs:

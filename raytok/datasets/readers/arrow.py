@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.readers.columnar import ColumnarReader, Start
+from raytok.datasets.readers.selection import Selection
 
 _FILE_MAGIC = b"ARROW1"
 
@@ -15,9 +16,14 @@ class ArrowReader(ColumnarReader):
     def schema(self, file: InputFile) -> pa.Schema:
         return _open(file).schema
 
-    def units(self, file: InputFile, column: str) -> Iterator[tuple[int, int]]:
-        for batch in self.batches(file, Start(0, 0, ())):
-            yield len(batch), batch[column].get_total_buffer_size()
+    def units(self, file: InputFile, selection: Selection) -> Iterator[tuple[int, int]] | None:
+        if file.is_read_once:
+            return None
+        columns = {path[0] for _, path in selection.sources}
+        return (
+            (len(batch), sum(batch[name].get_total_buffer_size() for name in columns))
+            for batch in self.batches(file, Start(0, 0, selection))
+        )
 
     def batches(self, file: InputFile, start: Start) -> Iterator[pa.RecordBatch]:
         source = _open(file)

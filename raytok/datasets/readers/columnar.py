@@ -7,19 +7,20 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from raytok.data.documents import holds_text
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.columns import require_field
 from raytok.datasets.readers.reader import (
     BATCH_BYTES,
+    TO_THE_END,
     Batch,
     Faults,
     Slice,
     Survey,
-    find_columns,
     parked_cursors,
 )
-from raytok.errors import DatasetError
+from raytok.datasets.readers.selection import Selection
+from raytok.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Start:
 
     unit: int
     row: int
-    columns: tuple[str, ...]
+    selection: Selection
 
 
 class _Cursor:
@@ -38,6 +39,8 @@ class _Cursor:
     def read_to(self, stop: int) -> Iterator[pa.RecordBatch]:
         while self.position < stop:
             batch = self._rest or next(self._batches, None)
+            if batch is None and stop == TO_THE_END:
+                return
             if batch is None:
                 raise OSError("it has fewer rows than it had when the job was planned")
             head, self._rest = batch[: stop - self.position], batch[stop - self.position :]
@@ -52,25 +55,26 @@ class ColumnarReader(ABC):
     def schema(self, file: InputFile) -> pa.Schema: ...
 
     @abstractmethod
-    def units(self, file: InputFile, column: str) -> Iterator[tuple[int, int]]:
-        """The rows in each unit, and its bytes in `column`."""
+    def units(self, file: InputFile, selection: Selection) -> Iterator[tuple[int, int]] | None:
+        """The rows in each unit, and its bytes in the sources. None if it must not be read yet."""
 
     @abstractmethod
     def batches(self, file: InputFile, start: Start) -> Iterator[pa.RecordBatch]:
         """From the start of a unit to the end of the file."""
 
     def survey(self, file: InputFile, options: JobOptions) -> Survey:
-        schema = self.schema(file)
-        text, *kept = columns = tuple(find_columns(file, schema.names, options))
-        kind = schema.field(text).type
-        if not holds_text(kind) and not _holds_messages(kind):
-            raise DatasetError(
-                f'{file.name}: column "{text}" holds {kind}, not text or messages; pass --column'
-            )
+        if options.skip_rows:
+            raise InputError(f"--skip-rows skips lines, and {file.format} files have none")
+        selection = Selection.of(schema := self.schema(file), options)
+        kinds = {name: require_field(name, schema, options)[1] for name in options.keep}
+        kept = {name: _without_dictionary(kind) for name, kind in kinds.items()}
+        if (units := self.units(file, selection)) is None:
+            return Survey([Slice.unread(file, Start(0, 0, selection))], kept)
         slices: list[Slice] = []
         row = 0
-        for unit, (rows, nbytes) in enumerate(self.units(file, text)):
-            start, count = Start(unit, row, columns), min(round(nbytes / options.shard_bytes), rows)
+        for unit, (rows, nbytes) in enumerate(units):
+            start = Start(unit, row, selection)
+            count = min(round(nbytes / options.shard_bytes), rows)
             if count > 1:
                 bounds = pairwise(row + rows * i // count for i in range(count + 1))
                 slices += [Slice(file, a, b, nbytes // count, unit, start) for a, b in bounds]
@@ -80,8 +84,7 @@ class ColumnarReader(ABC):
             elif rows:
                 slices.append(Slice(file, row, row + rows, nbytes, None, start))
             row += rows
-        types = [_without_dictionary(schema.field(name).type) for name in kept]
-        return Survey(slices, dict(zip(options.keep, types, strict=True)))
+        return Survey(slices, kept)
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
         start: Start = part.details
@@ -93,19 +96,13 @@ class ColumnarReader(ABC):
             step = max(len(batch) * BATCH_BYTES // max(batch.nbytes, 1), 1)
             for offset in range(0, len(batch), step):
                 rows = batch[offset : offset + step]
-                values, *kept = (rows[name] for name in start.columns)
                 places = range(place, place := place + len(rows))
-                yield Batch(values, dict(zip(options.keep, kept, strict=True)), places)
-        faults.note_extent(part.stop - part.start)
+                yield Batch(start.selection.values(rows), start.selection.kept_values(rows), places)
+        faults.note_extent(place - 1)
         parked_cursors.park(part, cursor)
 
-    def places_before(self, part: Slice) -> int:
+    def places_before(self, part: Slice, options: JobOptions) -> int:
         return part.start
-
-
-def _holds_messages(kind: pa.DataType) -> bool:
-    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
-    return bool(is_list and pa.types.is_struct(kind.value_type))
 
 
 def _without_dictionary(kind: pa.DataType) -> pa.DataType:

@@ -2,146 +2,117 @@
 
 import csv
 import re
-import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.dialect import MAX_TITLE_LINES, HeaderSearch, Layout
 from raytok.datasets.readers.lines import (
-    TO_THE_END,
     LineReader,
     TextStream,
     not_utf8,
+    open_slice,
     read_lines,
     text_slice,
 )
-from raytok.datasets.readers.reader import (
-    Batch,
-    Faults,
-    Slice,
-    Survey,
-    batches_of,
-    find_column,
-    find_columns,
-    no_such_column,
-)
-from raytok.errors import DatasetError
-
-SEPARATORS = ",\t;|"
-MAX_TITLE_LINES = 20
+from raytok.datasets.readers.reader import TO_THE_END, Batch, Faults, Slice, Survey, batches_of
+from raytok.errors import InputError
 
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
-
-Record = tuple[list[str] | csv.Error, list[bytes]]
-"""The cells, or why there are none, and the lines that they came from."""
-
-
-@dataclass(frozen=True)
-class _Dialect:
-    separator: str
-    padded: bool
-    """A space follows each separator."""
-    newline: bytes
-
-    def records(self, lines: Iterable[bytes]) -> Iterator[Record]:
-        taken: list[bytes] = []
-
-        def decoded() -> Iterator[str]:
-            for line in lines:
-                taken.append(line)
-                yield (line + self.newline).decode(errors="surrogateescape")
-
-        csv.field_size_limit(sys.maxsize)
-        reader = csv.reader(
-            decoded(), delimiter=self.separator, skipinitialspace=self.padded, strict=True
-        )
-        while True:
-            try:
-                yield next(reader), taken
-            except StopIteration:
-                return
-            except csv.Error as error:
-                yield error, taken
-            taken = []
-
-
-@dataclass(frozen=True)
-class _Layout:
-    dialect: _Dialect
-    header_lines: int
-    width: int
-    columns: tuple[int, ...]
-    """Of the text, then of what is kept."""
 
 
 class DelimitedReader(LineReader):
     def __init__(self, usual_separator: str) -> None:
-        self._separators = sorted(SEPARATORS, key=lambda separator: separator != usual_separator)
+        self._usual_separator = usual_separator
 
     def survey(self, file: InputFile, options: JobOptions) -> Survey:
-        stream = TextStream(file)
-        if not stream.head.strip():
+        kept = dict.fromkeys(options.keep, pa.large_string())
+        if file.is_read_once:
+            return Survey([Slice.unread(file)], kept)
+        stream = TextStream(file, options)
+        stream.skip_lines(options.skip_rows)
+        start, position = 0, stream.position
+        layout, lines = self._find_layout(stream.lines(TO_THE_END), stream.newline, options)
+        if layout is None:
             return Survey([])
-        layout = self._find_header(file, stream, options)
         # A cell may hold a newline, so only parsing can tell where a row starts.
-        slices, start, position = [], 0, stream.position
-        lines = stream.lines(TO_THE_END)
+        slices = []
         position += sum(len(line) + 1 for line in islice(lines, layout.header_lines))
-        for _, taken in layout.dialect.records(lines):
+        for _, taken in layout.dialect.rows(lines):
             position += sum(map(len, taken)) + len(taken)
             if position - start >= options.shard_bytes:
                 slices.append(text_slice(stream, file, start, start := position, layout))
         if position > start:
             slices.append(text_slice(stream, file, start, position, layout))
-        return Survey(slices, dict.fromkeys(options.keep, pa.large_string()))
-
-    def _find_header(self, file: InputFile, stream: TextStream, options: JobOptions) -> _Layout:
-        """The first line that, with some separator, has a cell named as the text column."""
-        lines = stream.head.split(stream.newline)[:MAX_TITLE_LINES]
-        widest: list[str] = []
-        for index, line in enumerate(lines):
-            for separator in self._separators:
-                padded = line.count(separator.encode() + b" ") == line.count(separator.encode()) > 0
-                dialect = _Dialect(separator, padded, stream.newline)
-                cells, _ = next(dialect.records([line]))
-                if isinstance(cells, csv.Error):
-                    continue
-                if options.column in cells or find_column(options.column, cells):
-                    columns = tuple(map(cells.index, find_columns(file, cells, options)))
-                    return _Layout(dialect, index + 1, len(cells), columns)
-                widest = max(widest, cells, key=len)
-        raise DatasetError(f"{file.name}: {no_such_column(options.column, widest, options)}")
+        return Survey(slices, kept)
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
-        return batches_of(_rows(part, faults), options)
+        stream, done = open_slice(part, options)
+        layout, lines = part.details, read_lines(stream, part)
+        if layout is None:
+            layout, lines = self._find_layout(lines, stream.newline, options)
+        if layout is not None:
+            done += len(list(islice(lines, 0 if part.start else layout.header_lines)))
+            yield from batches_of(_rows(lines, done, layout, options, faults), options)
+
+    def _find_layout(
+        self, lines: Iterator[bytes], newline: bytes, options: JobOptions
+    ) -> tuple[Layout | None, Iterator[bytes]]:
+        """None for a file of blank lines. And the same lines again."""
+        top: list[bytes] = []
+        filled = 0
+        while filled < MAX_TITLE_LINES and (line := next(lines, None)) is not None:
+            top.append(line)
+            filled += bool(line.strip())
+        search = HeaderSearch(top, newline, self._usual_separator, options)
+        return search.find() if filled else None, chain(top, lines)
 
 
-def _rows(part: Slice, faults: Faults) -> Iterator[tuple[int, int, Any, Any]]:
-    layout: _Layout = part.details
-    lines = read_lines(part)
-    done = len(list(islice(lines, 0 if part.start else layout.header_lines)))
-    for cells, taken in layout.dialect.records(lines):
+def _rows(
+    lines: Iterator[bytes], done: int, layout: Layout, options: JobOptions, faults: Faults
+) -> Iterator[tuple[int, int, Any, Any]]:
+    only = layout.sources[0][1] if options.takes_text else None
+    used = [*(index for _, index in layout.sources), *layout.kept]
+    for cells, taken in layout.dialect.rows(lines):
         number, done = done + 1, done + len(taken)
         raw = layout.dialect.newline.join(taken)
-        if isinstance(cells, csv.Error):
-            cause = f'broken quoting ({cells}); a " inside a cell is written "" in a quoted cell'
-            faults.reject(number, cause, raw)
-        elif not raw.strip() or (len(cells) > 1 and not any(cells)):
-            continue  # an empty line, or a spreadsheet's empty row
-        elif len(cells) < layout.width or any(cells[layout.width :]):
-            faults.reject(number, f"{len(cells)} cells, but the header has {layout.width}", raw)
+        try:
+            if isinstance(cells, csv.Error):
+                raise InputError(
+                    f'broken quoting ({cells}); a " inside a cell is written "" in a quoted cell, '
+                    "and a file that has no quoted cells needs --quoting none"
+                )
+            if not raw.strip() or (len(cells) > 1 and not any(cells)):
+                continue  # an empty line, or a spreadsheet's empty row
+            if len(taken) > 1 or len(cells) != layout.width:
+                _check_shape(cells, taken, layout, options)
+            if not raw.isascii() and any(_ESCAPED_BYTE.search(cells[index]) for index in used):
+                raw.decode()
+        except UnicodeDecodeError as error:
+            faults.reject(number, not_utf8(error), raw)
+        except InputError as error:
+            faults.reject(number, str(error), raw)
         else:
-            text, *kept = used = [cells[column] for column in layout.columns]
-            try:
-                if any(not cell.isascii() and _ESCAPED_BYTE.search(cell) for cell in used):
-                    raw.decode()
-            except UnicodeDecodeError as error:
-                faults.reject(number, not_utf8(error), raw)
-            else:
-                yield number, len(raw), text, kept
+            value = {n: cells[i] for n, i in layout.sources} if only is None else cells[only]
+            yield number, len(raw), value, [cells[index] for index in layout.kept]
     faults.note_extent(done)
+
+
+def _check_shape(cells: list[str], lines: list[bytes], layout: Layout, options: JobOptions) -> None:
+    may_be_bare = layout.dialect.separator == "\t" and options.quoting is None
+    if len(cells) < layout.width or any(cells[layout.width :]):
+        advice = "; if its quotes are text, pass --quoting none"
+        raise InputError(
+            f"{len(cells)} cells, but the header has {layout.width}"
+            + advice * (may_be_bare and b'"' in lines[0])
+        )
+    are_rows = all(line.count(b"\t") == layout.width - 1 > 0 for line in lines if line.strip())
+    if may_be_bare and len(lines) > 1 and are_rows:
+        raise InputError(
+            f'a " joins {len(lines)} lines that each look like a row; pass --quoting none, or '
+            "--quoting minimal if they are one"
+        )

@@ -7,27 +7,31 @@ from typing import Any
 import orjson
 import pyarrow as pa
 
+from raytok.data.json_text import may_lose_digits
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.kept import infer_type, unify
 from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.columns import (
+    CHAT_COLUMNS,
+    MISSING,
+    Record,
+    find_column,
+    find_value,
+    no_such_column,
+    source_columns,
+)
 from raytok.datasets.readers.lines import (
     LineReader,
     TextStream,
     not_utf8,
+    open_slice,
     read_lines,
     slices_at_lines,
+    stays_unread,
     text_slice,
 )
-from raytok.datasets.readers.reader import (
-    Batch,
-    Faults,
-    Slice,
-    Survey,
-    batches_of,
-    find_column,
-    no_such_column,
-)
-from raytok.errors import DatasetError
+from raytok.datasets.readers.reader import TO_THE_END, Batch, Faults, Slice, Survey, batches_of
+from raytok.errors import InputError
 from raytok.settings import MIB
 
 MAX_ARRAY_BYTES = 256 * MIB
@@ -37,17 +41,14 @@ ARRAY = "array"
 
 class JsonlReader(LineReader):
     def survey(self, file: InputFile, options: JobOptions) -> Survey:
-        stream = TextStream(file)
-        if _is_one_value(stream.head):
+        if stays_unread(file, options):
+            slices = [Slice.unread(file)]
+        elif _is_one_value((stream := TextStream(file, options)).head, options):
             stream.skip_to(MAX_ARRAY_BYTES + 1)
-            if stream.position > MAX_ARRAY_BYTES:
-                raise DatasetError(
-                    f"{file.name} is one JSON value of over {MAX_ARRAY_BYTES // MIB} MiB; "
-                    "write it as JSON Lines, as with jq -c '.[]'"
-                )
+            _check_array_size(stream)
             slices = [text_slice(stream, file, 0, stream.position, ARRAY)]
         else:
-            slices = slices_at_lines(file, options.shard_bytes)
+            slices = slices_at_lines(stream, file, options)
 
         # Every part must have the same schema, so kept fields cost a first reading of the file.
         types = dict.fromkeys(options.keep, pa.null())
@@ -57,12 +58,17 @@ class JsonlReader(LineReader):
         return Survey(slices, types)
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
-        return batches_of(_rows(part, options, faults), options)
+        stream, skipped = open_slice(part, options)
+        if part.details == ARRAY or (
+            part.stop == TO_THE_END and _is_one_value(stream.head, options)
+        ):
+            return batches_of(_rows(_array_items(stream), 0, options, faults), options)
+        return batches_of(_rows(read_lines(stream, part), skipped, options, faults), options)
 
 
-def _is_one_value(head: bytes) -> bool:
+def _is_one_value(head: bytes, options: JobOptions) -> bool:
     """Whether the file is an array or an indented object, and not a value to a line."""
-    first, _, rest = head.lstrip().partition(b"\n")
+    first, _, rest = head.split(b"\n", options.skip_rows)[-1].lstrip().partition(b"\n")
     if not first.startswith(b"["):
         return first.strip() == b"{"
     try:
@@ -72,58 +78,86 @@ def _is_one_value(head: bytes) -> bool:
     return not rest.strip()
 
 
-def _rows(part: Slice, options: JobOptions, faults: Faults) -> Iterator[tuple[int, int, Any, Any]]:
-    number, column = 0, options.column
-    for number, line in enumerate(_array_items(part) if part.details else read_lines(part), 1):
+def _rows(
+    lines: Iterator[bytes], skipped: int, options: JobOptions, faults: Faults
+) -> Iterator[tuple[int, int, Any, Any]]:
+    number, sources = skipped, source_columns(options)
+    only = options.column if options.takes_text and not options.keep else None
+    for number, line in enumerate(lines, skipped + 1):
         try:
-            record = orjson.loads(line)
+            row = orjson.loads(line)
+            if type(row) is dict and type(text := row.get(only)) is str:  # by far the most common
+                yield number, len(line), text, ()
+                continue
+            is_exact = not may_lose_digits(line)
         except orjson.JSONDecodeError:
             if not line.strip():
                 continue
-            try:
-                record = _parse_leniently(line, options, faults)
-            except UnicodeDecodeError as error:
-                faults.reject(number, not_utf8(error), line)
-                continue
-            except (ValueError, RecursionError) as error:
-                cause = (
-                    f"{error.msg} at column {error.colno}"
-                    if isinstance(error, json.JSONDecodeError)
-                    else error
-                )
-                faults.reject(number, f"not valid JSON: {cause}", line)
-                continue
-        if not isinstance(record, dict):
-            faults.reject(number, f"holds {type(record).__name__}, not a JSON object", line)
-        elif (name := column if column in record else find_column(column, record)) is None:
-            faults.reject(number, no_such_column(column, record, options, "field"), line)
-        elif not (record[name] is None or isinstance(record[name], str | list)):
-            faults.reject(number, f'"{name}" is {record[name]!r:.40}, not text', line)
+            is_exact = False
+        try:
+            row = row if is_exact else _parse_leniently(line, (*sources, *options.keep), faults)
+            value = _value(row, sources, options)
+        except InputError as error:
+            faults.reject(number, str(error), line)
         else:
-            kept = [record.get(k if k in record else find_column(k, record)) for k in options.keep]
-            yield number, len(line), record[name], kept
+            kept = (find_value(name, row) for name in options.keep)
+            yield number, len(line), value, [None if each is MISSING else each for each in kept]
     faults.note_extent(number)
 
 
-def _parse_leniently(line: bytes, options: JobOptions, faults: Faults) -> Any:
-    """For what orjson refuses but Python writes: lone surrogates, NaN, a BOM after `cat`."""
-    record = json.loads(line.decode("utf-8-sig"), strict=False)
-    if isinstance(record, dict):
-        for name in {find_column(wanted, record) for wanted in (options.column, *options.keep)}:
-            if name is not None:
-                record[name] = json.loads(faults.mend(json.dumps(record[name], ensure_ascii=False)))
+def _value(row: Any, sources: tuple[str, ...], options: JobOptions) -> str | Record | None:
+    if not isinstance(row, dict):
+        raise InputError(f"holds {type(row).__name__}, not a JSON object")
+    record = {name: value for name in sources if (value := find_value(name, row)) is not MISSING}
+    if options.text_template is not None and record:  # it may allow for a field that is absent
+        return record
+    for name in sources:
+        if name not in record:
+            raise InputError(no_such_column(name, row, options, "field"))
+        if not isinstance(record[name], str | list | None):
+            raise InputError(f'"{name}" is {record[name]!r:.40}, not text')
+    if options.takes_text and not isinstance(text := record[options.column], list):
+        return text  # type: ignore[no-any-return]
+    if len(row) > len(record):
+        record |= {name: row[key] for name in CHAT_COLUMNS if (key := find_column(name, row))}
     return record
 
 
-def _array_items(part: Slice) -> Iterator[bytes]:
-    """Each item as a line of its own."""
+def _parse_leniently(line: bytes, wanted: tuple[str, ...], faults: Faults) -> Any:
+    """For what Python writes and orjson cannot read: lone surrogates, NaN, very long integers, and
+    a BOM after `cat`."""
     try:
-        value = json.loads(TextStream(part.file).read_all().decode())
+        row = json.loads(line.decode("utf-8-sig"), strict=False)
+    except UnicodeDecodeError as error:
+        raise InputError(not_utf8(error)) from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON: {error.msg} at column {error.colno}") from None
     except (ValueError, RecursionError) as error:
-        raise DatasetError(
-            f"{part.file.name}: neither JSON Lines nor valid JSON: {error}"
-        ) from None
+        raise InputError(f"not valid JSON: {error}") from None
+    if isinstance(row, dict):
+        names = {*wanted, *(name.partition(".")[0] for name in wanted), *CHAT_COLUMNS}
+        for key in {find_column(name, row) for name in names} - {None}:
+            row[key] = json.loads(faults.mend(json.dumps(row[key], ensure_ascii=False)))
+    return row
+
+
+def _array_items(stream: TextStream) -> Iterator[bytes]:
+    """Each item as a line of its own."""
+    content = stream.read_all(MAX_ARRAY_BYTES + 1)
+    _check_array_size(stream)
+    try:
+        value = json.loads(content.decode())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"neither JSON Lines nor valid JSON: {error}") from None
     return (json.dumps(item).encode() for item in (value if isinstance(value, list) else [value]))
+
+
+def _check_array_size(stream: TextStream) -> None:
+    if stream.position > MAX_ARRAY_BYTES:
+        raise InputError(
+            f"it is one JSON value of over {MAX_ARRAY_BYTES // MIB} MiB; "
+            "write it as JSON Lines, as with jq -c '.[]'"
+        )
 
 
 class _Lenient:

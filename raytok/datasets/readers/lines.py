@@ -2,49 +2,39 @@
 
 import codecs
 import io
-import sys
+import json
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
+from xopen import xopen
 
 from raytok.datasets.inputs import InputFile
-from raytok.datasets.readers.reader import Slice, parked_cursors
+from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.reader import TO_THE_END, Slice, parked_cursors
 from raytok.settings import MIB
-
-TO_THE_END = sys.maxsize
 
 _BLOCK_BYTES = MIB
 _HEAD_BYTES = 64 * 1024
-_CODECS_BY_MAGIC = {
-    b"\x1f\x8b": "gzip",
-    **dict.fromkeys([b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"], "zstd"),
-    **{b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)},
-}
-_ENCODINGS_BY_MARK = {
-    **dict.fromkeys([codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE], "utf-32"),
-    **dict.fromkeys([codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE], "utf-16"),
-}
 
 
 class TextStream:
     """Positions count the bytes after decompressing and transcoding."""
 
-    def __init__(self, file: InputFile) -> None:
-        self._size = file.size
-        self._stream = file.open()
-        codec = _by_prefix(_CODECS_BY_MAGIC, self._stream.read(10))
-        self._stream.seek(0)
-        self._stream = pa.input_stream(self._stream, codec)
-        self.head: bytes = self._stream.read(_HEAD_BYTES)
-        encoding = _by_prefix(_ENCODINGS_BY_MARK, self.head) or _unmarked_utf16(self.head)
-        if encoding:
-            decompressed = pa.input_stream(file.open(), codec)
-            self._stream = pa.transcoding_input_stream(decompressed, encoding, "utf-8")
-            self.head = self._stream.read(_HEAD_BYTES)
-        self.seekable = not codec and not encoding
-        self._unread = self.head.removeprefix(codecs.BOM_UTF8)
-        self.position = len(self.head) - len(self._unread)
-        self.head = self._unread
+    def __init__(self, file: InputFile, options: JobOptions) -> None:
+        self._size, raw = file.size, io.BufferedReader(file.open(), _HEAD_BYTES)
+        # Zstandard may begin with a frame that is to be skipped, so there the name decides.
+        is_zstandard = file.compression in ("zst", "zstd")
+        self._stream: Any = xopen(raw, "rb", threads=0, format="zst" if is_zstandard else None)
+        encoding = options.encoding or json.detect_encoding(self._stream.peek(4)[:4])  # type: ignore[attr-defined]
+        if not codecs.lookup(encoding).name.startswith("utf-8"):
+            self._stream = pa.transcoding_input_stream(
+                pa.PythonFile(self._stream, "r"), encoding, "utf-8"
+            )
+        self.seekable = self._stream is raw
+        head: bytes = self._stream.read(_HEAD_BYTES)
+        self.head = self._unread = head.removeprefix(codecs.BOM_UTF8)
+        self.position = len(head) - len(self.head)
         self.newline = b"\r" if b"\r" in self.head[:-1] and b"\n" not in self.head else b"\n"
 
     def read(self, stop: int, limit: int = _BLOCK_BYTES) -> bytes:
@@ -55,9 +45,9 @@ class TextStream:
         self.position += len(block)
         return block
 
-    def read_all(self) -> bytes:
+    def read_all(self, stop: int = TO_THE_END) -> bytes:
         content = io.BytesIO()  # grows in place, and gives its bytes up without a copy
-        content.writelines(iter(lambda: self.read(TO_THE_END), b""))
+        content.writelines(iter(lambda: self.read(stop), b""))
         return content.getvalue()
 
     def skip_to(self, position: int) -> None:
@@ -66,12 +56,15 @@ class TextStream:
         while self.read(position):
             pass
 
-    def skip_line(self) -> None:
-        while block := self.read(TO_THE_END, _HEAD_BYTES):
-            _, found, self._unread = block.partition(self.newline)
-            self.position -= len(self._unread)
-            if found:
-                return
+    def skip_lines(self, count: int) -> int:
+        """Returns how many there were."""
+        skipped = 0
+        while skipped < count and (block := self.read(TO_THE_END, _HEAD_BYTES)):
+            _, found, rest = block.partition(self.newline)
+            self._unread = rest + self._unread
+            self.position -= len(rest)
+            skipped += bool(found)
+        return skipped
 
     def lines(self, stop: int) -> Iterator[bytes]:
         """Without their `newline`. The CR of a CRLF is left on."""
@@ -89,16 +82,23 @@ class TextStream:
 class LineReader:
     place_name = "line"
 
-    def places_before(self, part: Slice) -> int:
-        return sum(1 for _ in TextStream(part.file).lines(part.start))
+    def places_before(self, part: Slice, options: JobOptions) -> int:
+        return sum(1 for _ in TextStream(part.file, options).lines(part.start)) if part.start else 0
 
 
-def slices_at_lines(file: InputFile, shard_bytes: int) -> list[Slice]:
-    stream, start = TextStream(file), 0
+def stays_unread(file: InputFile, options: JobOptions) -> bool:
+    """Whether finding where its lines start would download much of it a second time."""
+    is_seekable = not file.compression and not options.encoding
+    return file.is_read_once and (not is_seekable or file.size <= options.shard_bytes)
+
+
+def slices_at_lines(stream: TextStream, file: InputFile, options: JobOptions) -> list[Slice]:
     slices: list[Slice] = []
+    start = 0
+    stream.skip_lines(options.skip_rows)  # so that they are all in the first slice
     while True:
-        stream.skip_to(start + shard_bytes - 1)
-        stream.skip_line()
+        stream.skip_to(start + options.shard_bytes - 1)
+        stream.skip_lines(1)
         if stream.position == start:
             return slices
         slices.append(text_slice(stream, file, start, start := stream.position))
@@ -110,27 +110,17 @@ def text_slice(
     return Slice(file, start, stop, stop - start, None if stream.seekable else 0, details)
 
 
-def read_lines(part: Slice) -> Iterator[bytes]:
-    stream = parked_cursors.take(part) or TextStream(part.file)
+def open_slice(part: Slice, options: JobOptions) -> tuple[TextStream, int]:
+    """A stream at its first line that is not skipped, and the number of those that are."""
+    stream = parked_cursors.take(part) or TextStream(part.file, options)
     stream.skip_to(part.start)
+    return stream, stream.skip_lines(0 if part.start else options.skip_rows)
+
+
+def read_lines(stream: TextStream, part: Slice) -> Iterator[bytes]:
     yield from stream.lines(part.stop)
     parked_cursors.park(part, stream)
 
 
 def not_utf8(error: UnicodeDecodeError) -> str:
-    return f"not valid UTF-8 at byte {error.start} ({error.reason}); convert the file to UTF-8"
-
-
-def _by_prefix(table: dict[bytes, str], head: bytes) -> str | None:
-    return next((name for prefix, name in table.items() if head.startswith(prefix)), None)
-
-
-def _unmarked_utf16(head: bytes) -> str | None:
-    """In UTF-16, every other byte of mostly ASCII text is zero."""
-    for encoding, high, low in (
-        ("utf-16-le", head[1::2], head[::2]),
-        ("utf-16-be", head[::2], head[1::2]),
-    ):
-        if len(head) >= 4 and high.count(0) > len(high) / 2 and low.count(0) < len(low) / 16:
-            return encoding
-    return None
+    return f"not valid UTF-8 at byte {error.start} ({error.reason}); pass the file's --encoding"

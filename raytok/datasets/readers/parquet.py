@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.readers.columnar import ColumnarReader, Start
+from raytok.datasets.readers.selection import Selection
 from raytok.settings import MIB
 
 # Parquet is read by rows, and says only how large they are on average, and after dictionary
@@ -19,16 +20,17 @@ class ParquetReader(ColumnarReader):
     def schema(self, file: InputFile) -> pa.Schema:
         return pq.read_schema(file.open())
 
-    def units(self, file: InputFile, column: str) -> Iterator[tuple[int, int]]:
+    def units(self, file: InputFile, selection: Selection) -> Iterator[tuple[int, int]]:
         metadata = pq.read_metadata(file.open())
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
-            yield group.num_rows, _column_bytes(group, column)
+            sources = (".".join(path) for _, path in selection.sources)
+            yield group.num_rows, sum(_column_bytes(group, column) for column in sources)
 
     def batches(self, file: InputFile, start: Start) -> Iterator[pa.RecordBatch]:
         source = pq.ParquetFile(
             file.open(), pre_buffer=False, buffer_size=4 * MIB, binary_type=pa.large_binary()
         )
-        columns = list(dict.fromkeys(start.columns))
+        columns = [".".join(path) for path in start.selection.paths]
         for index in range(start.unit, source.num_row_groups):
             group = source.metadata.row_group(index)
             nbytes = sum(_column_bytes(group, column) for column in columns)

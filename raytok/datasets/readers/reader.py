@@ -1,5 +1,6 @@
 """What every reader has in common."""
 
+import sys
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,13 +10,14 @@ import pyarrow as pa
 
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.errors import DatasetError
 from raytok.settings import MIB
 
 BATCH_BYTES = 4 * MIB
 """How much text is read, encoded and written at a time."""
 BYTES_PER_ROW = 64
 """What a row counts for besides its text, so that empty rows fill a batch too."""
+
+TO_THE_END = sys.maxsize
 
 _MAX_PARKED_CURSORS = 2
 
@@ -34,6 +36,11 @@ class Slice:
     details: Any = None
     """What its reader learned about the file in the survey."""
 
+    @classmethod
+    def unread(cls, file: InputFile, details: Any = None) -> "Slice":
+        """All of a file that is not read before it is encoded."""
+        return cls(file, 0, TO_THE_END, file.size, None, details)
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -46,7 +53,7 @@ class Batch:
     """Columns as Arrow arrays or as lists."""
 
     values: Any
-    """Text, bytes that should be text, lists of messages, or nulls."""
+    """Text, bytes that should be text, nulls, or a `Record` for each row that is more."""
     kept: dict[str, Any]
     places: Sequence[int]
     """Each row's line or row number, counted from 1 at the start of the slice."""
@@ -71,37 +78,8 @@ class Reader(Protocol):
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]: ...
 
-    def places_before(self, part: Slice) -> int:
+    def places_before(self, part: Slice, options: JobOptions) -> int:
         """May be slow: it is only asked when the job is about to stop."""
-
-
-def find_column(wanted: str, names: Iterable[str]) -> str | None:
-    """The name as the file spells it: exactly, or else differing only in case and padding."""
-    names = list(names)
-    matches = [name for name in names if name == wanted] or [
-        name for name in names if name.strip().casefold() == wanted.strip().casefold()
-    ]
-    return matches[0] if len(matches) == 1 else None
-
-
-def no_such_column(
-    wanted: str, names: Iterable[str], options: JobOptions, noun: str = "column"
-) -> str:
-    names = list(names)
-    listed = ", ".join(f'"{name:.40}"' for name in names[:12]) or "none"
-    problem = "more than one" if names.count(wanted) > 1 else "no"
-    option = "--column" if wanted == options.column else "another --keep"
-    return f'{problem} {noun} "{wanted}" (it has {listed}); pass {option}'
-
-
-def find_columns(file: InputFile, names: Sequence[str], options: JobOptions) -> list[str]:
-    """The file's names for the text column and the kept ones."""
-    found = []
-    for wanted in (options.column, *options.keep):
-        if (name := find_column(wanted, names)) is None:
-            raise DatasetError(f"{file.name}: {no_such_column(wanted, names, options)}")
-        found.append(name)
-    return found
 
 
 def batches_of(

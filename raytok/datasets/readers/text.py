@@ -5,28 +5,40 @@ from typing import Any
 
 from raytok.datasets.inputs import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.datasets.readers.lines import LineReader, TextStream, read_lines, slices_at_lines
+from raytok.datasets.readers.lines import (
+    LineReader,
+    TextStream,
+    open_slice,
+    read_lines,
+    slices_at_lines,
+    stays_unread,
+)
 from raytok.datasets.readers.reader import Batch, Faults, Slice, Survey, batches_of
-from raytok.errors import DatasetError
+from raytok.errors import InputError
 
 
 class TextReader(LineReader):
     def survey(self, file: InputFile, options: JobOptions) -> Survey:
-        if options.keep:
-            raise DatasetError(f"{file.name}: a text file has no columns to keep")
+        if options.keep or not options.takes_text:
+            raise InputError("a text file has no columns to keep, to join or to label")
         if options.text_unit == "file":
             return Survey([Slice(file, 0, file.size, file.size)])
-        return Survey(slices_at_lines(file, options.shard_bytes))
+        if stays_unread(file, options):
+            return Survey([Slice.unread(file)])
+        return Survey(slices_at_lines(TextStream(file, options), file, options))
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
+        stream, skipped = open_slice(part, options)
         if options.text_unit == "file":
-            return iter([Batch([TextStream(part.file).read_all()], {}, [1])])
-        return batches_of(_lines(part, faults), options)
+            return iter([Batch([stream.read_all()], {}, [1])])
+        return batches_of(_rows(read_lines(stream, part), skipped, faults), options)
 
 
-def _lines(part: Slice, faults: Faults) -> Iterator[tuple[int, int, Any, tuple[()]]]:
-    number = 0
-    for number, line in enumerate(read_lines(part), 1):
+def _rows(
+    lines: Iterator[bytes], skipped: int, faults: Faults
+) -> Iterator[tuple[int, int, Any, tuple[()]]]:
+    number = skipped
+    for number, line in enumerate(lines, skipped + 1):
         if text := line.removesuffix(b"\r"):
             yield number, len(text), text, ()
     faults.note_extent(number)

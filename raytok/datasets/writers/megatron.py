@@ -1,6 +1,7 @@
 """Megatron's indexed dataset: ids in a `.bin` file, and where each document is in an `.idx`."""
 
 import struct
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raytok.data.rows import Rows, offsets_of
+from raytok.data.rows import Nulls, Rows, offsets_of
+from raytok.datasets.writers.writer import Format, Vocabulary, read_flat, write_flat
 from raytok.errors import DatasetError
 from raytok.tokens import MAX_ID
 
@@ -16,7 +18,6 @@ MAX_UINT16_VOCABULARY = 65_500
 """Megatron's own threshold."""
 
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, type of the ids, sequences, documents + 1
-_WRITE_IDS = 1 << 22
 _MAGIC = b"MMIDIDX\x00\x00"
 _TYPE_CODES: dict[np.dtype[Any], int] = {np.dtype("<u2"): 8, np.dtype("<i4"): 4}
 
@@ -28,17 +29,15 @@ def id_type(id_limit: int) -> np.dtype[Any]:
 class MegatronWriter:
     """Each document is one sequence. A null row is left out."""
 
-    def __init__(self, stem: Path, id_limit: int) -> None:
+    def __init__(self, stem: Path, schema: pa.Schema, vocabulary: Vocabulary) -> None:
         self.paths = [stem.with_suffix(".bin"), stem.with_suffix(".idx")]
-        self._type = id_type(id_limit)
+        self._type = id_type(vocabulary.size)
         self._ids = self.paths[0].open("wb")
         self._lengths = [np.zeros(0, np.int64)]
 
-    def write(self, rows: Rows, nulls: NDArray[np.bool_], kept: list[pa.Array]) -> None:
-        for start in range(0, len(rows.ids), _WRITE_IDS):
-            ids = rows.ids[start : start + _WRITE_IDS]
-            self._ids.write(ids.astype(self._type, copy=False).data)
-        self._lengths.append(np.diff(rows.offsets)[~nulls])
+    def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
+        write_flat(self._ids, columns[0], self._type)
+        self._lengths.append(np.diff(columns[0].offsets)[~nulls])
 
     def close(self) -> None:
         self._ids.close()
@@ -55,7 +54,15 @@ def write_index(path: Path, lengths: NDArray[np.integer], kind: np.dtype[Any]) -
         file.write(np.arange(len(lengths) + 1, dtype="<i8").data)
 
 
-def read_lengths(path: Path) -> NDArray[np.int32]:
-    with path.open("rb") as file:
-        *_, sequences, _ = _HEADER.unpack(file.read(_HEADER.size))
-        return np.fromfile(file, "<i4", sequences)
+def read_lengths(index: pa.NativeFile) -> NDArray[np.int32]:
+    *_, sequences, _ = _HEADER.unpack(index.read(_HEADER.size))
+    return np.frombuffer(index.read(4 * sequences), "<i4")
+
+
+def _read(
+    files: Sequence[pa.NativeFile], names: Sequence[str], vocabulary: Vocabulary
+) -> Iterator[list[Rows]]:
+    return read_flat(files[0], offsets_of(read_lengths(files[1])), id_type(vocabulary.size))
+
+
+MEGATRON = Format(MegatronWriter, _read)

@@ -1,6 +1,6 @@
-"""`encode_dataset`: adds a column of ids to Arrow data, whatever holds it."""
+"""Adds columns of ids to Arrow tables and batches, on the pool's workers."""
 
-import sys
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -10,17 +10,18 @@ import pyarrow as pa
 import ray
 from ray.exceptions import RayError
 
-from raytok.data.documents import Documents, as_binary, holds_text
+from raytok.data.documents import Documents, as_binary
 from raytok.datasets.readers.reader import BYTES_PER_ROW
+from raytok.datasets.readers.selection import Selection
+from raytok.datasets.recipe import Recipe
 from raytok.datasets.tables import (
     MAX_FRAGMENT_BYTES,
     Fragment,
+    encode_columns,
     encode_fragment,
-    fragments_of,
     with_ids,
+    with_nulls,
 )
-from raytok.datasets.writers import IDS_FIELD
-from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
 from raytok.pool.client.dispatcher import Call, Dispatcher
 from raytok.pool.client.retry import Retry
@@ -28,66 +29,41 @@ from raytok.pool.protocol import Request
 from raytok.settings import MIB
 
 CHUNK_BYTES = 4 * MIB
+RECORD_CHUNK_BYTES = MIB
+"""Chats take far longer than plain text."""
 
 T = TypeVar("T")
 
-
-def encode_dataset(
-    data: Any, encoder: "TableEncoder", in_ray_task: Callable[[pa.Table], pa.Table]
-) -> Any:
-    """`in_ray_task` does what `encoder.table` does, but can be pickled."""
-
-    def is_a(module: str, name: str) -> bool:
-        """Without importing a library that the caller is not using."""
-        return isinstance(data, getattr(sys.modules.get(module), name, ()))
-
-    if isinstance(data, pa.Table):
-        return encoder.table(data)
-    if isinstance(data, pa.RecordBatch):
-        return encoder.table(pa.table(data))
-    if is_a("ray.data", "Dataset"):
-        return data.map_batches(in_ray_task, batch_format="pyarrow", batch_size=None)
-    if is_a("datasets", "Dataset"):
-        encoder.schema(data.data.schema)
-        ids = encoder.table(data.select_columns(encoder.column).with_format("arrow")[:])
-        return data.add_column(IDS_FIELD.name, ids[IDS_FIELD.name])
-    if is_a("pyarrow.dataset", "Dataset"):
-        if fragments := fragments_of(data):
-            schema = encoder.schema(data.schema)
-            return pa.RecordBatchReader.from_batches(schema, encoder.fragments(fragments))
-        data = data.scanner(batch_size=4096, batch_readahead=1, fragment_readahead=1).to_reader()
-    if isinstance(data, pa.RecordBatchReader):
-        return pa.RecordBatchReader.from_batches(encoder.schema(data.schema), encoder.batches(data))
-    raise InputError(
-        f"expected a pyarrow Table, RecordBatchReader or Dataset, or a Hugging Face or Ray Data "
-        f"Dataset; got {type(data).__name__}"
-    )
-
-
-def _checked(column: str, schema: pa.Schema) -> str:
-    if schema.names.count(column) != 1:
-        raise InputError(f'no column "{column}" (it has {", ".join(schema.names)}); pass column=')
-    if not holds_text(kind := schema.field(column).type):
-        raise InputError(f'column "{column}" holds {kind}, not text')
-    if IDS_FIELD.name in schema.names:
-        raise InputError(f'there is a column "{IDS_FIELD.name}" already; drop or rename it')
-    return column
+_FLAG = re.compile(r"--([a-z-]+)$")
 
 
 class TableEncoder:
     """Keeps a few chunks at each worker, and gives results in order. Null text gets null ids."""
 
-    def __init__(self, dispatcher: Dispatcher, column: str, options: EncodeOptions) -> None:
-        self._dispatcher, self.column, self._options = dispatcher, column, options
+    def __init__(self, dispatcher: Dispatcher, recipe: Recipe) -> None:
+        self._dispatcher, self.recipe = dispatcher, recipe
+
+    def sources(self, schema: pa.Schema) -> list[str]:
+        """The columns that the ids are made of."""
+        try:
+            selection = Selection.of(schema, self.recipe.options)
+        except InputError as error:
+            raise InputError(_FLAG.sub(_as_keyword, str(error))) from None
+        for field in self.recipe.fields:
+            if field.name in schema.names:
+                raise InputError(f'there is a column "{field.name}" already; drop or rename it')
+        return list(dict.fromkeys(path[0] for path in selection.paths))
 
     def schema(self, schema: pa.Schema) -> pa.Schema:
-        _checked(self.column, schema)
-        return schema.append(IDS_FIELD)
+        self.sources(schema)
+        return pa.schema([*schema, *self.recipe.fields], schema.metadata)
 
     def table(self, table: pa.Table) -> pa.Table:
-        text = table.select([_checked(self.column, table.schema)])
-        chunks = [batch[IDS_FIELD.name] for batch in self.batches(text.to_batches())]
-        return table.append_column(IDS_FIELD, pa.chunked_array(chunks, IDS_FIELD.type))
+        batches = list(self.batches(table.select(self.sources(table.schema)).to_batches()))
+        for field in self.recipe.fields:
+            chunks = [batch[field.name] for batch in batches]
+            table = table.append_column(field, pa.chunked_array(chunks, field.type))
+        return table
 
     def batches(self, batches: Iterable[pa.RecordBatch], row: int = 0) -> Iterator[pa.RecordBatch]:
         """`row` is the number of the first."""
@@ -114,23 +90,47 @@ class TableEncoder:
         self, batches: Iterable[pa.RecordBatch], row: int
     ) -> Iterator[Callable[[], pa.RecordBatch]]:
         for batch in batches:
-            text = as_binary(batch[self.column])
-            documents = Documents.of(text.fill_null(b"") if text.null_count else text)
-            for start, stop in documents.runs(CHUNK_BYTES, BYTES_PER_ROW):
-                chunk = documents.slice(start, stop)
-                request = Request("encode_batch", chunk, chunk.nbytes, self._options)
-                fetch = self._send(request, f"the rows from {row + start} on")
-                yield partial(self._finish_chunk, fetch, batch[start:stop])
+            selection = Selection.of(batch.schema, self.recipe.options)
+            yield from (self._send_text if selection.is_text else self._send_records)(
+                batch, selection, row
+            )
             row += len(batch)
 
-    def _finish_chunk(self, fetch: Callable[[], pa.Array], batch: pa.RecordBatch) -> pa.RecordBatch:
-        # A copy. Mapped, the chunks that the caller keeps would fill the object store.
-        return with_ids(batch, self.column, pa.concat_arrays([fetch()]))
+    def _send_text(
+        self, batch: pa.RecordBatch, selection: Selection, row: int
+    ) -> Iterator[Callable[[], pa.RecordBatch]]:
+        text = as_binary(selection.values(batch))
+        documents = Documents.of(text.fill_null(b"") if text.null_count else text)
+        for start, stop in documents.runs(CHUNK_BYTES, BYTES_PER_ROW):
+            chunk = documents.slice(start, stop)
+            request = Request("encode_batch", chunk, chunk.nbytes, self.recipe.for_text)
+            fetch = self._send(request, f"the rows from {row + start} on")
+            yield partial(self._finish_chunk, fetch, batch[start:stop], text[start:stop])
+
+    def _send_records(
+        self, batch: pa.RecordBatch, selection: Selection, row: int
+    ) -> Iterator[Callable[[], pa.RecordBatch]]:
+        sources = batch.select(self.sources(batch.schema))
+        step = max(len(batch) * RECORD_CHUNK_BYTES // max(sources.nbytes, 1), 1)
+        for start in range(0, len(batch), step):
+            chunk = pa.concat_batches([sources[start : start + step]])  # a slice would take it all
+            run = partial(encode_columns, batch=chunk, recipe=self.recipe)
+            fetch = self._send(
+                Request("run_task", run, chunk.nbytes), f"the rows from {row + start} on"
+            )
+            yield partial(self._finish_chunk, fetch, batch[start : start + step])
+
+    def _finish_chunk(
+        self, fetch: Callable[[], Any], batch: pa.RecordBatch, text: pa.Array | None = None
+    ) -> pa.RecordBatch:
+        columns = fetch() if text is None else [with_nulls(fetch(), text)]
+        # Copies. Mapped, the chunks that the caller keeps would fill the object store.
+        return with_ids(batch, self.recipe, [pa.concat_arrays([each]) for each in columns])
 
     def _send_fragment(self, fragment: Fragment) -> Callable[[], tuple[Fragment, Any]]:
         if fragment.nbytes > MAX_FRAGMENT_BYTES:
             return lambda: (fragment, None)
-        run = partial(encode_fragment, fragment=fragment, column=self.column, options=self._options)
+        run = partial(encode_fragment, fragment=fragment, recipe=self.recipe)
         fetch = self._send(Request("run_task", run, fragment.nbytes), fragment.source.path)
         return lambda: (fragment, (got := fetch()) and (pa.concat_batches([b]) for b in got))
 
@@ -150,3 +150,7 @@ class TableEncoder:
                 call = dispatcher.send_to(dispatcher.choose(request.nbytes), request)
 
         return partial(fetch, dispatcher.send_to(dispatcher.choose(request.nbytes), request, False))
+
+
+def _as_keyword(flag: re.Match[str]) -> str:
+    return flag[1].replace("-", "_") + "="

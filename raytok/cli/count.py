@@ -1,0 +1,77 @@
+import json
+from typing import Annotated, Any
+
+from typer import Option
+
+from raytok.cli import shared
+from raytok.datasets.options import JobOptions
+
+
+def count(
+    inputs: shared.Inputs,
+    tokenizer: shared.TokenizerSource,
+    by: Annotated[str | None, Option(help="Count for each value of this column, too.")] = None,
+    as_json: shared.AsJson = False,
+    column: shared.Column = JobOptions.column,
+    text_template: shared.TextTemplate = None,
+    input_format: shared.InputFormat = None,
+    text_unit: shared.TextUnit = JobOptions.text_unit,
+    delimiter: shared.Delimiter = None,
+    quoting: shared.Quoting = None,
+    skip_rows: shared.SkipRows = 0,
+    no_header: shared.NoHeader = False,
+    encoding: shared.Encoding = None,
+    skip_bad_rows: shared.SkipBadRows = False,
+    labels: shared.Labels = None,
+    prompt_column: shared.PromptColumn = None,
+    rejected_column: shared.RejectedColumn = None,
+    chat_template: shared.ChatTemplate = None,
+    sanitize_control_tokens: shared.SanitizeControlTokens = False,
+    append_eod: shared.AppendEod = None,
+    split_special_tokens: shared.SplitSpecialTokens = False,
+    add_special_tokens: shared.AddSpecialTokens = True,
+    add_bos: shared.AddBos = None,
+    add_eos: shared.AddEos = None,
+    max_length: shared.MaxLength = None,
+    cpu_workers: shared.CpuWorkers = None,
+    gpu_workers: shared.GpuWorkers = None,
+    address: shared.Address = None,
+    revision: shared.Revision = None,
+) -> None:
+    """Count documents and tokens, with the percentiles of their lengths. Writes nothing."""
+    options = shared.job_options(locals())
+    from raytok.cli.workers import Workers
+    from raytok.datasets.count import Count
+    from raytok.loading import files
+    from raytok.loading.spec import load
+    from raytok.settings import Settings
+
+    spec, reference = load(files.find(tokenizer, revision), Settings(), add_bos, add_eos)
+    job = Count(spec, reference, inputs, options, by)
+    with (
+        shared.progress_bar("Counting") as progress,
+        Workers(gpu_workers, cpu_workers, address).runner_for(job, spec, reference) as runner,
+    ):
+        report = job.run(runner, progress)
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        _print_table(report, by)
+
+
+def _print_table(report: dict[str, Any], by: str | None) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    names = ["documents", "tokens", *report["lengths"]]
+    table = Table(
+        Column(Text(by or "")), *(Column(name, justify="right") for name in names), box=None
+    )
+    for name, counts in [*report.get("by", {}).items(), ("total", report)]:
+        numbers = counts["documents"], counts["tokens"], *counts["lengths"].values()
+        table.add_row(Text(shared.printable(f"{name:.60}")), *(f"{number:,}" for number in numbers))
+    Console(width=200).print(table)
+    for name in "learned", "unlearned", "truncated", "nulls", "rejected":
+        if report.get(name):
+            print(f"{name}: {report[name]:,}")

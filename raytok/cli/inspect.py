@@ -1,0 +1,78 @@
+import logging
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from raytok.cli import shared
+from raytok.errors import LoadError
+
+_BAR_WIDTH = 40
+_COUNTS = (
+    *("parts", "rows", "documents", "sequences", "tokens", "learned"),
+    *("unlearned", "truncated", "nulls", "rejected", "surrogates"),
+)
+
+
+def inspect(
+    folder: Annotated[str, Argument(help="What raytok encode or raytok pack wrote.")],
+    rows: Annotated[int, Option(min=0, help="How many to decode.")] = 3,
+    tokenizer: Annotated[
+        str | None, Option("--tokenizer", "-t", help="Default: the one that the folder names.")
+    ] = None,
+    revision: shared.Revision = None,
+) -> None:
+    """Show a folder's counts, its lengths, and some rows with the learned tokens in colour."""
+    from raytok.datasets import inspection
+    from raytok.datasets.output.finished import Finished
+    from raytok.loading import files
+    from raytok.loading.spec import load
+    from raytok.settings import Settings
+
+    finished = Finished.at(folder, may_be_unfinished=True)
+    try:
+        found = files.find(tokenizer or finished.vocabulary.tokenizer_name, revision)
+        _, reference = load(found, Settings())
+    except LoadError as error:
+        if tokenizer:
+            raise
+        logging.getLogger("raytok").warning(f"ids are shown; for text, pass --tokenizer ({error})")
+        reference = None
+    report = inspection.inspect(finished, reference, rows)
+    _print_counts(report)
+    _print_examples(report["examples"])
+
+
+def _print_counts(report: dict[str, Any]) -> None:
+    state = "" if report["complete"] else " (unfinished)"
+    tokenizer = shared.printable(report["tokenizer"])
+    print(f"{report['format']}{state}: {', '.join(report['columns'])}; {tokenizer}")
+    print(", ".join(f"{report[name]:,} {name}" for name in _COUNTS if report.get(name)))
+    sample = f" in {report['measured_parts']:,} parts" * (
+        report["measured_parts"] < report["parts"]
+    )
+    print(f"\nLengths{sample}:", ", ".join(f"{k} {v:,}" for k, v in report["lengths"].items()))
+    most = max((bar["rows"] for bar in report["histogram"]), default=0)
+    for bar in report["histogram"]:
+        drawn = "█" * -(-bar["rows"] * _BAR_WIDTH // most)
+        print(f"{bar['from']:>9,} to {bar['to']:<9,} {drawn:<{_BAR_WIDTH}} {bar['rows']:,}")
+
+
+def _print_examples(examples: list[dict[str, Any]]) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    from raytok.datasets.inspection import MAX_SHOWN_TOKENS
+
+    console = Console()
+    marked = "{}" if console.color_system and not console.no_color else "⟦{}⟧"
+    for number, example in enumerate(examples):
+        for name, column in example.items():
+            text = Text()
+            for stretch in column["stretches"]:
+                shown = shared.printable(stretch["text"])
+                text.append(
+                    *(marked.format(shown), "black on #b7e1cd") if stretch["learned"] else [shown]
+                )
+            text.append("…" * (column["tokens"] > MAX_SHOWN_TOKENS), "dim")
+            heading = Text(f"\nRow {number}, {name}, {column['tokens']:,} tokens", "bold")
+            console.print(heading, text, sep="\n", soft_wrap=True)

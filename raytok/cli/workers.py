@@ -1,0 +1,51 @@
+"""Where a command's tasks run: on a pool if one is asked for or would pay, else on threads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from raytok.datasets.count import Count
+from raytok.datasets.job import Job
+from raytok.datasets.runner import LocalRunner, Runner
+from raytok.frontend.core import Core
+from raytok.loading.reference import Reference
+from raytok.loading.spec import Spec
+from raytok.settings import Settings
+
+POOL_START_S = 7.0
+"""What Ray and its workers take to start and stop. A shorter job runs in this process."""
+
+
+class Workers(NamedTuple):
+    gpus: int | None
+    cpus: int | None
+    address: str | None
+
+    @property
+    def are_asked_for(self) -> bool:
+        return any(flag is not None for flag in self)
+
+    @contextmanager
+    def runner_for(self, job: Job | Count, spec: Spec, reference: Reference) -> Iterator[Runner]:
+        settings = Settings()
+        core = None if self.are_asked_for else Core.without_cuda(spec, settings, reference)
+        if core and job.is_quicker_than(POOL_START_S, core):
+            yield LocalRunner(core, settings.threads)
+            return
+        if isinstance(job, Job):
+            job.check_folder()
+        with self.pool_runner(spec) as runner:
+            yield runner
+
+    @contextmanager
+    def pool_runner(self, spec: Spec) -> Iterator[Runner]:
+        from raytok.pool.client.jobs import PoolRunner
+        from raytok.pool.control import cluster
+        from raytok.pool.pool import Pool, client_of
+
+        settings = Settings(local_bytes=0)
+        if not cluster.is_running(self.address):  # the job's own Ray has no other tasks
+            settings = replace(settings, spare_cpu_share=0)
+        with Pool(spec, self.gpus, self.cpus, address=self.address, settings=settings) as pool:
+            yield PoolRunner(client_of(pool))

@@ -1,0 +1,36 @@
+"""The only place where a worker writes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from raytok.datasets.output.store import Store
+from raytok.errors import DatasetError
+
+MARKER = "open"
+
+
+@dataclass(frozen=True)
+class Drafts:
+    store: Store
+    """The output folder."""
+    name: str
+
+    def open(self) -> None:
+        (self.store / self.name).write(MARKER, [])
+
+    @contextmanager
+    def attempt(self, task: str) -> Iterator[tuple[Path, str]]:
+        """A local folder to fill, and its name in the store once the block has ended. Each attempt
+        has its own, because a worker that was given up for lost may still be writing."""
+        name = f"{self.name}/{task}.{os.urandom(6).hex()}"
+        with self.store.writing():
+            if (self.store / self.name).read(MARKER) is None:
+                raise DatasetError(
+                    f"a worker on {os.uname().nodename} cannot see {self.store}; on a cluster, "
+                    "the output must be in a bucket, or on a disk that every node shares"
+                )
+            with (self.store / name).filling() as folder:
+                yield folder, name

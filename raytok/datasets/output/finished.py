@@ -1,0 +1,118 @@
+"""Reads a folder that a job has finished."""
+
+import logging
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+
+from raytok.data.rows import Rows
+from raytok.datasets.inputs import Location, as_list
+from raytok.datasets.options import (
+    IDS_COLUMN,
+    LABELS_COLUMN,
+    LENGTHS_COLUMN,
+    TABLE_FORMATS,
+    JobOptions,
+)
+from raytok.datasets.output.manifest import MANIFEST, Manifest, checksum, is_packed, read_manifest
+from raytok.datasets.output.store import Store, store_at
+from raytok.datasets.writers import FORMATS
+from raytok.datasets.writers.writer import Vocabulary
+from raytok.errors import DatasetError
+
+logger = logging.getLogger("raytok")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One shard's files. It can be sent to a worker."""
+
+    store: Store
+    record: dict[str, Any]
+    format: str
+    vocabulary: Vocabulary
+
+    def check(self) -> None:
+        for file in self.record["files"]:
+            try:
+                with self.store.open(file["name"]) as opened:
+                    is_whole = checksum(opened) == file.get("xxh3_128")
+            except OSError:
+                is_whole = False
+            if not is_whole:
+                raise self._damage(file["name"])
+
+    def read(self, columns: Sequence[str]) -> Iterator[list[Rows]]:
+        names = [file["name"] for file in self.record["files"]]
+        try:
+            with ExitStack() as stack:
+                files = [stack.enter_context(self.store.open(name)) for name in names]
+                if files:
+                    yield from FORMATS[self.format].read(files, columns, self.vocabulary)
+        except (OSError, ValueError, struct.error, pa.ArrowException):
+            raise self._damage(names[0]) from None
+
+    def _damage(self, name: str) -> DatasetError:
+        return DatasetError(
+            f"{self.store}/{name} is missing or damaged; delete it and run the command that wrote "
+            "it again"
+        )
+
+
+@dataclass(frozen=True)
+class Finished:
+    store: Store
+    manifest: Manifest
+
+    @classmethod
+    def at(cls, location: Location, may_be_unfinished: bool = False) -> Self:
+        store = store_at(location)
+        if (manifest := read_manifest(store)) is None:
+            raise DatasetError(f"{store} has no {MANIFEST}; give a folder that raytok encode wrote")
+        if not manifest["complete"] and not may_be_unfinished:
+            raise DatasetError(f"{store} is unfinished; run the command that wrote it again")
+        return cls(store, manifest)
+
+    @classmethod
+    def all_at(cls, locations: Location | Iterable[Location]) -> list[Self]:
+        """Folders whose ids mean the same."""
+        if not (folders := [cls.at(location) for location in as_list(locations)]):
+            raise DatasetError("no folder was given")
+        tokenizers = [folder.manifest["tokenizer"] for folder in folders]
+        for index, (folder, tokenizer) in enumerate(zip(folders, tokenizers, strict=True)):
+            if tokenizer["fingerprint"] != tokenizers[0]["fingerprint"]:
+                raise DatasetError(
+                    f"{folder.store} was made with another tokenizer ({tokenizer['name']}) than "
+                    f"{folders[0].store} ({tokenizers[0]['name']})"
+                )
+            if str(folder.store) in (str(earlier.store) for earlier in folders[:index]):
+                logger.warning(f"{folder.store} is given again, so its rows are repeated")
+        return folders
+
+    @property
+    def format(self) -> str:
+        return str(self.manifest["options"]["format"])
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        tokenizer = self.manifest["tokenizer"]
+        return Vocabulary(tokenizer["name"], tokenizer["vocabulary_size"])
+
+    @property
+    def id_columns(self) -> tuple[str, ...]:
+        options = self.manifest["options"]
+        if not is_packed(self.manifest):
+            names = ("labels", "prompt_column", "rejected_column")
+            return JobOptions(**{name: options.get(name) for name in names}).id_columns
+        if self.format not in TABLE_FORMATS:
+            return (IDS_COLUMN,)
+        return IDS_COLUMN, *[LABELS_COLUMN] * options["has_labels"], LENGTHS_COLUMN
+
+    @property
+    def parts(self) -> list[Part]:
+        records = self.manifest["shards"]
+        return [Part(self.store, record, self.format, self.vocabulary) for record in records]

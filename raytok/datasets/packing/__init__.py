@@ -1,0 +1,1 @@
+"""`raytok pack`: documents of ids, shuffled and laid into rows of one length."""

@@ -1,0 +1,86 @@
+"""Which columns a job reads, and what a file calls them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from raytok.datasets.options import JobOptions
+from raytok.errors import InputError
+
+CHAT_COLUMNS = ("tools", "chat_template_kwargs")
+"""They go to the chat template, if a file has them."""
+
+MISSING: Any = object()
+
+Path = tuple[str, ...]
+"""A column, and the fields that lead into it."""
+Record = dict[str, Any]
+"""A row's values, under the names that the options give."""
+
+
+def source_columns(options: JobOptions) -> tuple[str, ...]:
+    """Those that the ids are made of."""
+    names = [options.column]
+    if options.text_template is not None:
+        from raytok.datasets.text_template import compile_text_template  # Jinja is slow to import
+
+        names = list(compile_text_template(options.text_template).columns)
+    return tuple(
+        dict.fromkeys([*names, *filter(None, [options.prompt_column, options.rejected_column])])
+    )
+
+
+def find_column(wanted: str, names: Iterable[str]) -> str | None:
+    """The name as the file spells it: exactly, or else differing only in case and padding."""
+    names = list(names)
+    matches = [name for name in names if name == wanted] or [
+        name for name in names if name.strip().casefold() == wanted.strip().casefold()
+    ]
+    return matches[0] if len(matches) == 1 else None
+
+
+def find_value(wanted: str, record: Mapping[str, Any]) -> Any:
+    """`meta.text` is the field of that name, or else the field `text` of `meta`."""
+    if wanted in record:
+        return record[wanted]
+    if (name := find_column(wanted, record)) is not None:
+        return record[name]
+    outer, _, inner = wanted.partition(".")
+    holder = find_value(outer, record) if inner else MISSING
+    if isinstance(holder, dict):
+        return find_value(inner, holder)
+    return None if holder is None else MISSING
+
+
+def find_field(wanted: str, fields: pa.Schema | pa.StructType) -> tuple[Path, pa.DataType] | None:
+    """As `find_value`, in a schema."""
+    if (name := find_column(wanted, fields.names)) is not None:
+        return (name,), fields.field(name).type
+    outer, _, inner = wanted.partition(".")
+    holder = find_field(outer, fields) if inner else None
+    if holder and pa.types.is_struct(holder[1]) and (found := find_field(inner, holder[1])):
+        return holder[0] + found[0], found[1]
+    return None
+
+
+def require_field(wanted: str, schema: pa.Schema, options: JobOptions) -> tuple[Path, pa.DataType]:
+    if found := find_field(wanted, schema):
+        return found
+    raise InputError(no_such_column(wanted, schema.names, options))
+
+
+def no_such_column(
+    wanted: str, names: Iterable[str], options: JobOptions, noun: str = "column"
+) -> str:
+    names = list(names)
+    listed = ", ".join(f'"{name:.40}"' for name in names[:12]) or "none"
+    problem = "more than one" if names.count(wanted) > 1 else "no"
+    flags: dict[str | None, str] = {
+        **dict.fromkeys(options.keep, "another --keep"),
+        options.rejected_column: "another --rejected-column",
+        options.prompt_column: "another --prompt-column",
+        options.column if options.text_template is None else None: "--column",
+    }
+    advice = flags.get(wanted, "another --text-template")
+    return f'{problem} {noun} "{wanted}" (it has {listed}); pass {advice}'

@@ -1,0 +1,146 @@
+"""How a CSV or TSV file is written, and where its header is."""
+
+import csv
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.columns import (
+    CHAT_COLUMNS,
+    find_column,
+    no_such_column,
+    source_columns,
+)
+from raytok.errors import InputError
+
+SEPARATORS = ",\t;|"
+MAX_TITLE_LINES = 20
+
+_OPENS_A_CELL = re.compile(rb'(^|[,\t;|])"[^"]*$')
+
+Cells = tuple[list[str] | csv.Error, list[bytes]]
+"""A row's cells, or why there are none, and the lines that they came from."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    padded: bool
+    """A space follows each separator."""
+    has_quotes: bool
+    newline: bytes
+
+    def rows(self, lines: Iterable[bytes]) -> Iterator[Cells]:
+        taken: list[bytes] = []
+
+        def decoded() -> Iterator[str]:
+            for line in lines:
+                taken.append(line)
+                yield (line + self.newline).decode(errors="surrogateescape")
+
+        csv.field_size_limit(sys.maxsize)
+        reader = csv.reader(
+            decoded(), delimiter=self.separator, skipinitialspace=self.padded, strict=True,
+            quoting=csv.QUOTE_MINIMAL if self.has_quotes else csv.QUOTE_NONE,
+        )  # fmt: skip
+        while True:
+            try:
+                yield next(reader), taken
+            except StopIteration:
+                return
+            except csv.Error as error:
+                yield error, taken
+            taken = []
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    header_lines: int
+    """With any title, but not the lines that are skipped."""
+    width: int
+    sources: tuple[tuple[str, int], ...]
+    """The names that the options give, and the cells' indices."""
+    kept: tuple[int, ...]
+
+
+class HeaderSearch:
+    """In a file's first lines."""
+
+    def __init__(
+        self, lines: Sequence[bytes], newline: bytes, usual_separator: str, options: JobOptions
+    ) -> None:
+        self._lines, self._newline, self._options = lines, newline, options
+        self._sources = source_columns(options)
+        self._separators = options.delimiter or usual_separator + SEPARATORS.replace(
+            usual_separator, ""
+        )
+
+    def find(self) -> Layout:
+        """The header is the first line that, with some separator, names a wanted column."""
+        if self._options.no_header:
+            return self._numbered()
+        widest: list[str] = []
+        for index, line in enumerate(self._lines):
+            for dialect, cells in self._readings(line):
+                if any(name in cells or find_column(name, cells) for name in self._sources):
+                    self._refuse_if_a_row(index, cells)
+                    return self._layout(dialect, index + 1, cells)
+                widest = max(widest, cells, key=len)
+        raise InputError(no_such_column(self._sources[0], widest, self._options))
+
+    def _numbered(self) -> Layout:
+        readings = []
+        for separator in self._separators:
+            dialect = Dialect(separator, False, self._options.quoting != "none", self._newline)
+            cells, _ = next(dialect.rows(line for line in self._lines if line.strip()))
+            if not isinstance(cells, csv.Error):
+                readings.append((dialect, [str(number + 1) for number in range(len(cells))]))
+        if not readings:
+            raise InputError("the first row has broken quoting; pass --quoting none")
+        usual = readings[0]
+        if len(usual[1]) == 1 and self._sources == (JobOptions.column,):
+            return self._layout(usual[0], 0, [JobOptions.column])
+        fitting = (each for each in readings if {*self._sources, *self._options.keep} <= {*each[1]})
+        dialect, names = next(fitting, usual)
+        return self._layout(dialect, 0, names)
+
+    def _readings(self, line: bytes) -> Iterator[tuple[Dialect, list[str]]]:
+        for separator in self._separators:
+            padded = line.count(separator.encode() + b" ") == line.count(separator.encode()) > 0
+            dialect = Dialect(separator, padded, self._options.quoting != "none", self._newline)
+            cells, _ = next(dialect.rows([line]))
+            if not isinstance(cells, csv.Error):
+                yield dialect, cells
+
+    def _refuse_if_a_row(self, index: int, found: list[str]) -> None:
+        """A line above that could be the header, and not just a title, makes this one a row."""
+        above = [line for line in self._lines[:index] if line.strip() and line[:4] != b"sep="]
+        widths = {dialect: len(cells) for dialect, cells in self._readings(self._lines[index])}
+        is_in_a_cell = any(map(_OPENS_A_CELL.search, above)) and self._options.quoting != "none"
+        for line in above:
+            readings = sorted(self._readings(line), key=lambda reading: -len(reading[1]))
+            for dialect, cells in readings:
+                names = [name for cell in cells if (name := cell.strip())]
+                is_alike = len(names) > 1 and widths.get(dialect) == len(cells)
+                is_one_name = len(found) == 1 and line is above[0] and len(line.split()) == 1
+                if is_alike or is_one_name or is_in_a_cell:
+                    raise InputError(
+                        f"{no_such_column(self._sources[0], cells, self._options)}, or --skip-rows "
+                        f"{self._options.skip_rows + index} if the header is line "
+                        f"{self._options.skip_rows + index + 1}"
+                    )
+
+    def _layout(self, dialect: Dialect, header_lines: int, names: list[str]) -> Layout:
+        def index_of(wanted: str) -> int:
+            if (name := find_column(wanted, names)) is None:
+                raise InputError(no_such_column(wanted, names, self._options))
+            return names.index(name)
+
+        optional = () if self._options.takes_text else CHAT_COLUMNS
+        wanted = [*self._sources, *(name for name in optional if find_column(name, names))]
+        sources = tuple((name, index_of(name)) for name in wanted)
+        kept = tuple(map(index_of, self._options.keep))
+        return Layout(dialect, header_lines, len(names), sources, kept)

@@ -1,0 +1,110 @@
+"""Takes the columns that a job reads out of Arrow batches."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raytok.data.documents import holds_text
+from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.columns import (
+    CHAT_COLUMNS,
+    Path,
+    Record,
+    find_field,
+    require_field,
+    source_columns,
+)
+from raytok.errors import InputError
+
+_Converter = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Selection:
+    sources: tuple[tuple[str, Path], ...]
+    """Each with the name that the options give it."""
+    kept: tuple[tuple[str, Path], ...]
+    is_text: bool
+    """There is one source, and it is encoded as it stands."""
+
+    @classmethod
+    def of(cls, schema: pa.Schema, options: JobOptions) -> Self:
+        found = {name: require_field(name, schema, options) for name in source_columns(options)}
+        kinds = {name: kind for name, (_, kind) in found.items()}
+        for name, kind in kinds.items() if options.text_template is None else ():
+            if not holds_text(kind) and not _holds_messages(kind):
+                raise InputError(
+                    f'column "{name}" holds {kind}, not text or messages; pass --column'
+                )
+        is_text = options.takes_text and holds_text(kinds[options.column])
+        for name in () if is_text else CHAT_COLUMNS:
+            if field := find_field(name, schema):
+                found[name] = field
+        sources = tuple((name, path) for name, (path, _) in found.items())
+        kept = tuple((name, require_field(name, schema, options)[0]) for name in options.keep)
+        return cls(sources, kept, is_text)
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(dict.fromkeys(path for _, path in self.sources + self.kept))
+
+    def values(self, batch: pa.RecordBatch) -> pa.Array | list[Record]:
+        if self.is_text:
+            return _column(batch, self.sources[0][1])
+        names = [name for name, _ in self.sources]
+        columns = [_to_python(_column(batch, path)) for _, path in self.sources]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def kept_values(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
+        return {name: _column(batch, path) for name, path in self.kept}
+
+
+def _column(batch: pa.RecordBatch, path: Path) -> pa.Array:
+    return pc.struct_field(batch[path[0]], list(path[1:])) if path[1:] else batch[path[0]]
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return hasattr(kind, "value_field")
+
+
+def _holds_messages(kind: pa.DataType) -> bool:
+    if not _is_list(kind):
+        return isinstance(kind, pa.JsonType)
+    return isinstance(kind.value_type, pa.StructType | pa.JsonType | pa.MapType)
+
+
+def _to_python(column: pa.Array) -> list[Any]:
+    """As the same rows would be in JSON Lines."""
+    values, convert = column.to_pylist(), _converter(column.type)
+    return [value and convert(value) for value in values] if convert else values
+
+
+def _converter(kind: pa.DataType) -> _Converter | None:
+    """For a value that is neither null nor empty. None if it needs no change."""
+    if isinstance(kind, pa.JsonType):
+        return _parsed
+    if isinstance(kind, pa.StructType):
+        # Every struct has the fields of all the others, and null for those that it lacked.
+        inner = {field.name: _converter(field.type) for field in kind}
+        return lambda struct: {
+            name: convert(value) if (convert := inner[name]) and value else value
+            for name, value in struct.items()
+            if value is not None
+        }
+    if isinstance(kind, pa.MapType):
+        item = _converter(kind.item_type)
+        return lambda pairs: {key: item(value) if item and value else value for key, value in pairs}
+    if _is_list(kind) and (each := _converter(kind.value_type)):
+        return lambda values: [value and each(value) for value in values]
+    return None
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:  # `datasets` writes some strings bare
+        return text

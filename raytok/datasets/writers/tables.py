@@ -1,0 +1,73 @@
+"""Parquet and Arrow files: a row for each document, and a list of int32 for each column of ids."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raytok.data.rows import Nulls, Rows
+from raytok.datasets.writers.writer import BATCH_IDS, Format, Vocabulary
+
+
+class TableWriter:
+    def __init__(self, path: Path, schema: pa.Schema, file: pq.ParquetWriter) -> None:
+        self.paths, self._schema, self._file = [path], schema, file
+
+    def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
+        arrays = [*kept, *(rows.to_arrow(nulls) for rows in columns)]
+        self._file.write_batch(pa.record_batch(arrays, schema=self._schema))
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _parquet_writer(stem: Path, schema: pa.Schema, _: Vocabulary) -> TableWriter:
+    path = stem.with_suffix(".parquet")
+    # Writing costs about as much as encoding, and this is the cheapest way that compresses.
+    file = pq.ParquetWriter(
+        path, schema, compression="zstd", compression_level=1, use_dictionary=False,
+        write_statistics=[field.name for field in schema if not pa.types.is_nested(field.type)],
+    )  # fmt: skip
+    return TableWriter(path, schema, file)
+
+
+def _arrow_writer(stem: Path, schema: pa.Schema, _: Vocabulary) -> TableWriter:
+    return TableWriter(path := stem.with_suffix(".arrow"), schema, pa.ipc.new_file(path, schema))
+
+
+def _read_parquet(
+    files: Sequence[pa.NativeFile], names: Sequence[str], _: Vocabulary
+) -> Iterator[list[Rows]]:
+    source = pq.ParquetFile(files[0], pre_buffer=False)
+    for index in range(source.num_row_groups):
+        group = source.metadata.row_group(index)
+        values = max(group.column(column).num_values for column in range(group.num_columns))
+        rows = max(group.num_rows * BATCH_IDS // max(values, 1), 1)
+        yield from _columns(source.iter_batches(rows, [index], names, use_threads=False), names)
+
+
+def _read_arrow(
+    files: Sequence[pa.NativeFile], names: Sequence[str], _: Vocabulary
+) -> Iterator[list[Rows]]:
+    source = pa.ipc.open_file(files[0])
+    return _columns(map(source.get_batch, range(source.num_record_batches)), names)
+
+
+def _columns(batches: Iterable[pa.RecordBatch], names: Sequence[str]) -> Iterator[list[Rows]]:
+    for batch in batches:
+        arrays = map(batch.column, names)
+        yield [_as_rows(array.drop_null() if array.null_count else array) for array in arrays]
+
+
+def _as_rows(array: pa.LargeListArray) -> Rows:
+    if not len(array):
+        return Rows.empty(0)
+    offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, array.offset * 8)
+    ids = np.frombuffer(array.values.buffers()[1] or b"", np.int32, len(array.values))
+    return Rows(ids[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+
+PARQUET = Format(_parquet_writer, _read_parquet)
+ARROW = Format(_arrow_writer, _read_arrow)
