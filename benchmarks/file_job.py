@@ -157,7 +157,7 @@ def main():
             },
             "against bare processes": harness.target(bare / parquet, at_least=1.3),
             "against bare processes that sync": (bare + syncing) / parquet,
-            "JSONL against Parquet": harness.target(parquet / jsonl, at_least=0.5),
+            "JSONL against Parquet": harness.target(parquet / jsonl, at_least=0.6),
             "time for ten times the text": harness.target(
                 parquet / tenth, at_most=round(growth, 1)
             ),

@@ -80,7 +80,7 @@ def job_options(arguments: Mapping[str, Any]) -> JobOptions:
 
 def printable(text: str) -> str:
     """Users' text must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 @contextmanager

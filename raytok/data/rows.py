@@ -119,10 +119,7 @@ class Rows:
             first, last = np.array(before, np.int32), np.array(after, np.int32)
             ids = np.concatenate([self.ids[:0], *(p for row in self for p in (first, row, last))])
             return Rows(ids, self.offsets + len(before + after) * np.arange(len(self) + 1))
-        head, tail, nothing = (
-            pa.scalar(np.array(ids, np.int32).tobytes(), pa.large_binary())
-            for ids in (before, after, ())
-        )
+        head, tail, nothing = Rows.from_lists([before, after, ()])._to_binary()
         framed = pc.binary_join_element_wise(head, self._to_binary(), tail, nothing)
         return self._from_binary(framed)
 

@@ -74,8 +74,8 @@ class Checker:
         nulls, examples = np.zeros(count, bool), np.empty(count, object)
         if isinstance(values, pa.Array):
             values = as_binary(values)
-            nulls = values.is_null().to_numpy(zero_copy_only=False)
-            values = values.fill_null(b"") if values.null_count else values
+            if values.null_count:  # only then, because converting imports pandas
+                nulls, values = np.asarray(values.is_null()), values.fill_null(b"")
         elif isinstance(values[0], bytes):
             offsets = offsets_of(list(map(len, values)))
             buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]

@@ -30,6 +30,7 @@ from tests.datasets.jobs import (
     read_table,
     run,
     write_jsonl,
+    write_rows,
 )
 from tests.hard_text import prose
 from tests.small_tokenizers import small
@@ -226,3 +227,12 @@ def test_capabilities_notice_a_config_that_disagrees_about_bos():
         "config_disagrees_about_bos: True"
         in invoke("capabilities", "-t", folder("deepseek_v3")).stdout
     )
+
+
+def test_encoding_and_packing_parquet_do_not_wait_for_pandas(tmp_path):
+    source = write_rows(tmp_path / "a.parquet", [{"text": "a"}])
+    _, first = imported_by("encode", source, "-t", small("plain"), "-o", tmp_path / "a")
+    _, second = imported_by(
+        "pack", tmp_path / "a", "-o", tmp_path / "b", "--length", "9", "--shuffle", "1"
+    )
+    assert "pyarrow" in first & second and "pandas" not in first | second

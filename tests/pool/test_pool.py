@@ -330,7 +330,7 @@ def test_ray_data_is_encoded_lazily(pool):
 def test_a_dataset_that_cannot_be_encoded_says_why(pool):
     invalid = pa.Table.from_batches(pa.table({"text": [b"a", b"b", b"c", b"\xff"]}).to_batches(2))
     for data, column, message in [
-        (TABLE, "text", r'no column "text" \(it has n, body\)'),
+        (TABLE, "text", r'no column "text" \(it has "n", "body"\); pass column='),
         (TABLE, "n", "holds int64"),
         (["a"], "text", "got list"),
         (invalid, "text", "rows from 2 on, item 1 is not valid UTF-8"),
