@@ -35,7 +35,7 @@ def signature(name, function):
     """With the annotations as the source spells them."""
     source = inspect.cleandoc("\n" + inspect.getsource(function))
     header = re.search(r"^((?:async )?)def \w+(\(.*?\)(?: -> [^\n]*)?):$", source, re.S | re.M)
-    rest = re.sub(r"(?<=\()\s*(self|cls)(, |,(?=\n))?|\b(files|pa)\.", "", header[2])
+    rest = re.sub(r"\b(self|cls)\b(,\s*)?|\b(files|pa)\.", "", header[2])
     return f"```text\n{header[1]}{name}{rest}\n```"
 
 

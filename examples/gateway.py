@@ -1,48 +1,89 @@
-"""A gateway that tokenizes, and hands the ids to an OpenAI-style completions endpoint.
+"""An OpenAI-style gateway that does all the work on text. Only ids pass to and from the model.
 
-vLLM and NVIDIA Dynamo take a list of ids as `prompt`, and then do no tokenizing of their own.
+    TOKENIZER=MODEL UPSTREAM=http://127.0.0.1:8000 uvicorn --port 8080 examples.gateway:app
 
-    UPSTREAM=http://127.0.0.1:8000 uvicorn --port 8080 examples.gateway:app
+The upstream is a vLLM that serves MODEL. For more than one process can encode, make a `Pool`, and
+await its `encode_openai_async`.
 """
 
+import asyncio
+import json
 import os
-from contextlib import asynccontextmanager
+import time
+import uuid
 
 import httpx
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, HTTPException
 from fastapi.responses import StreamingResponse
-from starlette.background import BackgroundTask
 
 import raytok
 
+SAMPLING = ("model", "max_tokens", "temperature", "top_p", "seed")
 
-@asynccontextmanager
-async def lifespan(app: FastAPI):
-    with raytok.Pool(os.getenv("TOKENIZER", "openai-community/gpt2")) as pool:
-        async with httpx.AsyncClient(base_url=os.environ["UPSTREAM"], timeout=600) as upstream:
-            yield {"pool": pool, "upstream": upstream}
-
-
-app = FastAPI(lifespan=lifespan)
+app = FastAPI()
+upstream = httpx.AsyncClient(base_url=os.environ["UPSTREAM"], timeout=600)
+tokenizer = raytok.Tokenizer.load(
+    os.getenv("TOKENIZER", "HuggingFaceTB/SmolLM2-135M-Instruct"), added_tokens="config"
+)
 
 
+@app.post("/v1/chat/completions")
 @app.post("/v1/completions")
-async def complete(body: dict, request: Request):
-    if not isinstance(body.get("prompt"), str):
-        raise HTTPException(400, "the prompt must be a string")
+async def complete(body: dict):
+    if body.get("chat_template"):
+        raise HTTPException(400, "a request may not bring a template, which is a program")
     try:
-        ids = await request.state.pool.encode_async(body["prompt"])
+        ids = await asyncio.to_thread(tokenizer.encode_openai, body)
+        streamer = tokenizer.streamer(ids, True, skip_unknown=True, stop=body.get("stop"))
     except raytok.RaytokError as error:
-        raise HTTPException(
-            429 if isinstance(error, raytok.Overloaded) else 400, str(error)
-        ) from None
+        raise HTTPException(400, str(error)) from None
 
-    upstream = request.state.upstream
-    onward = upstream.build_request("POST", "/v1/completions", json=body | {"prompt": ids.tolist()})
-    answer = await upstream.send(onward, stream=True)
-    return StreamingResponse(
-        answer.aiter_bytes(),
-        answer.status_code,
-        media_type=answer.headers.get("content-type"),
-        background=BackgroundTask(answer.aclose),
-    )
+    pieces, name = decoded(await generate(body, ids), streamer), uuid.uuid4().hex
+    if body.get("stream"):
+        return StreamingResponse(events(body, name, pieces), media_type="text/event-stream")
+    texts, reasons = zip(*[piece async for piece in pieces], strict=True)
+    return reply(body, name, "".join(texts), reasons[-1])
+
+
+async def generate(body, ids):
+    onward = {"max_tokens": body.get("max_completion_tokens")}
+    onward |= {name: body[name] for name in SAMPLING if name in body}
+    onward |= {"prompt": ids.tolist(), "stream": True, "return_token_ids": True}
+    request = upstream.build_request("POST", "/v1/completions", json=onward)
+    answer = await upstream.send(request, stream=True)
+    if answer.is_error:
+        raise HTTPException(answer.status_code, (await answer.aread()).decode())
+    return answer
+
+
+async def decoded(answer, streamer):
+    """Each piece of text, and with the last one why it is the last."""
+    try:
+        async for line in answer.aiter_lines():
+            if line.startswith("data: {"):
+                [choice] = json.loads(line.removeprefix("data: "))["choices"]
+                text = streamer.put(choice["token_ids"] or ())
+                if streamer.stopped or choice["finish_reason"]:
+                    text += streamer.finish()
+                    yield text, "stop" if streamer.stopped else choice["finish_reason"]
+                    return
+                yield text, None
+    finally:
+        await answer.aclose()  # which ends the generation
+
+
+async def events(body, name, pieces):
+    async for text, reason in pieces:
+        yield f"data: {json.dumps(reply(body, name, text, reason))}\n\n"
+    yield "data: [DONE]\n\n"
+
+
+def reply(body, name, text, reason):
+    kind, choice = "text_completion", {"text": text}
+    if "messages" in body:
+        kind = "chat.completion.chunk" if body.get("stream") else "chat.completion"
+        choice = {
+            "delta" if body.get("stream") else "message": {"role": "assistant", "content": text}
+        }
+    common = {"id": name, "object": kind, "created": int(time.time()), "model": body.get("model")}
+    return common | {"choices": [{"index": 0, **choice, "finish_reason": reason}]}

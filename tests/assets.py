@@ -84,6 +84,10 @@ def field_report(kind):
     return next(report for report in reports if report["kind"] == kind)
 
 
+def openai_cases():
+    return list(map(json.loads, shared("cases/openai_chats.jsonl").read_text().splitlines()))
+
+
 @lru_cache(4)
 def oracle(path):
     """Straight from `tokenizers`, with none of raytok in between."""

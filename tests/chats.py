@@ -35,6 +35,9 @@ PARAMETERS = {
 
 
 class Requests(random.Random):
+    text_share = 0.7
+    """Of the contents. The others are lists of parts."""
+
     def some(self, share, **fields):
         """Each field with that chance."""
         return {name: value for name, value in fields.items() if self.random() < share}
@@ -49,7 +52,7 @@ class Requests(random.Random):
         return self.shuffled(plain) if self.random() < 0.8 else self.choice(odd)
 
     def content(self):
-        if self.random() < 0.7:
+        if self.random() < self.text_share:
             return self.choice(WORDS)
         return [self.part() for _ in range(self.randrange(3))]
 
@@ -110,7 +113,9 @@ class Requests(random.Random):
 
     def chat(self):
         """The arguments of `apply_chat_template`."""
+        self.text_share = self.choice([0.7, 1, 1])  # most templates refuse parts
         body = self.body()
+        del self.text_share
         for message in body["messages"]:
             for call in message.get("tool_calls") or ():
                 call["function"]["arguments"] = self.choice([{"port": "Brest", "n": None}, "{}"])

@@ -16,6 +16,7 @@ HOME = Path(tempfile.mkdtemp(prefix="rt"))  # short: Ray keeps Unix sockets unde
 atexit.register(shutil.rmtree, HOME, ignore_errors=True)
 (HOME / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+os.environ.setdefault("RAYTOK_COMPILE_CACHE_DIR", str(HOME / "cache"))  # xdist's workers share it
 for name in list(os.environ):
     is_setting = name.startswith("RAYTOK_") and name != "RAYTOK_COMPILE_CACHE_DIR"
     if is_setting or name in ("RAY_ADDRESS", "XDG_CACHE_HOME"):
@@ -28,6 +29,7 @@ os.environ.update(
     RAY_USAGE_STATS_REPORT_URL="off",
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
     AWS_EC2_METADATA_DISABLED="true",
+    RUST_BACKTRACE="0",  # tests make the reference panic, and a backtrace is slow
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_DATASETS_CACHE=str(HOME / "datasets"),
     # Ray's workers and the tests' subprocesses import helpers from `tests`.

@@ -2,15 +2,16 @@
 
 import json
 import os
-import socket
+import runpy
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from typing import ClassVar
 
-import httpx
 import pytest
 import ray
+from starlette.testclient import TestClient
 
 from tests.assets import ROOT, expected, folder
 
@@ -23,7 +24,7 @@ EXAMPLES = ROOT / "examples"
 def environment():
     """One small Ray for all, which is quicker than a private one for each."""
     context = ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False)
-    yield os.environ | {"RAY_ADDRESS": context.address_info["gcs_address"], "NO_PROXY": "127.0.0.1"}
+    yield os.environ | {"RAY_ADDRESS": context.address_info["gcs_address"]}
     ray.shutdown()
 
 
@@ -68,40 +69,41 @@ def test_ray_data_llm(run):
     assert lines == [f"{text} -> {ids_of(text)}" for text in ("High water", "Low water")]
 
 
-class Echo(BaseHTTPRequestHandler):
+class Model(BaseHTTPRequestHandler):
+    """Streams the ids of one answer, as vLLM would."""
+
+    ANSWER = "At six 🌊 END of it"
+    prompts: ClassVar = []
+
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.prompts.append(body["prompt"])
         self.send_response(200 if self.path == "/v1/completions" else 404)
         self.end_headers()
-        self.wfile.write(body)
+        [ids] = expected(folder("smollm2"), [self.ANSWER])
+        choices = [{"token_ids": [token], "finish_reason": None} for token in ids]
+        choices[-1]["finish_reason"] = "length"
+        events = (f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices)
+        self.wfile.write("".join(events).encode() + b"data: [DONE]\n\n")
 
 
-def test_gateway(environment):
-    with (
-        HTTPServer(("127.0.0.1", 0), Echo) as model,
-        socket.create_server(("127.0.0.1", 0)) as door,
-    ):
+def test_gateway(monkeypatch):
+    chat = [{"role": "system", "content": "When?"}]
+    with HTTPServer(("127.0.0.1", 0), Model) as model:
         threading.Thread(target=model.serve_forever, daemon=True).start()
-        command = [
-            sys.executable,
-            "-m",
-            "uvicorn",
-            "--fd",
-            str(door.fileno()),
-            "examples.gateway:app",
-        ]
-        variables = environment | {"UPSTREAM": f"http://127.0.0.1:{model.server_port}"}
-        url = f"http://127.0.0.1:{door.getsockname()[1]}/v1/completions"
-        with subprocess.Popen(
-            command, cwd=ROOT, env=variables, pass_fds=[door.fileno()]
-        ) as gateway:
-            try:
-                answer, refusal = (
-                    httpx.post(url, json=body, timeout=120, trust_env=False)
-                    for body in ({"prompt": "High water", "max_tokens": 5}, {"prompt": None})
-                )
-            finally:
-                gateway.terminate()
-                model.shutdown()
-    assert answer.json() == {"prompt": ids_of("High water"), "max_tokens": 5}
+        monkeypatch.setenv("UPSTREAM", f"http://127.0.0.1:{model.server_port}")
+        monkeypatch.setenv("TOKENIZER", str(folder("smollm2")))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        with TestClient(runpy.run_path(EXAMPLES / "gateway.py")["app"]) as client:
+            body = {"messages": chat, "stop": [" END"], "stream": True}
+            *events, done = client.post("/v1/chat/completions", json=body).text.split("\n\n")[:-1]
+            whole = client.post("/v1/completions", json={"prompt": "High water"}).json()
+            refusal = client.post("/v1/completions", json={"prompt": None})
+        model.shutdown()
+    choices = [json.loads(event.removeprefix("data: "))["choices"][0] for event in events]
+    assert "".join(choice["delta"]["content"] for choice in choices) == "At six 🌊"
+    assert (choices[-1]["finish_reason"], done) == ("stop", "data: [DONE]")
+    assert whole["choices"] == [{"index": 0, "text": Model.ANSWER, "finish_reason": "length"}]
+    rendered = "<|im_start|>system\nWhen?<|im_end|>\n<|im_start|>assistant\n"
+    assert Model.prompts == expected(folder("smollm2"), [rendered, "High water"])
     assert refusal.status_code == 400

@@ -3,17 +3,20 @@
 import random
 import string
 from functools import cache
+from itertools import cycle
 
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from transformers import PreTrainedTokenizerFast
 
 import raytok
 from raytok.engines.cuda.layout import BLOCK_BYTES, CHUNK_BYTES
 from tests import assets
 from tests.assets import assert_same, expected, oracle, share_of
 from tests.compiler.test_cuts import check_every_cut
+from tests.frontend.test_chat import TURNS
 from tests.hard_text import FRAGMENTS, added_tokens, hard_texts, prose
 
 pytestmark = pytest.mark.slow
@@ -162,3 +165,56 @@ def test_a_stream_adds_up_to_what_decode_gives_after_the_prompt(subject):
         streamer = tokenizer.streamer(ids[:at], skip)
         tail = [streamer.put([token]) for token in ids[at:]]
         assert head + "".join(tail) + streamer.finish() == whole, (text, at)
+
+
+def test_offsets_are_the_references(subject):
+    tokenizer, reference = subject.load("cpu"), oracle(subject.folder)
+    for text, adds, splits in zip(hard_texts(200, subject.tokens), cycle([0, 1]), cycle([0, 0, 1])):
+        reference.encode_special_tokens = bool(splits)
+        wanted = reference.encode(text, add_special_tokens=bool(adds))
+        options = {"add_special_tokens": bool(adds), "split_special_tokens": bool(splits)}
+        assert tokenizer.encode_with_offsets(text, **options) == (wanted.ids, wanted.offsets), text
+
+
+def test_the_vocabulary_is_the_references(subject):
+    tokenizer, reference = subject.load("cpu"), oracle(subject.folder)
+    size = reference.get_vocab_size()
+    assert tokenizer.vocab_size == size
+    for number in (*range(0, size, 97), *range(size - 300, size + 3)):
+        assert tokenizer.id_to_token(number) == (token := reference.id_to_token(number))
+        assert token is None or tokenizer.token_to_id(token) == reference.token_to_id(token)
+    assert tokenizer.token_to_id("no such token") is None
+    assert tokenizer.id_to_token(-1) is tokenizer.id_to_token(2**70) is None
+
+
+def test_a_chat_is_the_references_ids_of_the_text_that_transformers_renders(subject):
+    messages = [{"role": "user", "content": text} for text in hard_texts(9, subject.tokens)]
+    template = {"chat_template": "{{ bos_token }}" + TURNS}
+    theirs = PreTrainedTokenizerFast.from_pretrained(subject.folder)
+    text = theirs.apply_chat_template(messages, tokenize=False, **template)
+    tokenizer, [ids] = subject.load("cpu"), expected(subject.folder, [text], False)
+    assert tokenizer.render_chat(messages, **template) == text
+    assert tokenizer.encode_chat(messages, **template) == ids
+    assert tokenizer.encode_openai({"messages": messages} | template) == ids
+
+
+def test_unknown_ids_are_passed_over_on_request_as_the_reference_does(subject):
+    tokenizer, reference = subject.load("cpu"), oracle(subject.folder)
+    [ids] = expected(subject.folder, ["High 🌊 water"])
+    ids = [each for known in ids for each in (reference.get_vocab_size() + 5, known)]
+    with pytest.raises(raytok.InputError, match="not in the vocabulary"):
+        tokenizer.decode(ids)
+    assert tokenizer.decode(ids, skip_unknown=True) == (text := reference.decode(ids, False))
+    streamer = tokenizer.streamer(ids[:1], skip_unknown=True)
+    assert "".join(map(streamer.put, ids[1:])) + streamer.finish() == text
+
+
+def test_a_stream_ends_before_its_first_stop_string(subject):
+    tokenizer, generator = subject.load("cpu"), random.Random(0)
+    for ids in expected(subject.folder, [prose(80, seed) + "é🌊" for seed in range(50)]):
+        text = oracle(subject.folder).decode(ids, False)
+        starts = generator.sample(range(len(text)), 2)
+        stops = [text[at : at + generator.randint(1, 9)] for at in starts] + [text[-2:] + "!"]
+        streamer = tokenizer.streamer(stop=stops)
+        streamed = "".join(map(streamer.put, ids)) + streamer.finish()
+        assert streamed == text[: min(map(text.find, stops[:2]))] and streamer.stopped

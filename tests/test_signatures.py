@@ -17,7 +17,8 @@ def parameters(method, *others):
     ("ours", "local"),
     [
         *((name, name) for name in ("encode", "encode_batch", "encode_chat", "decode")),
-        ("encode_async", "encode"),
+        ("encode_openai", "encode_openai"),
+        *((f"{name}_async", name) for name in ("encode", "encode_chat", "encode_openai")),
     ],
 )
 def test_a_pool_takes_the_arguments_of_the_tokenizer(ours, local):

@@ -28,7 +28,7 @@ class WindowStream:
         steps = flatten(reference.layout["decoder"])
         self._kinds = {step["type"] for step in steps}
         self._strip_count = sum(step.get("start", 0) for step in steps)
-        self._is_unbounded = _edits_joined_text(steps)
+        self._is_unbounded = _edits_joined_text(steps) or _is_misled_by_a_window(steps)
         self._window: list[int] = []
         self._context_ids = 0
         """The window begins with so many ids whose text has all been given."""
@@ -85,3 +85,11 @@ def _edits_joined_text(steps: list[dict[str, Any]]) -> bool:
             return True
         is_joined = is_joined or step["type"] in (*_JOINING, "ByteFallback")
     return False
+
+
+def _is_misled_by_a_window(steps: list[dict[str, Any]]) -> bool:
+    """Some steps treat the first or the last token apart. At a window's edge, CTC would then see
+    other repeats, and Strip would panic on a token that has become empty."""
+    kinds = [step["type"] for step in steps]
+    strips_ends = any(step.get("stop") for step in steps[1:])
+    return "CTC" in kinds[1:] or {"CTC", "BPEDecoder"} <= set(kinds) or strips_ends

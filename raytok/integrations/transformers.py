@@ -1,12 +1,12 @@
-"""A transformers tokenizer that encodes with raytok, and does everything else as before.
+"""A transformers tokenizer that encodes and decodes with raytok, and does all else as before.
 
 transformers funnels `__call__`, `encode` and `apply_chat_template` through `_encode_plus`, with
-padding and truncation already resolved. That one method is replaced.
+padding and truncation already resolved, and all decoding through `_decode`. Those two are replaced.
 """
 
 import logging
-import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -17,11 +17,10 @@ from raytok.data.documents import Documents
 from raytok.engines.options import EncodeOptions
 from raytok.engines.probe import TEXTS
 from raytok.errors import LoadError, RaytokError
-from raytok.forks import lazy, renew_now_and_after_forks
+from raytok.forks import lazy
 from raytok.frontend.core import Core
+from raytok.integrations.compiled import DECODING, ENCODING, Compiled
 from raytok.loading import files
-from raytok.loading.spec import load
-from raytok.settings import Settings
 
 __all__ = ["from_pretrained"]
 
@@ -35,6 +34,7 @@ _PIPELINE_OPTIONS = {
 _OUR_OPTIONS = {
     *("add_special_tokens", "split_special_tokens", "max_length", "truncation_strategy"),
     *("padding_strategy", "padding_side", "return_attention_mask", "return_tensors", "verbose"),
+    "return_token_type_ids",
 }
 
 
@@ -56,11 +56,17 @@ def from_pretrained(source: files.Source, **options: Any) -> Any:
         )
     if not options.keys() & _PIPELINE_OPTIONS:
         _restore_pipeline(tokenizer, source, options)
-    original: type = type(tokenizer)
-    tokenizer.__class__ = _adapted(original)
-    tokenizer._compiled = _Compiled()
-    tokenizer._compiled.core_for(tokenizer._tokenizer)  # now, and not in the first request
+    adapt(tokenizer)
     return tokenizer
+
+
+def adapt(tokenizer: Any) -> None:
+    """In place, and with the pipeline that it has. One that `tokenizers` does not run is left."""
+    if isinstance(tokenizer, TokenizersBackend) and not isinstance(tokenizer, _Adapter):
+        compiled = Compiled()
+        compiled.core_for(tokenizer._tokenizer, ENCODING)  # now, and not in the first request
+        original: type = type(tokenizer)
+        tokenizer._compiled, tokenizer.__class__ = compiled, _adapted(original)
 
 
 def _restore_pipeline(tokenizer: Any, source: files.Source, options: dict[str, Any]) -> None:
@@ -88,49 +94,6 @@ def _restore_pipeline(tokenizer: Any, source: files.Source, options: dict[str, A
     tokenizer._tokenizer = original
 
 
-class _Compiled:
-    """raytok's engines for one backend, made again when that changes.
-
-    A shallow copy of a tokenizer shares this, as it shares the backend. A deep copy starts with
-    the same engines. A pickle has none until it is used.
-    """
-
-    def __init__(self, state: tuple[object, Core | None] = (None, None)) -> None:
-        self.state = state
-        renew_now_and_after_forks(self)
-
-    def renew(self) -> None:
-        self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Compiled, ()
-
-    def __deepcopy__(self, _: object) -> "_Compiled":
-        return _Compiled(self.state)
-
-    def core_for(self, backend: Any) -> Core | None:
-        """None if raytok would only run `tokenizers` itself."""
-        stages = backend.normalizer, backend.pre_tokenizer, backend.post_processor
-        try:
-            outline = [None if stage is None else stage.__getstate__() for stage in stages]
-        except Exception:  # a stage written in Python cannot be serialised
-            return None
-        with self._lock:
-            if self.state[0] != outline:
-                self.state = outline, _compile(backend)
-            return self.state[1]
-
-
-def _compile(backend: Any) -> Core | None:
-    settings = Settings()
-    spec, reference = load(
-        files.in_memory("the transformers tokenizer", backend.to_str()), settings
-    )
-    core = Core.without_cuda(spec, settings, reference)  # the card belongs to the model
-    core.warm_up()
-    return core if core.engine.kind == "cpu" else None
-
-
 class _Adapter(TokenizersBackend):  # type: ignore[misc]
     @property
     def all_special_tokens_extended(self) -> list[Any]:
@@ -145,19 +108,22 @@ class _Adapter(TokenizersBackend):  # type: ignore[misc]
         try:
             return super()._add_tokens(*arguments, **options)
         finally:
-            self._compiled.state = None, None
+            self._compiled.forget()
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> Any:
         theirs = partial(super()._encode_plus, text, text_pair, **options)
         is_plain = (
             text_pair is None
             and (isinstance(text, str) or (isinstance(text, list | tuple) and len(text) > 0))
+            and (not isinstance(text, str) or self._compiled.pays_for(text))
             and options.get("padding_strategy", "do_not_pad") == "do_not_pad"
             and options.get("truncation_strategy") != "only_second"
-            and "token_type_ids" not in self.model_input_names
             and not any(value for name, value in options.items() if name not in _OUR_OPTIONS)
         )
-        if not is_plain or not (core := self._compiled.core_for(self._tokenizer)):
+        if not is_plain or not (core := self._compiled.core_for(self._tokenizer, ENCODING)):
+            return theirs()
+        has_types = self._returns("token_type_ids", options)
+        if has_types and not self._compiled.has_one_type:
             return theirs()
         try:
             rows = self._encode_rows(core, text, options)
@@ -165,13 +131,18 @@ class _Adapter(TokenizersBackend):  # type: ignore[misc]
             return theirs()
 
         fields: dict[str, Any] = {"input_ids": rows}
-        wants_mask = options.get("return_attention_mask")
-        if "attention_mask" in self.model_input_names if wants_mask is None else wants_mask:
+        if has_types:
+            fields["token_type_ids"] = [[0] * len(row) for row in rows]
+        if self._returns("attention_mask", options):
             fields["attention_mask"] = [[1] * len(row) for row in rows]
         if isinstance(text, str) and options.get("return_tensors") is None:
             fields = {name: values[0] for name, values in fields.items()}
         result = _Encoding(fields, tensor_type=options.get("return_tensors"), n_sequences=1)
         return result.aligned_by(theirs)
+
+    def _returns(self, field: str, options: dict[str, Any]) -> bool:
+        wanted = options.get(f"return_{field}")
+        return field in self.model_input_names if wanted is None else bool(wanted)
 
     def _encode_rows(self, core: Core, text: Any, options: dict[str, Any]) -> list[list[int]]:
         truncates = options.get("truncation_strategy", "do_not_truncate") != "do_not_truncate"
@@ -186,6 +157,25 @@ class _Adapter(TokenizersBackend):  # type: ignore[misc]
         if isinstance(text, str):  # through the prefix cache
             return [core.encode_text(text, encoding).tolist()]
         return list(map(np.ndarray.tolist, core.encode_documents(Documents.of(text), encoding)))
+
+    def _decode(
+        self,
+        token_ids: Any,
+        skip_special_tokens: bool = False,
+        clean_up_tokenization_spaces: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        cleans = clean_up_tokenization_spaces
+        cleans = self.clean_up_tokenization_spaces if cleans is None else cleans
+        if type(token_ids) is list and (core := self._compiled.core_for(self._tokenizer, DECODING)):
+            with suppress(RaytokError):  # an unknown id, which transformers passes over
+                text = core.decoder.decode(token_ids, bool(skip_special_tokens))
+                # Whether a model's text is really cleaned up is for transformers to say.
+                if not cleans or self.clean_up_tokenization(text) == text:
+                    return text
+        return super()._decode(
+            token_ids, skip_special_tokens, clean_up_tokenization_spaces, **options
+        )
 
 
 class _Encoding(BatchEncoding):  # type: ignore[misc]

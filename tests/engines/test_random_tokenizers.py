@@ -57,11 +57,10 @@ def check_decoding(tokenizer, oracle, case):
         wanted = oracle.decode_batch(rows, skip)
         assert tokenizer.decode_batch(rows, skip).to_pylist() == wanted
         assert [tokenizer.decode(row, skip) for row in rows] == wanted
-        if tokenizer._core.engine.decoder:
-            for row, text in zip(rows, wanted, strict=True):
-                streamer = tokenizer.streamer(skip_special_tokens=skip)
-                streamed = "".join(map(streamer.put, row)) + streamer.finish()
-                assert streamed == text or "\ufffd" in text, row
+        for row, text in zip(rows, wanted, strict=True):
+            streamer = tokenizer.streamer(skip_special_tokens=skip)
+            streamed = "".join(map(streamer.put, row)) + streamer.finish()
+            assert streamed == text or "\ufffd" in text, row
 
 
 def check(seed, folder, engine):

@@ -9,6 +9,7 @@ import raytok
 from raytok import InputError, LoadError
 from raytok.loading.reference import added_token
 from tests.assets import expected, field_report, folder, loaded, oracle
+from tests.chats import Requests
 from tests.hard_text import prose
 from tests.small_tokenizers import edited, small
 
@@ -255,3 +256,51 @@ def test_sanitising_changes_nothing_in_an_innocent_chat():
 def test_a_chat_with_too_many_items_is_refused(messages):
     with pytest.raises(InputError, match="more than 500000 items"):
         loaded("smollm2").encode_chat(messages)
+
+
+@pytest.mark.parametrize("name", ["smollm2", "llama3", "qwen3", "deepseek_v3", "gemma3"])
+@pytest.mark.slow
+def test_generated_chats_render_or_fail_as_in_transformers(name):
+    theirs, requests, rendered = (
+        PreTrainedTokenizerFast.from_pretrained(folder(name)),
+        Requests(1),
+        0,
+    )
+    for messages, options in (requests.chat() for _ in range(200)):
+        try:
+            text = theirs.apply_chat_template(messages, tokenize=False, **options)
+        except Exception:
+            with pytest.raises(InputError):
+                loaded(name).render_chat(messages, **options)
+        else:
+            assert loaded(name).render_chat(messages, **options) == text
+            rendered += 1
+    assert rendered > 50
+
+
+def test_a_key_whose_value_is_none_is_absent_unless_it_is_the_content():
+    messages = [{"role": "assistant", "content": None, "tool_calls": None, "name": None}]
+    text = loaded("gpt2").render_chat(messages, chat_template="{{ messages | tojson }}")
+    assert json.loads(text) == [{"role": "assistant", "content": None}]
+
+
+def test_a_python_function_is_a_tool_as_in_transformers():
+    def tide(port: str, days: int = 1):
+        """The next high water.
+
+        Args:
+            port: Where.
+            days: How far ahead.
+        """
+
+    options = {"tools": [tide], "chat_template": "{{ tools | tojson }}"}
+    check_against_transformers(loaded("gpt2"), folder("gpt2"), [(user("a"), options)])
+    with pytest.raises(InputError, match="cannot be made a tool"):
+        loaded("gpt2").encode_chat(user("a"), [lambda port: 6], chat_template=TURNS)
+
+
+def test_a_keyword_that_is_nearly_an_option_gets_a_warning_unless_the_template_reads_it(caplog):
+    loaded("gpt2").encode_chat(user("a"), chat_template="{{ tool }}", tool=1, mood=2)
+    assert not caplog.text
+    loaded("gpt2").encode_chat(user("a"), chat_template=TURNS, max_lenght=1)
+    assert "never reads max_lenght; did you mean max_length?" in caplog.text

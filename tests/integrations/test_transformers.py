@@ -1,16 +1,15 @@
-"""The adapter against transformers, and the plugin against a stand-in for vLLM's registries."""
+"""The adapter against transformers."""
 
 import copy
+import itertools
 import pickle
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from importlib import import_module, metadata
-from unittest import mock
 
+import numpy as np
 import pytest
 import tokenizers
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, TokenizersBackend
 
 from raytok.integrations.transformers import from_pretrained
 from tests.assets import HUB, expected, folder, oracle
@@ -29,10 +28,12 @@ def both(name):
 
 def encoded_bytes(tokenizer):
     """By raytok."""
-    return sum(tokenizer._compiled.state[1].metrics()["bytes"].values())
+    return sum(tokenizer._compiled.core.metrics()["bytes"].values())
 
 
-@pytest.mark.parametrize("name", ["smollm2", "llama3", "qwen3", "deepseek_v3", "llama2", "bert"])
+@pytest.mark.parametrize(
+    "name", ["smollm2", "llama3", "qwen3", "deepseek_v3", "llama2", "bert", "t5"]
+)
 def test_the_ids_are_the_references_with_and_without_offsets(name):
     ours, texts = (
         from_pretrained(folder(name)),
@@ -40,8 +41,9 @@ def test_the_ids_are_the_references_with_and_without_offsets(name):
     )
     wanted = expected(folder(name), texts)
     assert [ours(text)["input_ids"] for text in texts] == wanted
+    assert ours(texts)["input_ids"] == wanted
     assert ours(texts, return_offsets_mapping=True)["input_ids"] == wanted
-    assert name == "bert" or encoded_bytes(ours) >= len("".join(texts).encode())
+    assert encoded_bytes(ours) >= len("".join(texts).encode())
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
@@ -59,7 +61,7 @@ def test_the_ids_are_the_references_with_and_without_offsets(name):
         ({"truncation": True, "max_length": 1}, False),
         ({"padding": True}, False),
         ({"return_special_tokens_mask": True, "return_length": True}, False),
-        ({"return_token_type_ids": True}, False),
+        ({"return_token_type_ids": True}, True),
     ],
     ids=str,
 )
@@ -71,6 +73,35 @@ def test_a_call_returns_what_transformers_returns(options, is_ours, side):
         assert dict(ours(text, **options)) == dict(theirs(text, **options))
     assert ours.encode(TEXTS[0], **options) == theirs.encode(TEXTS[0], **options)
     assert (encoded_bytes(ours) > before) == is_ours
+
+
+@pytest.mark.parametrize("name", ["bert", "t5"])
+def test_wordpiece_and_unigram_give_transformers_fields(name):
+    ours, theirs = both(name)
+    before = encoded_bytes(ours)
+    assert dict(ours(TEXTS)) == dict(theirs(TEXTS)) and encoded_bytes(ours) > before
+
+
+def test_token_types_other_than_zero_are_left_to_transformers():
+    ours, theirs = copy.deepcopy(both("bert"))
+    for each in (ours, theirs):
+        each.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+            "$A:0 [CLS]:2", special_tokens=[("[CLS]", 101)]
+        )
+    assert dict(ours(TEXTS[0])) == dict(theirs(TEXTS[0]))
+
+
+@pytest.mark.parametrize("name", HUB)
+def test_decoding_is_native_and_gives_transformers_text(name, monkeypatch):
+    ours, theirs = both(name)
+    rows = theirs([*TEXTS, "It 's six , no ?"])["input_ids"]
+    for skips, cleans in itertools.product([False, True], [None, False, True]):
+        options = {"skip_special_tokens": skips, "clean_up_tokenization_spaces": cleans}
+        for ids in (rows, rows[0], np.array(rows[2]), rows[0][1], [*rows[0], 10**6], []):
+            assert ours.decode(ids, **options) == theirs.decode(ids, **options)
+    wanted = theirs.batch_decode(rows, clean_up_tokenization_spaces=False)
+    monkeypatch.setattr(TokenizersBackend, "_decode", None)
+    assert ours.batch_decode(rows, clean_up_tokenization_spaces=False) == wanted
 
 
 def test_everything_else_works_as_before(tmp_path):
@@ -109,7 +140,7 @@ def test_copies_and_pickles_encode_with_raytok_from_many_threads():
         with ThreadPoolExecutor(4) as threads:
             assert list(threads.map(tokenizer.encode, texts)) == expected(folder("gpt2"), texts)
         assert encoded_bytes(tokenizer)
-    assert copies[1]._compiled.state[1] is ours._compiled.state[1]
+    assert copies[1]._compiled.core is ours._compiled.core
 
 
 def test_a_tokenizer_that_is_changed_is_compiled_again():
@@ -119,8 +150,10 @@ def test_a_tokenizer_that_is_changed_is_compiled_again():
         lambda t: t.add_special_tokens({"extra_special_tokens": ["<tide>", "ome"]}),
         lambda t: setattr(t, "add_bos_token", True),
         lambda t: setattr(t.backend_tokenizer, "normalizer", tokenizers.normalizers.NFKC()),
+        lambda t: setattr(t.backend_tokenizer, "decoder", tokenizers.decoders.Fuse()),
     ]:
         change(ours), change(theirs)
+        assert ours.decode(ids := theirs.encode(text)) == theirs.decode(ids)
         assert ours.encode(text + "ﬁ") == shallow.encode(text + "ﬁ") == theirs.encode(text + "ﬁ")
     assert [deep.encode(text)] == expected(folder("gpt2"), [text])
 
@@ -133,21 +166,3 @@ def test_options_that_change_the_tokenizer_are_followed(options):
         f(HUB["gpt2"], **options) for f in (from_pretrained, AutoTokenizer.from_pretrained)
     )
     assert ours.encode("High <pad>") == theirs.encode("High <pad>")
-
-
-def test_the_vllm_plugin_registers_a_tokenizer_and_a_renderer():
-    [entry] = metadata.entry_points(group="vllm.general_plugins", name="raytok")
-    vllm = mock.Mock(get_cached_tokenizer=lambda tokenizer: tokenizer)
-    modules = ("renderers.registry", "tokenizers.registry", "tokenizers.hf")
-    with mock.patch.dict(sys.modules, {f"vllm.{name}": vllm for name in modules}):
-        entry.load()()
-        mode, module, name = vllm.TokenizerRegistry.register.call_args.args
-        tokenizer = getattr(import_module(module), name).from_pretrained(
-            folder("gpt2"), trust_remote_code=False, download_dir=None, truncation_side="left"
-        )
-    vllm.RENDERER_REGISTRY.register.assert_called_once_with(mode, "vllm.renderers.hf", "HfRenderer")
-    [ids] = expected(folder("gpt2"), [TEXTS[0]])
-    assert (mode, tokenizer(TEXTS[0], truncation=True, max_length=2)["input_ids"]) == (
-        "raytok",
-        ids[-2:],
-    )

@@ -33,7 +33,7 @@ def renderer():
 
 
 def finished_bytes(renderer):
-    return renderer.tokenizer._compiled.state[1].metrics()["bytes"]["cpu"]
+    return renderer.tokenizer._compiled.core.metrics()["bytes"]["cpu"]
 
 
 def test_prompts_from_many_threads_get_the_reference_ids(renderer):

@@ -1,9 +1,11 @@
 import json
 import pickle
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import tokenizers
+from transformers import PreTrainedTokenizerFast
 
 import raytok
 from raytok import LoadError, SettingsError
@@ -114,3 +116,36 @@ def test_an_override_that_cannot_be_met_is_refused(copy, tmp_path):
 def test_a_spec_survives_pickling():
     spec = load(small("plain"))._core.spec
     assert pickle.loads(pickle.dumps(spec)) == spec
+
+
+def test_a_token_that_only_the_config_lists_is_warned_of_or_followed(copy, caplog):
+    size, text = oracle(copy).get_vocab_size(), "a <tool> <pad>b"
+    listed = {str(size): {"content": "<tool>", "lstrip": True, "special": False}}
+    config = {"added_tokens_decoder": listed, "pad_token": "<pad>"}
+    (copy / "tokenizer_config.json").write_text(json.dumps(config))
+    theirs = PreTrainedTokenizerFast.from_pretrained(copy).encode(text)
+    followed = raytok.Tokenizer.load(copy, "cpu", added_tokens="config")
+    assert followed.encode(text) == theirs and size in theirs and not caplog.text
+    assert pickle.loads(pickle.dumps(followed)).encode(text) == theirs
+    assert [load(copy).encode(text)] == expected(copy, [text]) != [theirs]
+    assert "lists '<tool>' and 1 more" in caplog.text
+    with pytest.raises(SettingsError, match='None or "config"'):
+        load(copy, added_tokens=True)
+
+
+@pytest.mark.parametrize("file", ["chat_template.jinja", "tokenizer_config.json"])
+def test_a_503_for_an_optional_file_is_an_error(monkeypatch, copy, file):
+    import huggingface_hub
+
+    def download(repository, filename, **options):
+        if filename == "tokenizer.json":
+            return copy / filename
+        outage = OSError()
+        outage.response = SimpleNamespace(status_code=503)
+        error = huggingface_hub.errors.LocalEntryNotFoundError(filename)
+        raise error from (outage if filename == file else None)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "list_repo_tree", lambda *_, **__: [])
+    with pytest.raises(LoadError, match=f"did not give {file}: it answered 503"):
+        load("maker/model")

@@ -186,7 +186,7 @@ def test_a_short_prompt_keeps_its_options_on_the_way_to_a_worker(pool):
 
 
 def test_prompts_that_share_a_call_keep_their_own_options(pool, monkeypatch):
-    monkeypatch.setattr(pool._client.async_encoder, "_local_bytes", 0)
+    monkeypatch.setattr(pool._client.async_encoder, "_is_local", lambda prompt: False)
     text, split = "the <s> tide", {"split_special_tokens": True}
     [plain], [apart] = ids_of(text), ids_of(text, **split)
 
@@ -376,3 +376,31 @@ def test_a_gpu_worker_whose_context_breaks_finishes_on_the_cpu_and_restarts(pool
     pool.reset()  # if the restart overtook the first answer, the new worker ran that request
     ray.get(pool.encode(text))
     assert pool.metrics()["bytes"]["cuda"] == len(text)
+
+
+@pytest.mark.parametrize("size", [10, 200_000])
+def test_chats_and_openai_requests_may_be_awaited(pool, size):
+    messages, [ids] = (
+        [{"role": "user", "content": prose(size)}],
+        ids_of("<think>" + prose(size), add_special_tokens=False),
+    )
+    assert asyncio.run(pool.encode_chat_async(messages)) == ids
+    assert asyncio.run(pool.encode_openai_async({"messages": messages})) == ids
+    assert ray.get(pool.encode_openai({"messages": messages})) == ids
+    assert [ray.get(pool.encode_openai({"prompt": prose(size)}))] == ids_of(prose(size))
+
+
+def test_a_pool_in_an_actor_encodes_short_prompts_there(pool):
+    @ray.remote(num_cpus=0)
+    class FrontEnd:
+        def __init__(self, pool):
+            self.pool = pool
+
+        async def encode(self, text):
+            return await self.pool.encode_async(text)
+
+    actor, before = FrontEnd.remote(pool), pool.metrics()["requests"]
+    assert [ray.get(actor.encode.remote("the tide"))] == ids_of("the tide")
+    assert pool.metrics()["requests"] == before
+    assert [ray.get(actor.encode.remote(prose(200_000)))] == ids_of(prose(200_000))
+    assert pool.metrics()["requests"] == before + 1

@@ -31,7 +31,7 @@ def test_ray_still_has_what_we_use(name):
 
 
 def test_no_other_file_uses_rays_internals_or_mocks():
-    internal = re.compile(r"ray\._\w|ray\.experimental|unittest")
+    internal = re.compile(r"\bray\._\w|\bray\.experimental|unittest")
     users = [file.name for file in ROOT.glob("raytok/**/*.py") if internal.search(file.read_text())]
     assert users == ["ray_compat.py"]
 

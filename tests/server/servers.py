@@ -12,9 +12,10 @@ import ray
 
 @contextlib.contextmanager
 def serving(*arguments, **variables):
-    """The process, and a client for it. The server joins the test's Ray."""
-    address = ray.get_runtime_context().gcs_address
-    command = [sys.executable, "-m", "raytok", "serve", "--port", "0", "--address", address]
+    """The process, and a client for it. Unless it has none, the server joins the test's Ray."""
+    command = [sys.executable, "-m", "raytok", "serve", "--port", "0"]
+    if "--no-ray" not in arguments:
+        command += ["--address", ray.get_runtime_context().gcs_address]
     with subprocess.Popen(
         [*command, *map(str, arguments)],
         stderr=subprocess.PIPE,

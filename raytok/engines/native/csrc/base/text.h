@@ -76,10 +76,12 @@ class Text {
     const u8* in = data_;
     const u8* const end = in + (size_ - rest) * sizeof(Unit);
     while (in != end) {
-      for (; size_t(end - in) >= 4 * sizeof(Block) && narrow<Unit>(in, out); in += 4 * sizeof(Block)) {
+      for (; size_t(end - in) >= 4 * sizeof(Block) && narrow<Unit>(in, out);
+           in += 4 * sizeof(Block)) {
         out += 4 * kBlock;
       }
-      for (const u8* stop = in + std::min<size_t>(8 * sizeof(Block), end - in); in != stop; in += sizeof(Block)) {
+      for (const u8* stop = in + std::min<size_t>(8 * sizeof(Block), end - in); in != stop;
+           in += sizeof(Block)) {
         out = write_block(load<Block>(in), out);
       }
     }
