@@ -34,7 +34,8 @@ def models(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(models):
     flags = [each for path in models.values() for each in ("-t", path)]
-    with serving(*flags, "--no-ray", "--max-model-len", MAX_MODEL_LEN) as server:
+    flags += ["--no-ray", "--trust-request-chat-template", "--max-model-len", MAX_MODEL_LEN]
+    with serving(*flags) as server:
         yield server
 
 
