@@ -123,7 +123,9 @@ def short_chats(urls, fresh):
             return list(map(Client(url).tokenize, bodies[first::CONNECTIONS]))
 
         with ThreadPoolExecutor(CONNECTIONS) as threads:
-            return [reply for replies in threads.map(share, range(CONNECTIONS)) for reply in replies]
+            return [
+                reply for replies in threads.map(share, range(CONNECTIONS)) for reply in replies
+            ]
 
     actions = {name: lambda bodies, url=url: send(url, bodies) for name, url in urls.items()}
     first, *rounds = ([body() for _ in range(SHORT_CHATS)] for _ in range(ROUNDS + 1))

@@ -234,7 +234,9 @@ def test_a_server_that_joins_a_pool_enforces_its_limits_and_drains_on_sigterm(na
         eventually(lambda: client.post("/tokenize", json={"prompt": "x"}).status_code == 200)
 
         parts = [{"role": "user", "content": [{"type": "text", "text": t} for t in ("a", "b")]}]
-        loops = "{% for m in messages %}{% for p in m.content[1:] %}{{ p.text }}" + "{% endfor %}" * 2
+        loops = (
+            "{% for m in messages %}{% for p in m.content[1:] %}{{ p.text }}" + "{% endfor %}" * 2
+        )
         assert [tokens(client, messages=parts, chat_template=loops)] == expected(
             small("plain"), ["b"], False
         )
