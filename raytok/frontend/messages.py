@@ -42,17 +42,18 @@ def convert(message: dict[str, Any], index: int, as_parts: bool) -> dict[str, An
     converted = {"role": role, "content": content}
     if len(message) == 2 and "content" in message:
         return converted
-    if calls := _tool_calls(message.get("tool_calls"), index):
-        converted["tool_calls"] = calls
+    calls = _tool_calls(given, index) if (given := message.get("tool_calls")) else None
     if role == "assistant":
+        if calls:
+            converted["tool_calls"] = calls
         for name in ("reasoning_content", "reasoning"):
             if (reasoning := message.get(name)) is not None:
                 converted["reasoning"] = converted["reasoning_content"] = reasoning
-    else:
-        converted.pop("tool_calls", None)
-    if role == "tool" and "tool_call_id" in message:
+    elif role == "tool" and "tool_call_id" in message:
         converted["tool_call_id"] = message["tool_call_id"]
-    converted |= {n: message[n] for n in ("name", "task") if isinstance(message.get(n), str)}
+    for name in ("name", "task"):
+        if name in message and isinstance(message[name], str):
+            converted[name] = message[name]
     return converted | {"tools": message.get("tools")} if role == "developer" else converted
 
 
@@ -88,7 +89,7 @@ def _part(part: Any, role: str, index: int) -> dict[str, Any] | None:
 
 def _tool_calls(calls: Any, index: int) -> list[dict[str, Any]]:
     converted = []
-    for call in calls if isinstance(calls, list) else filter(None, [calls]):
+    for call in calls if isinstance(calls, list) else [calls]:
         function = call.get("function") if isinstance(call, dict) else None
         if not isinstance(function, dict):
             raise InputError(f"messages[{index}]: every tool call must have a function")
@@ -111,7 +112,7 @@ def _arguments(function: dict[str, Any]) -> dict[str, Any]:
 
 def with_known_roles(messages: Messages, source: str) -> Messages:
     """For a template that never names the role `developer`, it is `system`, and there is one."""
-    if all(message["role"] != "developer" for message in messages):
+    if "developer" not in [message["role"] for message in messages]:
         return messages
     if "'developer'" in source or '"developer"' in source:
         return messages
