@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import select
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPResponse
 
 import httpx
 import numpy as np
@@ -226,10 +228,13 @@ def test_a_server_that_joins_a_pool_enforces_its_limits_and_drains_on_sigterm(na
             assert "--max-body-bytes=10000" in message_of(refusal, 413)
 
         with contextlib.ExitStack() as uploads:
-            for _ in range(limits.BODIES_HELD):
+            unfinished = [
                 uploads.enter_context(open_request(client, 10_000, b" " * 9999))
-            eventually(lambda: client.post("/tokenize", json={"prompt": "x"}).status_code == 429)
-            assert client.post("/tokenize", json={}).headers["Retry-After"] == "1"
+                for _ in range(limits.BODIES_HELD + 1)
+            ]
+            [refused], _, _ = select.select(unfinished, [], [], 50)  # whichever was read last
+            (refusal := HTTPResponse(refused)).begin()
+            assert (refusal.status, refusal.headers["Retry-After"]) == (429, "1")
             assert client.get("/health").status_code == 200
         eventually(lambda: client.post("/tokenize", json={"prompt": "x"}).status_code == 200)
 
