@@ -118,6 +118,7 @@ def test_a_mistake_is_one_line_with_no_traceback(source, tmp_path):
         (["status", "tides", "--address", "ray://head"], "expected the head's HOST:PORT"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_in_the_arguments_is_one_line_too(arguments, message):
     result = subprocess.run([*RAYTOK, *arguments], capture_output=True, text=True)
     [line] = result.stderr.splitlines()

@@ -32,6 +32,7 @@ OTHERS = ["a|ab|(?<n>x)s*?", r"^\s+", "(?m:.)", r"\w+|[^\w\s]+"]
 
 
 @pytest.mark.parametrize("pattern", [BYTE_LEVEL_REGEX, *PATTERNS.values(), *OTHERS])
+@pytest.mark.slow
 def test_the_dfa_matches_as_the_reference_does_and_restarts_at_every_sync_pair(pattern):
     automaton = compile_regex(parse(pattern))
     splitter = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)

@@ -139,6 +139,7 @@ def test_validation_takes_its_share_of_whole_documents(tokens, documents, out, s
 
 
 @pytest.mark.parametrize("strategy", ["concat", "best-fit"])
+@pytest.mark.slow
 def test_packing_carries_on_from_any_point_to_the_same_bytes(
     tokens, tmp_path, strategy, monkeypatch
 ):

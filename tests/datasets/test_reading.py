@@ -119,6 +119,7 @@ def save(path, content):
 
 @pytest.mark.parametrize("shard_bytes", [1, 150, 10**6])
 @pytest.mark.parametrize("name", FORMS)
+@pytest.mark.slow
 def test_a_messy_file_gives_the_ids_of_a_clean_one(tmp_path, monkeypatch, name, shard_bytes):
     monkeypatch.setattr(lines, "_HEAD_BYTES", 100)
     summary = run(save(tmp_path / name, FORMS[name]), tmp_path / "out", shard_bytes=shard_bytes)

@@ -21,6 +21,7 @@ def encoded_bytes(tokenizer, text):
 
 @pytest.mark.parametrize("name", ["stripping", "nfc", "prepend", "prefix space", "metaspace first"])
 @pytest.mark.parametrize("budget", [60_000, 10_000_000])
+@pytest.mark.slow
 def test_warm_equals_cold_and_concurrent_equals_alone_under_every_option(name, budget):
     tokenizer, generator = load(name, prompt_cache_bytes=budget), random.Random(0)
     turns = hard_texts(200, added_tokens(oracle(small(name)), 20), longest=300)

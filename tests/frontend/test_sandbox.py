@@ -34,6 +34,7 @@ def check(source):
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.slow
 def test_every_attribute_and_method_acts_as_in_jinjas_sandbox(holder):
     for name in NAMES:
         dotted, keyed = f"{holder}.{name}", f"{holder}['{name}']"

@@ -54,6 +54,7 @@ def test_a_word_suffix_streams_as_it_decodes_and_without_delay(tmp_path):
     assert "".join(map(streamer.put, ids)) == reference.decode(ids) == "low tide"
 
 
+@pytest.mark.slow
 def test_the_pieces_add_up_to_decode_under_any_chain_of_decoders(tmp_path):
     generator = random.Random(0)
     chains = [[], *([each] for each in DECODERS)]

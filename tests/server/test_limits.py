@@ -83,6 +83,7 @@ def test_a_body_that_never_arrives_gets_408():
         assert status_of(connection) == 408
 
 
+@pytest.mark.slow
 def test_replies_that_are_not_read_count_against_the_memory_limit():
     with serving() as (_, client):
         reply_bytes = len(client.post("/tokenize", content=LARGE).content)

@@ -118,6 +118,7 @@ def test_ids_stay_right_when_the_chunk_cache_overflows():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.slow
 def test_a_child_that_is_forked_while_every_encoder_is_busy_encodes_quietly(capfd):
     tokenizer, texts = load(threads=2), large_batch()
     wanted, stop = expected(small("stripping"), texts), threading.Event()
