@@ -30,6 +30,7 @@ def _allowed_methods() -> dict[type, frozenset[str]]:
 
 _METHODS = _allowed_methods()
 _JSON_TYPES = frozenset({str, int, float, bool, type(None), list, dict})
+_LOOP_COUNTERS = frozenset({"index", "index0", "revindex", "revindex0", "first", "last", "length"})
 
 
 class PlainNamespace(Namespace):
@@ -51,11 +52,15 @@ class PlainNamespace(Namespace):
 
 
 class Generator(CodeGenerator):
-    """Looks a dict's key up in line, with no call."""
+    """Looks a dict's key or a loop's counter up in line, with no call."""
 
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
         if node.attr in _DICT_ATTRIBUTES:  # a method comes before a key
             super().visit_Getattr(node, frame)
+        elif node.attr in _LOOP_COUNTERS and getattr(node.node, "name", None) == "loop":
+            self.write(f"(held.{node.attr} if type(held := ")
+            self.visit(node.node, frame)
+            self.write(f") is LoopContext else environment.getattr(held, {node.attr!r}))")
         else:
             self._look_up(node.node, node.attr, "getattr", frame)
 
@@ -86,7 +91,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if type(function) is BuiltinMethodType and type(function.__self__) in _METHODS:
+        is_method = type(function) is BuiltinMethodType and type(function.__self__) in _METHODS
+        if is_method or function is PlainNamespace:
             keywords.pop("_loop_vars", None)  # Jinja's own
             keywords.pop("_block_vars", None)
             return function(*arguments, **keywords)

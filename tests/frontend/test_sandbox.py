@@ -74,3 +74,11 @@ def test_lookups_nest_and_work_in_every_scope():
         "{{ x.role.role }}{{ dict[x.a] }}{% endfor %}"
         "{{ {'a': dict}.a.role ~ dict['role'] }}"
     )
+
+
+@pytest.mark.parametrize("name", ["index", "index0", "revindex", "first", "last", "length"])
+def test_a_loops_counters_are_only_a_loops(name):
+    check(f"{{% for x in list %}}{{{{ loop.{name} }}}}{{% endfor %}}")
+    for other in "text", "number", f"{{'{name}': 7}}":
+        check(f"{{% set loop = {other} %}}{{{{ loop.{name} is callable or loop.{name} }}}}")
+    check(f"{{{{ loop.{name} }}}}")

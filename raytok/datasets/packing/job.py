@@ -31,7 +31,6 @@ logger = logging.getLogger("raytok")
 VALIDATION = "validation"
 
 _SPILL_JOURNAL = f"{WORK}/spills.jsonl"
-_PILES_IN_A_TASK = 2
 
 Weighed = TypeVar("Weighed", Source, Run)
 
@@ -162,7 +161,7 @@ class PackJob:
     def _scatter_tasks(
         self, step: Scatter, level: int, runs: dict[int, list[Run]]
     ) -> Iterator[Task]:
-        limit = _PILES_IN_A_TASK * self._order.pile_weight
+        limit = self._order.pile_weight
         work: Callable[..., Any] = step.runs if level else step.parts
         groups: list[Sequence[Any]] = [
             g for first in sorted(runs) for g in _grouped(runs[first], limit)

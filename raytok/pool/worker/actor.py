@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -65,6 +66,9 @@ class Worker:
         engine_thread = ThreadPoolExecutor(1, "raytok-engine")
         self._job_threads = ThreadPoolExecutor(placement.job_slots, "raytok-job")
         self._core.warm_up()
+        # A batch of chats is many containers and no cycles. Ray's own objects are there to stay.
+        gc.freeze()
+        gc.set_threshold(50_000)
         with contextlib.suppress(AttributeError):  # glibc keeps what parsing the JSON has freed
             ctypes.CDLL(None).malloc_trim(0)
         engine = self._core.engine
