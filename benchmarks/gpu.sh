@@ -24,14 +24,19 @@ gather() {
     fastokens gigatoken hypothesis pytest pytest-timeout
   fetch "$scratch/tokenizers-1" --no-deps "tokenizers==1.*"
   (cd "$site" && rm -rf bin numpy* hf_xet* pydantic* pyarrow/{include,src,tests} \
-    pyarrow/*{azure,flight,gcs,s3,substrait}* huggingface_hub* fsspec* httpx* httpcore* anyio* \
-    ray/{air,dashboard/client,data,jars,llm,rllib,serve,train,tune})
+    pyarrow/*{azure,flight,gcs,s3}* huggingface_hub* fsspec* httpx* httpcore* anyio* \
+    ray/{air,core/libjemalloc.so,dashboard/client,data,jars,llm,rllib,serve,train,tune} \
+    ./*.dist-info/{RECORD,sboms})
+  find "$site/pygments/lexers" -type f -regextype egrep \
+    ! -regex '.*/(__init__|_mapping|diff|python|special)\.py' -delete # pytest uses only these
+  if ldd "$site"/pyarrow/lib.*.so | grep 'not found'; then exit 1; fi
   find "$site" -type f \( -name '*.so*' -o -name gcs_server -o -name raylet \) \
     -exec strip --strip-unneeded {} +
 
   rm -rf "$checkout/.gpu"
   mkdir -p "$checkout/.gpu"/{tokenizers,corpus}
   cp "$assets"/tokenizers/*.tar.xz "$checkout/.gpu/tokenizers"
+  rm -f "$checkout"/.gpu/tokenizers/{bert,t5}.tar.xz # the kernels serve only BPE
   cp "$assets"/corpus/*.parquet "$checkout/.gpu/corpus"
   # Prose is timed, so it goes whole. Uncompressed here, it packs far smaller with the packages.
   mkdir "$scratch/corpus"
@@ -40,7 +45,7 @@ pq.write_table(pq.read_table(sys.argv[1]), sys.argv[2], compression="none", use_
     "$corpus/prose.parquet" "$scratch/corpus/prose.parquet"
   # Ray's three programs share most of their code, which one long dictionary finds.
   tar -C "$scratch" --sort=name -c . |
-    xz -T1 --x86 --lzma2=preset=6,dict=128MiB >"$checkout/.gpu/rest.tar.xz"
+    xz -T1 --x86 --lzma2=preset=6,nice=273,dict=128MiB >"$checkout/.gpu/rest.tar.xz"
 
   cd "$checkout"
   local bytes
