@@ -36,7 +36,6 @@ gather() {
   rm -rf "$checkout/.gpu"
   mkdir -p "$checkout/.gpu"/{tokenizers,corpus}
   cp "$assets"/tokenizers/*.tar.xz "$checkout/.gpu/tokenizers"
-  rm -f "$checkout"/.gpu/tokenizers/{bert,t5}.tar.xz # the kernels serve only BPE
   cp "$assets"/corpus/*.parquet "$checkout/.gpu/corpus"
   # Prose is timed, so it goes whole. Uncompressed here, it packs far smaller with the packages.
   mkdir "$scratch/corpus"

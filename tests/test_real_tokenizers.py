@@ -9,14 +9,12 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import PreTrainedTokenizerFast
 
 import raytok
 from raytok.engines.cuda.layout import BLOCK_BYTES, CHUNK_BYTES
 from tests import assets
 from tests.assets import assert_same, expected, oracle, share_of
 from tests.compiler.test_cuts import check_every_cut
-from tests.frontend.test_chat import TURNS
 from tests.hard_text import FRAGMENTS, added_tokens, hard_texts, prose
 
 pytestmark = pytest.mark.slow
@@ -188,6 +186,10 @@ def test_the_vocabulary_is_the_references(subject):
 
 
 def test_a_chat_is_the_references_ids_of_the_text_that_transformers_renders(subject):
+    from transformers import PreTrainedTokenizerFast  # benchmarks/gpu.sh runs this file without it
+
+    from tests.frontend.test_chat import TURNS
+
     messages = [{"role": "user", "content": text} for text in hard_texts(9, subject.tokens)]
     template = {"chat_template": "{{ bos_token }}" + TURNS}
     theirs = PreTrainedTokenizerFast.from_pretrained(subject.folder)
