@@ -52,7 +52,7 @@ def convert(message: dict[str, Any], index: int, as_parts: bool) -> dict[str, An
     elif role == "tool" and "tool_call_id" in message:
         converted["tool_call_id"] = message["tool_call_id"]
     for name in ("name", "task"):
-        if name in message and isinstance(message[name], str):
+        if isinstance(message.get(name), str):
             converted[name] = message[name]
     return converted | {"tools": message.get("tools")} if role == "developer" else converted
 

@@ -76,7 +76,9 @@ def test_lookups_nest_and_work_in_every_scope():
     )
 
 
-@pytest.mark.parametrize("name", ["index", "index0", "revindex", "first", "last", "length"])
+@pytest.mark.parametrize(
+    "name", ["index", "index0", "revindex", "revindex0", "first", "last", "length"]
+)
 def test_a_loops_counters_are_only_a_loops(name):
     check(f"{{% for x in list %}}{{{{ loop.{name} }}}}{{% endfor %}}")
     for other in "text", "number", f"{{'{name}': 7}}":
