@@ -2,8 +2,9 @@
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,24 @@ def rust_errors_as(kind: type[RaytokError], doing: str) -> Iterator[None]:
         if isinstance(error, Exception) or type(error).__name__ == "PanicException":
             raise kind(f"{doing}: {error}") from None
         raise
+
+
+class _Sliced(Sequence[int]):
+    """Ids for `decode_batch`, which holds the GIL while it reads them: from a list, a second for
+    each few million. Python code runs between these slices, so other threads get their turn."""
+
+    def __init__(self, ids: Ids) -> None:
+        self._ids = ids
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._ids[index].tolist()
+
+    def __iter__(self) -> Iterator[int]:
+        starts = range(0, len(self), MAX_IDS_WITH_GIL)
+        return chain.from_iterable(self[start : start + MAX_IDS_WITH_GIL] for start in starts)
 
 
 class Reference:
@@ -128,7 +147,7 @@ class Reference:
         with rust_errors_as(EngineError, "tokenizers cannot decode these ids"):
             if len(ids) <= MAX_IDS_WITH_GIL:
                 return str(self._tokenizer.decode(ids.tolist(), skip_special_tokens))
-            return str(self._tokenizer.decode_batch([ids.tolist()], skip_special_tokens)[0])
+            return str(self._tokenizer.decode_batch([_Sliced(ids)], skip_special_tokens)[0])
 
     def knows(self, ids: Ids) -> NDArray[np.bool_]:
         return np.equal(self._known_ids[self._known_ids.searchsorted(ids, "right") - 1], ids)
