@@ -30,7 +30,8 @@ class Service(Protocol):
 
     async def decode(self, ids: Ids) -> str: ...
 
-    def answering_workers(self) -> int: ...
+    def live_workers(self) -> int:
+        """One that is silent counts until it has died or has been given up as frozen."""
 
     def reports(self) -> dict[str, dict[str, Any]]:
         """Each worker's metrics, by its name. This may wait for them."""
@@ -52,7 +53,7 @@ class LocalService:
     async def decode(self, ids: Ids) -> str:
         return await off_loop_if_large(ids.nbytes, self.core.decoder.decode, ids, False)
 
-    def answering_workers(self) -> int:
+    def live_workers(self) -> int:
         return 1
 
     def reports(self) -> dict[str, dict[str, Any]]:

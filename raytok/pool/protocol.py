@@ -94,6 +94,8 @@ class Route:
     backlog_s: Mapping[int, float] = field(default_factory=dict)
     """The work that it holds, by client."""
     answering: bool = True
+    stalled: bool = False
+    """Silent, but not known to be dead: a library may be holding its GIL for one huge request."""
     draining: bool = False
     crowded: bool = False
     job_slots: int = 1

@@ -109,8 +109,8 @@ class _Routes:
         return _json(replies.models(lengths, self._started))
 
     async def health(self, request: Request) -> Response:
-        if not all(workers := [service.answering_workers() for service in self._services.values()]):
-            raise PoolError("no worker is answering")
+        if not all(workers := [service.live_workers() for service in self._services.values()]):
+            raise PoolError("no worker is alive")
         return _json(orjson.dumps({"workers": sum(workers)}))
 
     def _service(self, model: object) -> Service:

@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import os
 import select
 import shutil
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPResponse
@@ -280,6 +282,18 @@ def test_health_is_200_all_through_a_32_mb_detokenize_even_by_the_reference(name
         request = thread.submit(client.post, "/detokenize", headers={"Content-Type": RAW}, **body)
         eventually(lambda: client.get("/health").raise_for_status() and request.done())
     assert request.result().json() == {"prompt": text * repeats}
+
+
+def test_health_is_200_while_the_only_worker_stalls_and_prompts_are_encoded_meanwhile(named):
+    [worker] = named.metrics()["workers"]
+    with contextlib.ExitStack() as stall:
+        os.kill(worker["pid"], signal.SIGSTOP)
+        stall.callback(os.kill, worker["pid"], signal.SIGCONT)
+        eventually(lambda: not named._dispatcher.answering())
+        with serving("--name", "tides") as (_, client):  # so its first route table says so too
+            assert client.get("/health").json() == {"workers": 1}
+            text = prose(30_000)
+            assert [tokens(client, prompt=text)] == expected(small("plain"), [text])
 
 
 def test_servers_that_start_at_once_share_one_pool(cluster):

@@ -64,8 +64,9 @@ class Client:
         except RayError as error:
             raise error.cause if isinstance(error, RayTaskError) else PoolError(error) from None
 
-    def answering_workers(self) -> int:
-        return len(self.dispatcher.answering())
+    def live_workers(self) -> int:
+        routes = self.dispatcher.policy.routes.values()
+        return sum(route.answering or route.stalled for route in routes)
 
     def reports(self) -> dict[str, dict[str, Any]]:
         return self.ask_workers("report") | ({"local": self.local.metrics()} if self.local else {})

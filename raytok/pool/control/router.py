@@ -95,24 +95,30 @@ class Router:
 
     async def _watch(self, name: str, worker: Any) -> None:
         settings, is_up = self._workers.settings, False
+
+        def mark_silent(stalled: bool = False, **changes: Any) -> None:
+            route = self._routes[name]
+            self._routes[name] = replace(route, answering=False, stalled=stalled, **changes)
+
         while True:
             reply = asyncio.wrap_future(worker.status.remote().future())
             try:
                 if not await _arrives(reply, SILENCE_S):
-                    self._routes[name] = replace(self._routes[name], answering=False)
-                    # A busy worker still answers, on another thread. This one is frozen, unless it
-                    # is still starting.
+                    mark_silent(stalled=is_up)
+                    # A busy worker soon answers, on another thread. One that stays silent is
+                    # frozen, unless it is still starting.
                     patience_s = settings.lost_timeout_s if is_up else settings.start_timeout_s
                     if not await _arrives(reply, patience_s - SILENCE_S):
                         ray.kill(worker, no_restart=False)
                         if is_up:
-                            self._routes[name] = replace(self._routes[name], killed_at=time.time())
+                            mark_silent(killed_at=time.time())
                 self._routes[name], needs_restart = await reply
                 is_up = not needs_restart
                 if needs_restart:
                     ray.kill(worker, no_restart=False)
             except RayError:
-                self._routes[name], is_up = replace(self._routes[name], answering=False), False
+                mark_silent()
+                is_up = False
             await asyncio.sleep(intervals.poll_interval_s(len(self._routes)))
 
     async def _keep_publishing(self) -> None:

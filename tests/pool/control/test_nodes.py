@@ -7,6 +7,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raytok import Pool
+from raytok.pool.pool import client_of
 from tests.assets import eventually, expected, settings_for
 from tests.datasets.jobs import parts, run, write_jsonl
 from tests.hard_text import prose
@@ -58,6 +59,7 @@ def test_a_lost_node_fails_its_refs_in_time_is_avoided_and_its_worker_returns(no
         cluster.remove_node(others.pop(), allow_graceful=False)
 
     eventually(lambda: [route.kind for route in pool._dispatcher.policy.usable] == ["cpu"], 30)
+    eventually(lambda: client_of(pool).live_workers() == 1)
     assert [ray.get(pool.encode(text))] == expected(small("plain"), [text])
     with pytest.raises(RayError) as failure:
         ray.get(stranded, timeout=60)
