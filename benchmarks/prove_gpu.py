@@ -11,14 +11,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from benchmarks import harness
+from tests.assets import BPE
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-KERNEL_TESTS = ["tests/engines/test_pipelines.py", "tests/engines/cuda/test_engine.py"]
-# Between them, these pipelines launch every kernel.
-SANITIZED = "test_the_kernels_give and (nfc or prepend or falcon)"
+PIPELINES = "tests/engines/test_pipelines.py"
+EVERY_KERNEL = "test_the_kernels_give and (nfc or prepend or falcon)"
+POOL_TESTS = "every_request or small_requests or file_job or killed_worker or context_breaks"
 BUILD = """
 cmake -S raytok/engines/native/csrc -B "$1" -DCMAKE_BUILD_TYPE=Release \\
     -DPython_EXECUTABLE="$0" -Dnanobind_DIR="$("$0" -m nanobind --cmake_dir)"
@@ -27,31 +29,38 @@ cmake --install "$1" --prefix .
 """
 
 
-def steps(arguments, benchmark_file, scratch):
-    """Each with its share of the time, the most telling first."""
+def stages(arguments, benchmark_file, scratch):
+    """Each with its share of the time and its steps, which run side by side."""
     where = "emulator" if arguments.rehearse else "card"
+
+    def tests(selection, *files):
+        return [*PYTEST, *files, "-k", f"{where} and ({selection or where})"]
+
     benchmark = [sys.executable, "-m", "benchmarks.cuda", "--json", benchmark_file]
     benchmark += ["--tokenizer", arguments.tokenizer, "--corpus", arguments.corpus]
     benchmark += ["--megabytes", "2" if arguments.rehearse else "256"]
     benchmark += ["--tokenizers-1", arguments.tokenizers_1] if arguments.tokenizers_1 else []
-    yield "build", 3, ["sh", "-ec", BUILD, sys.executable, Path(scratch, "build")]
-    yield "first contact", 1, [*PYTEST, KERNEL_TESTS[0], "-k", f"{where} and {SANITIZED}"]
-    yield "benchmark", 6, benchmark
-    yield "kernel tests", 3, [*PYTEST, *KERNEL_TESTS, "-k", where]
-    for tool in ("memcheck", "racecheck", "synccheck"):
-        sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-        tests = [*PYTEST, KERNEL_TESTS[0], "-k", f"{where} and {SANITIZED}"]
-        if not arguments.rehearse:
-            yield f"compute-sanitizer {tool}", 1, sanitizer + tests
-    pool_tests = "every_request or small_requests or file_job or killed_worker or context_breaks"
-    yield "pool", 2, [*PYTEST, "tests/pool/test_pool.py", "-k", f"{where} and ({pool_tests})"]
-    yield "real tokenizers", 4, [*PYTEST, "tests/test_real_tokenizers.py", "-k", where]
+    every_kernel = tests(EVERY_KERNEL, PIPELINES)
+    checks = {
+        "pool": tests(POOL_TESTS, "tests/pool/test_pool.py"),
+        "pipelines": tests("", PIPELINES),
+        "jobs and lanes": tests("", "tests/engines/cuda/test_engine.py"),
+        "the interface": tests("", "tests/test_tokenizer.py"),
+    }
+    for tool in () if arguments.rehearse else ("memcheck", "racecheck", "synccheck"):
+        checks[tool] = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *every_kernel]
+    checks |= {name: tests(name, "tests/test_real_tokenizers.py") for name in BPE}
+    yield 2, {"build": ["sh", "-ec", BUILD, sys.executable, Path(scratch, "build")]}
+    yield 1, {"first contact": every_kernel}
+    yield 4, {"benchmark": benchmark}
+    yield 4, checks
 
 
-def run(command, timeout_s, environment):
+def run(command, deadline, environment):
     if not shutil.which(command[0]):
         return {"passed": False, "output": [f"{command[0]} is not installed"]}
     started = time.monotonic()
+    timeout_s = deadline - started
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
         env=environment, start_new_session=True,
@@ -87,16 +96,20 @@ def main():
             "RAYTOK_COMPILE_CACHE_DIR": scratch,
             "RAYTOK_CUDA_EMULATOR": str(int(arguments.rehearse)),
         }
-        plan = list(steps(arguments, benchmark_file, scratch))
-        for index, (name, share, command) in enumerate(plan):
-            # A step may overrun its share by half; what it leaves unused goes to the later ones.
-            fraction = min(1.5 * share / sum(later for _, later, _ in plan[index:]), 1)
-            outcome = run(command, fraction * (deadline - time.monotonic()), environment)
-            print(f"{name}: {'passed' if outcome['passed'] else 'FAILED'}", file=sys.stderr)
-            results["steps"][name] = outcome
-            if benchmark_file.exists():
-                results["benchmark"] = json.loads(benchmark_file.read_text())
-            arguments.json.write_text(json.dumps(results))  # in case the machine is taken away
+        plan = list(stages(arguments, benchmark_file, scratch))
+        for index, (share, steps) in enumerate(plan):
+            # A stage may overrun its share by half; what it leaves unused goes to the later ones.
+            fraction = min(1.5 * share / sum(later for later, _ in plan[index:]), 1)
+            until = time.monotonic() + fraction * (deadline - time.monotonic())
+            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+                names = {threads.submit(run, steps[n], until, environment): n for n in steps}
+                for done in as_completed(names):
+                    results["steps"][names[done]] = outcome = done.result()
+                    verdict = "passed" if outcome["passed"] else "FAILED"
+                    print(f"{names[done]}: {verdict}", file=sys.stderr)
+                    if benchmark_file.exists():
+                        results["benchmark"] = json.loads(benchmark_file.read_text())
+                    arguments.json.write_text(json.dumps(results))  # the machine may be taken away
     benchmark_file.unlink(missing_ok=True)
     harness.report(results, arguments.json)
     sys.exit(not all(step["passed"] for step in results["steps"].values()))
