@@ -19,8 +19,8 @@ gather() {
   local assets=$1 corpus=$2 site=$scratch/site
   # Ray Core starts without most of what Ray's wheel asks for.
   fetch "$site" --no-deps "ray==2.61.*"
-  fetch "$site" cachetools filelock jinja2 orjson platformdirs pyarrow "tokenizers==0.23.*" xopen \
-    xxhash click jsonschema msgpack packaging protobuf pyyaml requests \
+  fetch "$site" cachetools filelock jinja2 msgspec orjson platformdirs pyarrow "tokenizers==0.23.*" \
+    xopen xxhash click jsonschema msgpack packaging protobuf pyyaml requests \
     fastokens gigatoken hypothesis pytest pytest-timeout
   fetch "$scratch/tokenizers-1" --no-deps "tokenizers==1.*"
   (cd "$site" && rm -rf bin numpy* hf_xet* pydantic* pyarrow/{include,src,tests} \

@@ -16,7 +16,7 @@ from pathlib import Path
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import raytok
-from raytok.frontend.training import TrainingTemplate
+from raytok.training.chats import TrainingTemplate
 
 TOOL = {
     "name": "tide",

@@ -8,7 +8,7 @@ import typer
 
 import raytok
 from raytok.cli import app
-from raytok.frontend.streamer import Streamer
+from raytok.core.streamer import Streamer
 from raytok.integrations.transformers import from_pretrained
 
 PATH = Path(__file__).with_name("reference.md")

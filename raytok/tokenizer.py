@@ -9,17 +9,17 @@ from typing import Any, cast
 import pyarrow as pa
 
 from raytok.arguments import IdsLike, PromptLike, Records, Texts, Tools
+from raytok.chat import openai
+from raytok.chat.render import render
+from raytok.chat.request import Chat, Prompt
+from raytok.core.core import Core
+from raytok.core.streamer import Streamer, known_ids
 from raytok.data.documents import Documents, utf8_size
 from raytok.data.rows import Side
 from raytok.engines.cuda.interface import DeviceRows
 from raytok.engines.options import EncodeOptions
 from raytok.engines.selection import candidates
 from raytok.errors import InputError
-from raytok.frontend import openai
-from raytok.frontend.chat import render
-from raytok.frontend.core import Core
-from raytok.frontend.request import Chat, Prompt
-from raytok.frontend.streamer import Streamer, known_ids
 from raytok.loading import files
 from raytok.loading.spec import AddedTokens, Override, load
 from raytok.settings import Settings

@@ -88,3 +88,8 @@ def cluster():
     ray.init("local", num_cpus=6, num_gpus=2, include_dashboard=False, log_to_driver=False)
     yield
     ray.shutdown()
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"

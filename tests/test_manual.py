@@ -19,7 +19,7 @@ import ray
 
 import raytok
 from tests.assets import ROOT, expected, folder
-from tests.datasets.jobs import read_ids
+from tests.jobs import read_ids
 from tests.server.servers import serving
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -188,7 +188,7 @@ def test_the_vocabulary_is_the_references(subject):
 def test_a_chat_is_the_references_ids_of_the_text_that_transformers_renders(subject):
     from transformers import PreTrainedTokenizerFast  # benchmarks/gpu.sh runs this file without it
 
-    from tests.frontend.test_chat import TURNS
+    from tests.chat.test_chat import TURNS
 
     messages = [{"role": "user", "content": text} for text in hard_texts(9, subject.tokens)]
     template = {"chat_template": "{{ bos_token }}" + TURNS}

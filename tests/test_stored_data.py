@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from raytok.datasets.output.merge import merge
+from raytok.datasets.jobs.merge import merge
 from tests.assets import expected, oracle
-from tests.datasets.jobs import pack, read_ids, read_megatron, run, write_jsonl
+from tests.jobs import pack, read_ids, read_megatron, run, write_jsonl
 
 STORED = Path(__file__).parent / "stored/format-1"
 TEXTS = [json.loads(line)["text"] for line in (STORED / "tides.jsonl").read_text().splitlines()]

@@ -41,7 +41,7 @@ def count(
     """Count documents and tokens, with the percentiles of their lengths. Writes nothing."""
     options = shared.job_options(locals())
     from raytok.cli.workers import Workers
-    from raytok.datasets.count import Count
+    from raytok.datasets.jobs.count import Count
     from raytok.loading import files
     from raytok.loading.spec import load
     from raytok.settings import Settings

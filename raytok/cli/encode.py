@@ -46,8 +46,8 @@ def encode(
     """Tokenize files into a folder of parts. Run it again to carry on where it stopped."""
     options = shared.job_options(locals() | {"keep": ",".join(keep) if keep else ()})
     from raytok.cli.workers import Workers
-    from raytok.datasets.inputs import without_secrets
-    from raytok.datasets.job import Job
+    from raytok.datasets.jobs.encode import Job
+    from raytok.datasets.plan.inputs import without_secrets
     from raytok.loading import files
     from raytok.loading.spec import load
     from raytok.settings import Settings

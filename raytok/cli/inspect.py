@@ -22,7 +22,7 @@ def inspect(
     revision: shared.Revision = None,
 ) -> None:
     """Show a folder's counts, its lengths, and some rows with the learned tokens in colour."""
-    from raytok.datasets import inspection
+    from raytok.datasets.jobs.inspect import inspect
     from raytok.datasets.output.finished import Finished
     from raytok.loading import files
     from raytok.loading.spec import load
@@ -37,7 +37,7 @@ def inspect(
             raise
         logging.getLogger("raytok").warning(f"ids are shown; for text, pass --tokenizer ({error})")
         reference = None
-    report = inspection.inspect(finished, reference, rows)
+    report = inspect(finished, reference, rows)
     _print_counts(report)
     _print_examples(report["examples"])
 
@@ -61,7 +61,7 @@ def _print_examples(examples: list[dict[str, Any]]) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    from raytok.datasets.inspection import MAX_SHOWN_TOKENS
+    from raytok.datasets.jobs.inspect import MAX_SHOWN_TOKENS
 
     console = Console()
     marked = "{}" if console.color_system and not console.no_color else "⟦{}⟧"

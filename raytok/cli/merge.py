@@ -9,7 +9,7 @@ def merge(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace those files.")] = False,
 ) -> None:
     """Join the Megatron parts of some folders into one pair of files."""
-    from raytok.datasets.output import merge
+    from raytok.datasets.jobs import merge
 
     documents, tokens = merge.merge(folders, prefix, overwrite)
     print(f"{documents:,} documents, {tokens:,} tokens -> {prefix}.bin, {prefix}.idx")

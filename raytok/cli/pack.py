@@ -31,8 +31,8 @@ def pack(
     from contextlib import nullcontext
 
     from raytok.cli.workers import Workers
-    from raytok.datasets.inputs import without_secrets
-    from raytok.datasets.packing.job import PackJob
+    from raytok.datasets.jobs.pack.job import PackJob
+    from raytok.datasets.plan.inputs import without_secrets
     from raytok.datasets.runner import LocalRunner
     from raytok.loading.spec import blank_spec
     from raytok.settings import Settings

@@ -25,7 +25,7 @@ def verify(
 ) -> None:
     """Check that an engine gives your files the ids of tokenizers. Exits with 1 if not."""
     options = shared.job_options(locals())
-    from raytok.datasets import verify
+    from raytok.datasets.jobs import verify
     from raytok.tokenizer import Tokenizer
 
     core = Tokenizer.load(tokenizer, engine, revision=revision)._core

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from raytok.datasets.count import Count
-from raytok.datasets.job import Job
+from raytok.core.core import Core
+from raytok.datasets.jobs.count import Count
+from raytok.datasets.jobs.encode import Job
 from raytok.datasets.runner import LocalRunner, Runner
-from raytok.frontend.core import Core
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
 from raytok.settings import Settings

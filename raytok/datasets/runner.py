@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from raytok.frontend.core import Core
+from raytok.core.core import Core
 
 Progress = Callable[[int, int], None]
 """Called with the bytes done and the bytes in all."""

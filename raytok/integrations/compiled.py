@@ -3,8 +3,8 @@
 import threading
 from typing import Any
 
+from raytok.core.core import Core
 from raytok.forks import renew_now_and_after_forks
-from raytok.frontend.core import Core
 from raytok.loading import files
 from raytok.loading.spec import load
 from raytok.settings import Settings

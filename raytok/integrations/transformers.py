@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from transformers import AutoTokenizer, BatchEncoding, TokenizersBackend
 
+from raytok.core.core import Core
 from raytok.data.documents import Documents
 from raytok.engines.options import EncodeOptions
 from raytok.engines.probe import TEXTS
 from raytok.errors import LoadError, RaytokError
 from raytok.forks import lazy
-from raytok.frontend.core import Core
 from raytok.integrations.compiled import DECODING, ENCODING, Compiled
 from raytok.loading import files
 

@@ -15,23 +15,22 @@ import ray
 from ray import ObjectRef
 
 from raytok.arguments import IdsLike, PromptLike, Records, Texts, Tools
+from raytok.chat import openai
+from raytok.chat.request import Chat, Prompt
+from raytok.core.core import Core
+from raytok.core.streamer import known_ids
 from raytok.data.documents import Documents
 from raytok.data.rows import Side
-from raytok.datasets.count import Count
-from raytok.datasets.inputs import Location
-from raytok.datasets.inspection import inspect
-from raytok.datasets.job import Job
+from raytok.datasets.jobs.count import Count
+from raytok.datasets.jobs.encode import Job
+from raytok.datasets.jobs.inspect import inspect
+from raytok.datasets.jobs.pack.job import PackJob
 from raytok.datasets.options import JobKeywords, JobOptions, PackOptions
 from raytok.datasets.output.finished import Finished
-from raytok.datasets.packing.job import PackJob
-from raytok.datasets.recipe import Recipe
+from raytok.datasets.plan.inputs import Location
 from raytok.datasets.runner import Progress
 from raytok.engines.options import EncodeOptions
 from raytok.errors import PoolError, SettingsError
-from raytok.frontend import openai
-from raytok.frontend.core import Core
-from raytok.frontend.request import Chat, Prompt
-from raytok.frontend.streamer import known_ids
 from raytok.loading import files
 from raytok.loading.spec import AddedTokens, Override, Spec, load
 from raytok.pool.client.asynchronous import local_core
@@ -46,6 +45,7 @@ from raytok.pool.metrics import add_up
 from raytok.pool.protocol import Request, kind_of
 from raytok.settings import Settings, changed
 from raytok.tokens import TokenIds, as_ids
+from raytok.training.recipe import Recipe
 
 logger = logging.getLogger("raytok")
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from raytok.chat.request import Prompt
 from raytok.engines.options import EncodeOptions
-from raytok.frontend.request import Prompt
 
 Operation = Literal["encode", "encode_bundle", "encode_batch", "decode", "run_task"]
 

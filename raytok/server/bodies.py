@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import orjson
 
+from raytok.chat import openai
+from raytok.chat.plain import MAX_CHAT_ITEMS, MAX_NESTING
+from raytok.chat.request import Chat, Prompt
 from raytok.data.json_text import parse_json
 from raytok.errors import InputError
-from raytok.frontend import openai
-from raytok.frontend.plain import MAX_CHAT_ITEMS, MAX_NESTING
-from raytok.frontend.request import Chat, Prompt
 from raytok.loading.spec import Spec
 from raytok.server.limits import Limits
 from raytok.tokens import Ids, as_ids

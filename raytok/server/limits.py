@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from raytok.chat.request import CALL_OVERHEAD_BYTES
 from raytok.errors import Overloaded, SettingsError
-from raytok.frontend.request import CALL_OVERHEAD_BYTES
 from raytok.loading.spec import Spec
 
 BODIES_HELD = 8

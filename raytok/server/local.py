@@ -2,10 +2,10 @@
 
 import threading
 
-from raytok.frontend.core import Core
-from raytok.frontend.service import LocalService
+from raytok.core.core import Core
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
+from raytok.server.service import LocalService
 from raytok.settings import Settings
 
 CACHED_START_S = 0.2

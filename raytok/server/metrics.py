@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, Counter, generate_latest
 from prometheus_client.core import Metric
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from raytok.frontend.service import Service
 from raytok.pool.metrics import samples
+from raytok.server.service import Service
 
 
 class Metrics:

@@ -5,11 +5,11 @@ import time
 from contextlib import ExitStack
 
 from raytok.errors import PoolError, SettingsError
-from raytok.frontend.service import Service
 from raytok.loading.spec import Spec
 from raytok.pool.control import cluster
 from raytok.pool.control.deployment import NameTaken
 from raytok.pool.pool import Pool, client_of
+from raytok.server.service import Service
 from raytok.settings import Settings
 
 logger = logging.getLogger("raytok")

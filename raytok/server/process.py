@@ -12,10 +12,10 @@ from collections.abc import Sequence
 import uvicorn
 
 from raytok.errors import SettingsError
-from raytok.frontend.service import Service
 from raytok.server.connections import protocol_for
 from raytok.server.limits import Limits
 from raytok.server.routes import make_app
+from raytok.server.service import Service
 
 logger = logging.getLogger("raytok")
 

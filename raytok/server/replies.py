@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import orjson
 
+from raytok.chat.openai import field
 from raytok.errors import InputError
-from raytok.frontend.openai import field
 from raytok.loading.reference import Reference
 from raytok.tokens import TokenIds
 

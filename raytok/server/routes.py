@@ -16,13 +16,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from raytok.chat.openai import field
+from raytok.chat.request import Chat, Prompt
 from raytok.errors import InputError, LoadError, Overloaded, PoolError, RaytokError, SettingsError
-from raytok.frontend.openai import field
-from raytok.frontend.request import Chat, Prompt
-from raytok.frontend.service import Service, off_loop_if_large
 from raytok.server import bodies, replies
 from raytok.server.limits import Admission, Limits
 from raytok.server.metrics import Metrics
+from raytok.server.service import Service, off_loop_if_large
 from raytok.tokens import Ids, TokenIds
 
 JSON, RAW = "application/json", "application/octet-stream"

@@ -16,13 +16,14 @@ from raytok import PoolError
 from raytok.cli import app
 from raytok.cli.workers import POOL_START_S
 from raytok.data.rows import Rows
-from raytok.datasets import shard
-from raytok.datasets.job import Job
+from raytok.datasets.jobs.encode import Job
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.reader import BATCH_BYTES
+from raytok.datasets.shard import tasks as shard
 from raytok.engines.cascade import Cascade
 from tests.assets import eventually, expected, folder
-from tests.datasets.jobs import (
+from tests.hard_text import prose
+from tests.jobs import (
     core_of,
     parts,
     read_ids,
@@ -32,7 +33,6 @@ from tests.datasets.jobs import (
     write_jsonl,
     write_rows,
 )
-from tests.hard_text import prose
 from tests.small_tokenizers import small
 
 RAYTOK = [sys.executable, "-m", "raytok"]

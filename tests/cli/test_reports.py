@@ -10,8 +10,8 @@ import pytest
 
 from tests.assets import expected, folder
 from tests.cli.test_commands import invoke
-from tests.datasets.jobs import pack, parts, run, write_jsonl, write_rows
 from tests.hard_text import prose
+from tests.jobs import pack, parts, run, write_jsonl, write_rows
 from tests.small_tokenizers import small
 
 TEXTS = [prose(7 * n, n) for n in range(101)]

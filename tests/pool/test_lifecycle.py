@@ -11,8 +11,8 @@ import ray
 
 from raytok import EngineError, Pool, PoolError, Settings, SettingsError
 from tests.assets import eventually, expected, folder, settings_for
-from tests.datasets.jobs import parts, run, write_jsonl
 from tests.hard_text import prose
+from tests.jobs import parts, run, write_jsonl
 from tests.pool.pools import (
     CrashesWhenRun,
     await_whole,

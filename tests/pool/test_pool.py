@@ -14,14 +14,14 @@ from ray.exceptions import TaskCancelledError
 
 import raytok
 from raytok import Cancelled, InputError, Overloaded, PoolError, SettingsError
+from raytok.chat.request import Prompt
 from raytok.engines.options import EncodeOptions
-from raytok.frontend.request import Prompt
 from raytok.pool.client import tables
 from raytok.pool.protocol import Request
 from raytok.pool.worker import exporter
 from tests.assets import DEVICES, assert_same, eventually, expected, settings_for
-from tests.datasets.jobs import parts, run, write_jsonl
 from tests.hard_text import hard_texts, prose
+from tests.jobs import parts, run, write_jsonl
 from tests.pool.pools import await_whole, busy_workers, holding, in_workers, kill, served_by
 from tests.small_tokenizers import small
 
@@ -299,7 +299,7 @@ def test_workers_read_a_dataset_of_files_themselves_if_they_can(pool, tmp_path, 
         **layout,
     )  # fmt: skip
     files, sent = pyarrow.dataset.dataset(tmp_path, **layout), []
-    monkeypatch.setattr("raytok.datasets.tables.FRAGMENT_BYTES", 20_000)
+    monkeypatch.setattr("raytok.datasets.jobs.tables.FRAGMENT_BYTES", 20_000)
     honest = tables.TableEncoder._send_chunks
     monkeypatch.setattr(
         tables.TableEncoder, "_send_chunks", lambda *a: sent.append(1) or honest(*a)
@@ -313,7 +313,9 @@ def test_workers_read_a_dataset_of_files_themselves_if_they_can(pool, tmp_path, 
     check(files)
     assert not sent
     check(files.filter(pyarrow.dataset.field("n") >= 0))
-    monkeypatch.setattr("raytok.datasets.tables._version", lambda file: (1, "only on this node"))
+    monkeypatch.setattr(
+        "raytok.datasets.jobs.tables._version", lambda file: (1, "only on this node")
+    )
     check(files)
     assert len(sent) > 3
 

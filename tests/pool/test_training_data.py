@@ -10,7 +10,7 @@ import pytest
 import raytok
 from raytok import InputError
 from tests.assets import expected, folder
-from tests.datasets.jobs import pack, parts, run, write_rows
+from tests.jobs import pack, parts, run, write_rows
 
 CHATS = [
     [{"role": "user", "content": f"Tide {n}?"}, {"role": "assistant", "content": "Noon"}]

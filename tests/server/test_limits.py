@@ -10,12 +10,12 @@ from contextlib import ExitStack, contextmanager
 import httpx
 import pytest
 
-from raytok.frontend.service import LocalService
 from raytok.server import bodies, process, replies
 from raytok.server.limits import BODIES_HELD, Limits
+from raytok.server.service import LocalService
 from tests.assets import eventually, expected
-from tests.datasets.jobs import core_of
 from tests.hard_text import prose
+from tests.jobs import core_of
 from tests.small_tokenizers import small
 
 NEVER, SOON = 3600, 0.2

@@ -8,11 +8,11 @@ import pytest
 from starlette.testclient import TestClient
 
 from raytok import EngineError
-from raytok.frontend.service import LocalService
 from raytok.server.limits import Limits
 from raytok.server.routes import make_app
+from raytok.server.service import LocalService
 from tests.assets import expected, folder, openai_cases, oracle
-from tests.datasets.jobs import core_of
+from tests.jobs import core_of
 from tests.server.servers import serving
 from tests.server.test_http import HELLO, message_of
 from tests.small_tokenizers import small

@@ -10,7 +10,6 @@ from typing import Any, Self
 import pyarrow as pa
 
 from raytok.data.rows import Rows
-from raytok.datasets.inputs import Location, as_list
 from raytok.datasets.options import (
     IDS_COLUMN,
     LABELS_COLUMN,
@@ -20,6 +19,7 @@ from raytok.datasets.options import (
 )
 from raytok.datasets.output.manifest import MANIFEST, Manifest, checksum, is_packed, read_manifest
 from raytok.datasets.output.store import Store, store_at
+from raytok.datasets.plan.inputs import Location, as_list
 from raytok.datasets.writers import FORMATS
 from raytok.datasets.writers.writer import Vocabulary
 from raytok.errors import DatasetError

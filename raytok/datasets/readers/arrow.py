@@ -5,7 +5,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from raytok.datasets.inputs import InputFile
+from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.readers.columnar import ColumnarReader, Start
 from raytok.datasets.readers.selection import Selection
 

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from raytok.datasets.inputs import InputFile
 from raytok.datasets.options import JobOptions
+from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.readers.columns import require_field
 from raytok.datasets.readers.reader import (
     BATCH_BYTES,

@@ -23,7 +23,7 @@ def source_columns(options: JobOptions) -> tuple[str, ...]:
     """Those that the ids are made of."""
     names = [options.column]
     if options.text_template is not None:
-        from raytok.datasets.text_template import compile_text_template  # Jinja is slow to import
+        from raytok.training.text_template import compile_text_template  # Jinja is slow to import
 
         names = list(compile_text_template(options.text_template).columns)
     return tuple(

@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from raytok.datasets.inputs import InputFile
 from raytok.datasets.options import JobOptions
+from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.readers.dialect import MAX_TITLE_LINES, HeaderSearch, Layout
 from raytok.datasets.readers.lines import (
     LineReader,

@@ -8,9 +8,8 @@ import orjson
 import pyarrow as pa
 
 from raytok.data.json_text import may_lose_digits
-from raytok.datasets.inputs import InputFile
-from raytok.datasets.kept import infer_type, unify
 from raytok.datasets.options import JobOptions
+from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.readers.columns import (
     CHAT_COLUMNS,
     MISSING,
@@ -20,6 +19,7 @@ from raytok.datasets.readers.columns import (
     no_such_column,
     source_columns,
 )
+from raytok.datasets.readers.kept import infer_type, unify
 from raytok.datasets.readers.lines import (
     LineReader,
     TextStream,

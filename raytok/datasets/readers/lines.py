@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 from xopen import xopen
 
-from raytok.datasets.inputs import InputFile
 from raytok.datasets.options import JobOptions
+from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.readers.reader import TO_THE_END, Slice, parked_cursors
 from raytok.settings import MIB
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raytok.datasets.inputs import InputFile
+from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.readers.columnar import ColumnarReader, Start
 from raytok.datasets.readers.selection import Selection
 from raytok.settings import MIB

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from raytok.datasets.inputs import InputFile
 from raytok.datasets.options import JobOptions
+from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.readers.lines import (
     LineReader,
     TextStream,

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from ray.exceptions import RayError
 
+from raytok.chat.request import CALL_OVERHEAD_BYTES, Chat, Prompt
+from raytok.core.core import Core
+from raytok.core.prefix_cache import MIN_PROMPT_CHARACTERS
 from raytok.data.rows import Rows
 from raytok.engines.options import EncodeOptions
-from raytok.frontend.core import Core
-from raytok.frontend.prefix_cache import MIN_PROMPT_CHARACTERS
-from raytok.frontend.request import CALL_OVERHEAD_BYTES, Chat, Prompt
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
 from raytok.pool.client.dispatcher import Dispatcher, NoWorker

@@ -5,16 +5,16 @@ from typing import Any
 
 from ray.exceptions import RayError, RayTaskError
 
+from raytok.chat.request import Chat, Prompt
+from raytok.core.core import Core
 from raytok.errors import PoolError
 from raytok.forks import lazy
-from raytok.frontend.core import Core
-from raytok.frontend.request import Chat, Prompt
-from raytok.frontend.service import MAX_ON_LOOP_BYTES
 from raytok.loading.reference import Reference
 from raytok.pool.client.asynchronous import AsyncEncoder
 from raytok.pool.client.dispatcher import Dispatcher
 from raytok.pool.control.deployment import Deployment
 from raytok.pool.protocol import Request
+from raytok.server.service import MAX_ON_LOOP_BYTES
 from raytok.tokens import Ids, TokenIds
 
 

@@ -14,8 +14,8 @@ import ray
 from cachetools import LRUCache
 from ray.exceptions import ActorDiedError
 
+from raytok.chat.request import CALL_OVERHEAD_BYTES, PrefixHashes
 from raytok.errors import Overloaded, PoolError
-from raytok.frontend.request import CALL_OVERHEAD_BYTES, PrefixHashes
 from raytok.pool.client.policy import Policy
 from raytok.pool.control.deployment import Deployment
 from raytok.pool.control.router import Table

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raytok.datasets.jobs.tables import fragments_of
 from raytok.datasets.readers.columns import CHAT_COLUMNS, find_column, source_columns
-from raytok.datasets.tables import fragments_of
 from raytok.errors import InputError
 from raytok.pool.client.tables import TableEncoder
 

@@ -11,10 +11,7 @@ import ray
 from ray.exceptions import RayError
 
 from raytok.data.documents import Documents, as_binary
-from raytok.datasets.readers.reader import BYTES_PER_ROW
-from raytok.datasets.readers.selection import Selection
-from raytok.datasets.recipe import Recipe
-from raytok.datasets.tables import (
+from raytok.datasets.jobs.tables import (
     MAX_FRAGMENT_BYTES,
     Fragment,
     encode_columns,
@@ -22,11 +19,14 @@ from raytok.datasets.tables import (
     with_ids,
     with_nulls,
 )
+from raytok.datasets.readers.reader import BYTES_PER_ROW
+from raytok.datasets.readers.selection import Selection
 from raytok.errors import InputError
 from raytok.pool.client.dispatcher import Call, Dispatcher
 from raytok.pool.client.retry import Retry
 from raytok.pool.protocol import Request
 from raytok.settings import MIB
+from raytok.training.recipe import Recipe
 
 CHUNK_BYTES = 4 * MIB
 RECORD_CHUNK_BYTES = MIB

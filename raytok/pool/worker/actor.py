@@ -12,9 +12,9 @@ from typing import Any
 import pyarrow as pa
 import ray
 
+from raytok.core.core import Core
 from raytok.engines.base import KINDS
 from raytok.errors import PoolError
-from raytok.frontend.core import Core
 from raytok.pool import ray_compat
 from raytok.pool.protocol import (
     MAX_JOB_SLOTS,

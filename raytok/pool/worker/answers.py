@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from raytok.core.core import Core
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows, offsets_of
-from raytok.frontend.core import Core
 from raytok.pool.protocol import Operation, Request
 from raytok.tokens import TokenIds
 

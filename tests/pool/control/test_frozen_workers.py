@@ -12,8 +12,8 @@ from ray.exceptions import RayError
 
 from raytok import Pool, Settings
 from tests.assets import eventually, expected
-from tests.datasets.jobs import parts, run, write_jsonl
 from tests.hard_text import prose
+from tests.jobs import parts, run, write_jsonl
 from tests.pool.pools import await_whole, busy_workers, holding
 from tests.server.servers import serving
 from tests.small_tokenizers import small

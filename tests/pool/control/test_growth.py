@@ -11,8 +11,8 @@ from ray.cluster_utils import Cluster
 
 from raytok import Pool, PoolError
 from tests.assets import eventually, expected, settings_for
-from tests.datasets.jobs import read_ids, write_jsonl
 from tests.hard_text import prose
+from tests.jobs import read_ids, write_jsonl
 from tests.pool.pools import await_whole, in_workers, kill, router_pid, served_by
 from tests.small_tokenizers import small
 

@@ -9,8 +9,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raytok import Pool
 from raytok.pool.pool import client_of
 from tests.assets import eventually, expected, settings_for
-from tests.datasets.jobs import parts, run, write_jsonl
 from tests.hard_text import prose
+from tests.jobs import parts, run, write_jsonl
 from tests.pool.pools import await_whole, holding
 from tests.small_tokenizers import small
 

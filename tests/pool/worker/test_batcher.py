@@ -8,9 +8,9 @@ import pytest
 
 import raytok
 from raytok import Cancelled, InputError
+from raytok.chat.request import Prompt
 from raytok.data.documents import Documents
 from raytok.engines.options import EncodeOptions
-from raytok.frontend.request import Prompt
 from raytok.pool.protocol import Request
 from raytok.pool.worker.answers import answer
 from raytok.pool.worker.batcher import Batcher, Work

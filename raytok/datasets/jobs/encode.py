@@ -1,0 +1,147 @@
+"""The file job from start to end. Where its work runs is up to a `Runner`."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from raytok.core.core import Core
+from raytok.datasets.jobs.planner import Planner
+from raytok.datasets.jobs.rejected import rejected_rows
+from raytok.datasets.options import JobOptions
+from raytok.datasets.output import manifest
+from raytok.datasets.output.folder import REJECTED, OutputFolder
+from raytok.datasets.output.store import store_at
+from raytok.datasets.plan.appending import divide_inputs, with_earlier_types
+from raytok.datasets.plan.inputs import Location, expand
+from raytok.datasets.plan.shards import Plan
+from raytok.datasets.runner import Progress, Runner, Task, run_all
+from raytok.datasets.shard.tasks import ShardContext, encode_shard, first_fault
+from raytok.errors import DatasetError, SettingsError
+from raytok.loading.reference import Reference
+from raytok.loading.spec import Spec
+from raytok.training.recipe import Recipe
+
+logger = logging.getLogger("raytok")
+
+
+class Job:
+    """Making one checks the arguments and lists the inputs. It writes nothing until `run`."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        reference: Reference,
+        inputs: Location | Iterable[Location],
+        output: Location,
+        options: JobOptions,
+        overwrite: bool = False,
+        append: bool = False,
+    ) -> None:
+        if overwrite and append:
+            raise SettingsError("--append keeps a folder's parts, and --overwrite does not")
+        self._recipe, self._overwrite = Recipe.of(spec, reference, options), overwrite
+        self._store = store_at(output)
+        files = expand(inputs, options.input_format, self._store.path)
+        old = None if overwrite else manifest.read_manifest(self._store)
+        files, of_inputs = divide_inputs(files, old, append)
+        self._settled = of_inputs.get("settled", {}).get("shards", 0)
+        # A folder that lacks this key was planned by reading its remote inputs through.
+        if old and "reads_once" not in old and not self._settled:
+            files = [replace(file, is_read_once=False) for file in files]
+        else:
+            of_inputs["reads_once"] = True
+        self._planner = Planner(files, self._recipe, self._settled)
+        self._identity = _identity(spec, reference, self._recipe) | of_inputs
+
+    def is_quicker_than(self, seconds: float, core: Core) -> bool:
+        return self._planner.is_quicker_than(seconds, core)
+
+    def check_folder(self) -> None:
+        """Raise now what `run` would raise about the output folder."""
+        with self._store.writing(), self._store.locked():
+            OutputFolder(self._store, self._identity, self._overwrite)
+
+    def run(self, runner: Runner, progress: Progress | None = None) -> dict[str, Any]:
+        started = time.perf_counter()
+        with self._store.writing(), self._store.locked():
+            folder = OutputFolder(self._store, self._identity, self._overwrite)
+            plan = self._plan(folder, runner)
+            context = ShardContext(self._recipe, plan.kept)
+            if folder.has_documents and not folder.is_resumed and plan.shards:
+                _try_first_rows(context, plan, runner)
+            engines_before = runner.engine_bytes()
+            bounds = [(s.name, [(p.start, p.stop) for p in s.slices]) for s in plan.shards]
+            finished = folder.begin(manifest.digest(bounds))
+            encode = partial(encode_shard, context=context, drafts=folder.drafts)
+            tasks = [
+                Task(s.name, partial(encode, shard=s), s.nbytes, s.chain)
+                for s in plan.shards
+                if s.name not in finished
+            ]
+            with folder.committing() as commit:
+                run_all(runner, tasks, commit, progress, plan.nbytes)
+            records = folder.finish(rejected_rows(folder, plan))
+
+        new = manifest.add_up(records[self._settled :])
+        if new["rejected"] and not new["documents"]:
+            raise DatasetError(f"every row is bad; the causes are in {self._store}/{REJECTED}")
+        self._warn(summary := manifest.add_up(records))
+        engines = {e: n - engines_before.get(e, 0) for e, n in runner.engine_bytes().items()}
+        return summary | {
+            "shards": len(records),
+            "resumed_shards": len(finished),
+            "resumed_bytes": sum(r["bytes"] for r in records if r["name"] in finished),
+            "engines": {engine: nbytes for engine, nbytes in engines.items() if nbytes > 0},
+            "seconds": time.perf_counter() - started,
+        }
+
+    def _plan(self, folder: OutputFolder, runner: Runner) -> Plan:
+        plan = self._planner.plan(runner)
+        if self._settled and len(plan.kept) and folder.old:
+            return with_earlier_types(
+                plan, self._store, folder.old["shards"][0]["files"][0]["name"]
+            )
+        return plan
+
+    def _warn(self, summary: dict[str, Any]) -> None:
+        options = self._recipe.options
+        if summary["literal_eods"] and not options.split_special_tokens:
+            logger.warning(
+                f"the documents hold {options.append_eod} {summary['literal_eods']} times, "
+                "and a trainer will take each for the end of one; pass --split-special-tokens"
+            )
+        if summary["dropped_calls"]:
+            logger.warning(
+                f"the chat template leaves tool calls out of {summary['dropped_calls']} chats; "
+                "pass a --chat-template that writes them"
+            )
+        if summary["rejected"]:
+            logger.warning(f"{summary['rejected']} bad rows are in {self._store}/{REJECTED}")
+
+
+def _try_first_rows(context: ShardContext, plan: Plan, runner: Runner) -> None:
+    """A mistake in the options must not cost the folder its parts."""
+    shard = plan.shards[0]
+    task = Task(shard.name, partial(first_fault, context=context, shard=shard), 0, 0)
+    [(_, fault)] = runner.run([task])
+    if fault:
+        raise DatasetError(f"{fault}; every row of the first shard is bad")
+
+
+def _identity(spec: Spec, reference: Reference, recipe: Recipe) -> manifest.Manifest:
+    tokenizer = {
+        "name": spec.name,
+        "fingerprint": spec.fingerprint,
+        "chat_fingerprint": manifest.digest([spec.chat_templates, spec.named_tokens]),
+        "vocabulary_size": reference.id_limit,
+        "before": recipe.for_text.before,
+        "after": recipe.for_text.after,
+        "overrides": spec.overrides,
+    }
+    identity = {"tokenizer": tokenizer, "options": asdict(recipe.options)}
+    return {"format_version": manifest.FORMAT_VERSION, **manifest.as_stored(identity)}

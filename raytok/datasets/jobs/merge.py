@@ -1,0 +1,52 @@
+"""Joins the Megatron shards of some folders into one `.bin` and `.idx` pair."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from raytok.datasets.output.finished import Finished
+from raytok.datasets.output.store import Disk, replacing
+from raytok.datasets.plan.inputs import Location
+from raytok.datasets.writers import megatron
+from raytok.errors import DatasetError
+from raytok.settings import MIB
+
+
+def merge(
+    folders: Location | Sequence[Location], prefix: Location, overwrite: bool = False
+) -> tuple[int, int]:
+    """Returns the documents and the tokens. Every shard is checked against its checksum."""
+    if "://" in os.fspath(prefix):
+        raise DatasetError("merge writes to a disk; give a path as the prefix")
+    prefix = Path(prefix).expanduser()
+    sources = Finished.all_at(folders)
+    for source in sources:
+        if source.format != "megatron":
+            raise DatasetError(
+                f"{source.store} holds {source.format} files; only --format megatron needs merging"
+            )
+    parts = [part for source in sources for part in source.parts]
+    files = [(part.store, file["name"]) for part in parts for file in part.record["files"]]
+    targets = [prefix.with_name(prefix.name + suffix) for suffix in (".bin", ".idx")]
+    shards = {Path(store.path, name).resolve() for store, name in files}
+    for target in targets:
+        if target.resolve() in shards:
+            raise DatasetError(f"{target} is one of the shards; choose another prefix")
+        if target.exists() and not overwrite:
+            raise DatasetError(f"{target} exists; pass --overwrite to replace it")
+    for part in parts:
+        part.check()
+
+    each = (megatron.read_lengths(store.open(name)) for store, name in files[1::2])
+    lengths = np.concatenate([np.zeros(0, np.int32), *each])
+    with Disk(str(prefix.parent)).writing():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(targets[1]) as index, replacing(targets[0]) as ids, ids.open("wb") as joined:
+            for store, name in files[::2]:
+                with store.open(name) as shard:
+                    shutil.copyfileobj(shard, joined, 4 * MIB)
+            megatron.write_index(index, lengths, megatron.id_type(sources[0].vocabulary.size))
+    return len(lengths), int(lengths.sum(dtype=np.int64))

@@ -1,0 +1,235 @@
+"""`raytok pack` from start to end: scatter the documents to piles, then pack each pile."""
+
+import json
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, TypeVar
+
+from raytok.datasets.jobs.pack import scatter
+from raytok.datasets.jobs.pack.order import Order
+from raytok.datasets.jobs.pack.piles import PACK_COUNTS, Packer, Pile
+from raytok.datasets.jobs.pack.scatter import LOSSES, Scatter, Source
+from raytok.datasets.jobs.pack.spills import Run
+from raytok.datasets.options import IDS_COLUMN, LABELS_COLUMN, TABLE_FORMATS, PackOptions
+from raytok.datasets.output import manifest
+from raytok.datasets.output.drafts import Drafts
+from raytok.datasets.output.finished import Finished
+from raytok.datasets.output.folder import WORK, OutputFolder, read_notes
+from raytok.datasets.output.store import Store, store_at
+from raytok.datasets.plan.inputs import Location
+from raytok.datasets.plan.shards import part_names
+from raytok.datasets.runner import Progress, Runner, Task, run_all
+from raytok.errors import DatasetError
+
+logger = logging.getLogger("raytok")
+
+VALIDATION = "validation"
+
+_SPILL_JOURNAL = f"{WORK}/spills.jsonl"
+
+Weighed = TypeVar("Weighed", Source, Run)
+
+
+class PackJob:
+    """Making one checks the arguments and reads the manifests. It writes nothing until `run`."""
+
+    def __init__(
+        self,
+        inputs: Location | Iterable[Location],
+        output: Location,
+        options: PackOptions,
+        overwrite: bool = False,
+    ) -> None:
+        self._options, self._overwrite, self._store = options, overwrite, store_at(output)
+        self._folders = folders = Finished.all_at(inputs)
+        self._has_labels = any(LABELS_COLUMN in folder.id_columns for folder in folders)
+        self._check_inputs()
+        self._sources = list(_sources(folders))
+        self._input = manifest.add_up(
+            (s.part.record for s in self._sources), ("documents", "tokens")
+        )
+        self._order = Order.of(options, **self._input)
+        self._identity = {
+            "format_version": manifest.FORMAT_VERSION,
+            "tokenizer": folders[0].manifest["tokenizer"],
+            "options": asdict(options) | {"has_labels": self._has_labels},
+            "inputs": [
+                {"name": str(each.store), "shards": manifest.digest(each.manifest["shards"])}
+                for each in folders
+            ],
+        }
+
+    def _check_inputs(self) -> None:
+        for folder in self._folders:
+            if manifest.is_packed(folder.manifest):
+                raise DatasetError(f"{folder.store} is packed; give what raytok encode wrote")
+            if IDS_COLUMN not in folder.id_columns:
+                raise DatasetError(f"{folder.store} holds preference pairs, which are not packed")
+            if folder.store.path in (self._store.path, (self._store / VALIDATION).path):
+                raise DatasetError(f"{folder.store} is an input; choose another output folder")
+            if self._has_labels and LABELS_COLUMN not in folder.id_columns:
+                logger.warning(f"{folder.store} has no labels, so all its tokens will be learned")
+        if self._has_labels and self._options.format not in TABLE_FORMATS:
+            raise DatasetError(
+                f"{self._options.format} files hold no labels; choose another format"
+            )
+        if self._has_labels and self._options.strategy == "concat":
+            logger.warning("concat cuts examples in two; --strategy best-fit keeps them whole")
+
+    def run(self, runner: Runner, progress: Progress | None = None) -> dict[str, Any]:
+        started, plan = time.perf_counter(), manifest.digest(asdict(self._order))
+        with self._store.writing(), ExitStack() as locks:
+            splits = self._open_splits(locks)
+            finished = [folder.begin(plan) for folder in splits]
+            if self._are_whole(splits, finished):
+                losses = {name: (splits[0].old or {})["losses"][name] for name in LOSSES}
+            else:
+                runs, losses = self._scatter(runner, progress)
+                self._pack(runs, splits, finished, runner, progress)
+            written = [
+                manifest.add_up((entry["record"] for entry in folder.entries.values()), PACK_COUNTS)
+                for folder in splits
+            ]
+            self._check_counts(written, losses)
+            for folder in reversed(splits):  # the first holds the spills
+                folder.finish(losses=losses)
+        room = sum(counts["rows"] for counts in written) * self._options.length
+        return {
+            **written[0],
+            VALIDATION: written[1] if self._order.held_out else None,
+            **{f"input_{name}": count for name, count in self._input.items()},
+            **losses,
+            "fill": sum(counts["tokens"] for counts in written) / max(room, 1),
+            "resumed_shards": sum(map(len, finished)),
+            "seconds": time.perf_counter() - started,
+        }
+
+    def _open_splits(self, locks: ExitStack) -> list[OutputFolder]:
+        def opened(store: Store) -> OutputFolder:
+            locks.enter_context(store.locked())
+            return OutputFolder(store, self._identity, self._overwrite)
+
+        splits, validation = [opened(self._store)], self._store / VALIDATION
+        if self._order.held_out:
+            return [*splits, opened(validation)]
+        if (old := manifest.read_manifest(validation)) and manifest.is_packed(old):
+            opened(validation).discard()  # its documents are about to be in the training split
+            validation.remove(manifest.MANIFEST)
+        return splits
+
+    def _are_whole(self, splits: list[OutputFolder], finished: list[set[str]]) -> bool:
+        was_complete = splits[0].is_resumed and (splits[0].old or {})["complete"]
+        return was_complete and tuple(map(len, finished)) == self._order.pile_counts[: len(splits)]
+
+    def _scatter(
+        self, runner: Runner, progress: Progress | None
+    ) -> tuple[dict[int, list[Run]], dict[str, int]]:
+        """Each pile's runs, and what `overlong` has cost."""
+        spans = [1]
+        while spans[0] * scatter.FAN_OUT < sum(self._order.pile_counts):
+            spans.insert(0, spans[0] * scatter.FAN_OUT)
+        notes = {note["name"]: note for note in read_notes(self._store, _SPILL_JOURNAL)}
+
+        def take(note: dict[str, Any]) -> None:
+            self._store.check_lock()
+            self._store.add_line(_SPILL_JOURNAL, json.dumps(note).encode())
+            notes[note["name"]] = note
+
+        runs: dict[int, list[Run]] = {}
+        losses = Counter(dict.fromkeys(LOSSES, 0))
+        for level, span in enumerate(spans):
+            spills = Drafts(self._store, f"{WORK}/spills-{level}")
+            spills.open()
+            tasks = list(
+                self._scatter_tasks(Scatter(self._options, self._order, spills, span), level, runs)
+            )
+            left = [task for task in tasks if task.name not in notes]
+            run_all(runner, left, take, progress, 4 * self._order.weight)
+            (self._store / f"{WORK}/spills-{level - 1}").remove_all()
+            runs = defaultdict(list)
+            for note in (notes.pop(task.name) for task in tasks):
+                losses.update(note["losses"])
+                for run in map(Run._make, note["runs"]):
+                    runs[run.first_pile].append(run)
+        return runs, dict(losses)
+
+    def _scatter_tasks(
+        self, step: Scatter, level: int, runs: dict[int, list[Run]]
+    ) -> Iterator[Task]:
+        limit = self._order.pile_weight
+        work: Callable[..., Any] = step.runs if level else step.parts
+        groups: list[Sequence[Any]] = [
+            g for first in sorted(runs) for g in _grouped(runs[first], limit)
+        ]
+        for number, group in enumerate(groups if level else _grouped(self._sources, limit)):
+            name, nbytes = f"scatter-{level}-{number}", 4 * sum(each.weight for each in group)
+            yield Task(name, partial(work, name=name, inputs=group), nbytes, name)
+
+    def _pack(
+        self,
+        runs: dict[int, list[Run]],
+        splits: list[OutputFolder],
+        finished: list[set[str]],
+        runner: Runner,
+        progress: Progress | None,
+    ) -> None:
+        packer = Packer(self._options, self._has_labels, self._folders[0].vocabulary, self._store)
+        first = 0
+        for folder, done, count in zip(splits, finished, self._order.pile_counts, strict=False):
+            piles = [Pile(n, runs.get(n, ())) for n in range(first, first + count)]
+            first += count
+            if self._options.strategy == "concat":
+                piles = list(_chained(piles, self._options.length))
+            pack = partial(packer.pack, drafts=folder.drafts)
+            tasks = [
+                Task(name, partial(pack, name=name, pile=pile), 4 * pile.tokens, name)
+                for name, pile in zip(part_names(count), piles, strict=True)
+                if name not in done
+            ]
+            with folder.committing() as commit:
+                run_all(runner, tasks, commit, progress, 4 * sum(pile.tokens for pile in piles))
+
+    def _check_counts(self, written: list[dict[str, int]], losses: dict[str, int]) -> None:
+        lost = losses["dropped_tokens"] + losses["truncated_tokens"]
+        if (total := sum(counts["tokens"] for counts in written) + lost) != self._input["tokens"]:
+            raise DatasetError(
+                f"{self._store} accounts for {total} tokens, but the input has "
+                f"{self._input['tokens']}; pass --overwrite"
+            )
+
+
+def _sources(folders: list[Finished]) -> Iterator[Source]:
+    documents = weight = 0
+    for folder in folders:
+        for part in folder.parts:
+            yield (source := Source(part, LABELS_COLUMN in folder.id_columns, documents, weight))
+            documents, weight = documents + part.record["documents"], weight + source.weight
+
+
+def _grouped(items: Iterable[Weighed], limit: int) -> list[list[Weighed]]:
+    groups: list[list[Weighed]] = []
+    room = 0
+    for item in items:
+        if not groups or item.weight > room:
+            groups.append([])
+            room = limit
+        groups[-1].append(item)
+        room -= item.weight
+    return groups
+
+
+def _chained(piles: list[Pile], length: int) -> Iterator[Pile]:
+    """A pile writes the rows that begin in it."""
+    position = 0
+    for index, pile in enumerate(piles):
+        start, position = -position % length, position + pile.tokens
+        following, missing = [], -position % length if start < pile.tokens else 0
+        while missing > 0 and (index := index + 1) < len(piles):
+            following += [piles[index].runs] * bool(piles[index].tokens)
+            missing -= piles[index].tokens
+        yield replace(pile, start=start, following=following)

@@ -1,0 +1,101 @@
+"""Packs one pile into the drafts of one part. This is a task, and runs on a worker."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raytok.data.rows import Rows, offsets_of, runs_within
+from raytok.datasets.jobs.pack.spills import Placed, Run, read_runs
+from raytok.datasets.jobs.pack.strategies import best_fit, concat
+from raytok.datasets.options import IDS_COLUMN, IGNORED, LABELS_COLUMN, LENGTHS_COLUMN, PackOptions
+from raytok.datasets.output.drafts import Drafts
+from raytok.datasets.output.manifest import COUNTS, describe_file
+from raytok.datasets.output.store import Store
+from raytok.datasets.writers import FORMATS
+from raytok.datasets.writers.writer import BATCH_IDS, Vocabulary
+from raytok.training.recipe import IDS_TYPE
+
+PACK_COUNTS = ("rows", "documents", "sequences", "tokens", "learned")
+
+
+@dataclass(frozen=True)
+class Pile:
+    number: int
+    runs: Sequence[Run]
+    start: int = 0
+    """With `concat`, its first ids end a row that an earlier pile began."""
+    following: Sequence[Sequence[Run]] = ()
+    """And its own last row ends with the first ids of these."""
+
+    @property
+    def tokens(self) -> int:
+        return sum(run.tokens for run in self.runs)
+
+
+@dataclass(frozen=True)
+class Packer:
+    options: PackOptions
+    has_labels: bool
+    vocabulary: Vocabulary
+    spills: Store
+
+    def pack(self, _: object, name: str, pile: Pile, drafts: Drafts) -> dict[str, Any]:
+        rows, lengths = self._rows(pile)
+        names = [IDS_COLUMN, *[LABELS_COLUMN] * self.has_labels, LENGTHS_COLUMN]
+        schema, files = pa.schema(dict.fromkeys(names, IDS_TYPE)), []
+        with drafts.attempt(name) as (folder, attempt):
+            if len(rows):
+                writer = FORMATS[self.options.format].writer(folder / name, schema, self.vocabulary)
+                with closing(writer):
+                    for start, stop in runs_within(rows.offsets, BATCH_IDS):
+                        columns = self._columns(rows.slice(start, stop), lengths.slice(start, stop))
+                        writer.write(columns, np.zeros(len(columns[0]), bool), [])
+                files = list(map(describe_file, writer.paths))
+        counts = {
+            "rows": len(rows),
+            "documents": sum(run.documents for run in pile.runs),
+            "sequences": len(lengths.ids),
+            "tokens": len(rows.ids),
+            "learned": int(np.count_nonzero(rows.ids >= 0)) if self.has_labels else 0,
+        }
+        record = {"name": name, "files": files, **dict.fromkeys(COUNTS, 0), **counts}
+        return {"record": record, "drafts": attempt}
+
+    def _rows(self, pile: Pile) -> tuple[Rows, Rows]:
+        length, seed = self.options.length, self.options.shuffle
+        if pile.start >= pile.tokens:
+            return Rows.empty(0), Rows.empty(0)
+        documents = self._sorted(pile.runs)
+        if self.options.strategy == "best-fit":
+            return best_fit(documents, length, None if seed is None else seed + pile.number)
+        missing = (pile.start - pile.tokens) % length
+        if heads := [self._sorted(runs, missing) for runs in pile.following]:
+            documents = Rows.concatenate([documents, *heads])
+        return concat(documents, length, pile.start, min(pile.tokens + missing, len(documents.ids)))
+
+    def _sorted(self, runs: Sequence[Run], tokens: int | None = None) -> Rows:
+        """All of a pile's documents, or enough of its first for so many tokens."""
+        placed = Placed.concatenate(list(read_runs(self.spills, runs)))
+        order = np.argsort(placed.keys)
+        if tokens is not None:
+            order = order[
+                : np.searchsorted(offsets_of(np.diff(placed.rows.offsets)[order]), tokens)
+            ]
+        return placed.take(order).rows
+
+    def _columns(self, rows: Rows, lengths: Rows) -> list[Rows]:
+        if (
+            self.options.format == "nanotron"
+        ):  # it cuts its own rows, and is told where documents end
+            return [Rows(rows.ids, offsets_of(lengths.ids))]
+        if not self.has_labels:
+            return [rows, lengths]
+        ids, labels = (
+            np.maximum(rows.ids, ~rows.ids),
+            np.where(rows.ids < 0, np.int32(IGNORED), rows.ids),
+        )
+        return [Rows(ids, rows.offsets), Rows(labels, rows.offsets), lengths]

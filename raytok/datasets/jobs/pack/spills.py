@@ -1,0 +1,87 @@
+"""Documents on their way to their piles, kept under `_work` so that no worker holds them all."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import BinaryIO, NamedTuple, Self
+
+import numpy as np
+import xxhash
+
+from raytok.data.rows import Offsets, Rows, offsets_of
+from raytok.datasets.jobs.pack.order import DOCUMENT_WEIGHT, Keys
+from raytok.datasets.output.store import Store
+from raytok.errors import DatasetError
+
+
+@dataclass(frozen=True)
+class Placed:
+    rows: Rows
+    """An id that is not learned is stored as its complement, which is negative."""
+    keys: Keys
+    piles: Offsets
+
+    @classmethod
+    def concatenate(cls, batches: Sequence[Self]) -> Self:
+        if len(batches) == 1:
+            return batches[0]
+        ids = np.concatenate([batch.rows.ids for batch in batches])
+        lengths = np.concatenate([np.diff(batch.rows.offsets) for batch in batches])
+        keys = np.concatenate([batch.keys for batch in batches])
+        return cls(Rows(ids, offsets_of(lengths)), keys, np.concatenate([b.piles for b in batches]))
+
+    @property
+    def weight(self) -> int:
+        return len(self.rows.ids) + DOCUMENT_WEIGHT * len(self.rows)
+
+    def take(self, rows: Offsets) -> "Placed":
+        if np.array_equal(rows, np.arange(len(self.rows))):
+            return self
+        return Placed(self.rows.take(rows), self.keys[rows], self.piles[rows])
+
+
+class Run(NamedTuple):
+    """A stretch of a spill file: the keys, the piles, the offsets and then the ids."""
+
+    file: str
+    start: int
+    documents: int
+    tokens: int
+    checksum: int
+    first_pile: int
+    """Of the range of piles that it is for."""
+
+    @property
+    def weight(self) -> int:
+        return self.tokens + DOCUMENT_WEIGHT * self.documents
+
+
+def write_runs(file: BinaryIO, name: str, placed: Placed, span: int) -> Iterator[Run]:
+    """One for each range of `span` piles that has a document."""
+    placed = placed.take(np.argsort(placed.piles // span, kind="stable"))
+    ranges, starts = np.unique(placed.piles // span, return_index=True)
+    for number, (first, stop) in zip(
+        ranges.tolist(), pairwise([*starts, len(placed.rows)]), strict=True
+    ):
+        rows, start, checksum = placed.rows.slice(first, stop), file.tell(), xxhash.xxh3_64()
+        for array in placed.keys[first:stop], placed.piles[first:stop], rows.offsets, rows.ids:
+            file.write(array.data)
+            checksum.update(array.data)
+        yield Run(name, start, len(rows), len(rows.ids), checksum.intdigest(), number * span)
+
+
+def read_runs(store: Store, runs: Iterable[Run]) -> Iterator[Placed]:
+    for run in runs:
+        count = run.documents
+        try:
+            with store.open(run.file) as file:
+                file.seek(run.start)
+                content = file.read_buffer(24 * count + 8 + 4 * run.tokens)
+        except OSError:
+            content = b""
+        if xxhash.xxh3_64_intdigest(content) != run.checksum:
+            raise DatasetError(f"{store}/{run.file} is missing or damaged; pass --overwrite")
+        keys, piles = np.frombuffer(content, np.int64, 2 * count).reshape(2, count)
+        offsets = np.frombuffer(content, np.int64, count + 1, 16 * count)
+        ids = np.frombuffer(content, np.int32, run.tokens, 24 * count + 8)
+        yield Placed(Rows(ids, offsets), keys.view(np.uint64), piles)

@@ -1,0 +1,118 @@
+"""Gives Arrow batches their ids, for `encode_dataset`. This half runs on a worker."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import fs
+
+from raytok.core.core import Core
+from raytok.data.documents import Documents, as_binary
+from raytok.datasets.readers.selection import Selection
+from raytok.datasets.shard.batches import Checker
+from raytok.errors import InputError
+from raytok.settings import MIB
+from raytok.training.encoding import encode_rows
+from raytok.training.recipe import Recipe
+
+FRAGMENT_BYTES = 8 * MIB
+"""Row groups are gathered up to this."""
+MAX_FRAGMENT_BYTES = 128 * MIB
+"""A larger row group, or file of another format, is streamed through the caller instead."""
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """Part of a `pyarrow.dataset`."""
+
+    source: Any
+    schema: pa.Schema
+    nbytes: int
+    version: object
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        options = {"batch_size": 4096, "batch_readahead": 1, "use_threads": False}
+        yield from self.source.to_batches(self.schema, **options)
+
+
+def fragments_of(dataset: Any) -> Iterator[Fragment] | None:
+    """None unless it is a dataset of files that another process can open."""
+    system = getattr(dataset, "filesystem", None)
+    try:
+        files = dataset.get_fragments()
+    except ValueError:  # it has a filter
+        return None
+    if system is None or isinstance(system, fs.PyFileSystem):
+        return None
+    return (fragment for file in files for fragment in _divide(file, dataset.schema))
+
+
+def _divide(file: Any, schema: pa.Schema) -> Iterator[Fragment]:
+    version = size, _ = _version(file)
+    if not hasattr(file, "row_groups"):
+        yield Fragment(file, schema, size, version)
+        return
+    run, nbytes = [], 0
+    for group in (groups := file.row_groups):
+        run.append(group.id)
+        nbytes += group.total_byte_size
+        if nbytes >= FRAGMENT_BYTES or group is groups[-1]:
+            yield Fragment(file.subset(row_group_ids=run), schema, nbytes, version)
+            run, nbytes = [], 0
+
+
+def _version(file: Any) -> tuple[int, int]:
+    info = file.filesystem.get_file_info(file.path)
+    return info.size, info.mtime_ns
+
+
+def encode_fragment(core: Core, fragment: Fragment, recipe: Recipe) -> list[pa.RecordBatch] | None:
+    """None if this node does not have the caller's file."""
+    try:
+        if _version(fragment.source) != fragment.version:
+            return None
+        # Copies, because a slice is sent with all that it was cut from.
+        batches = (pa.concat_batches([batch]) for batch in fragment.batches())
+        return [with_ids(batch, recipe, encode_columns(core, batch, recipe)) for batch in batches]
+    except (OSError, InputError):  # the caller will meet it too, and knows the row's number
+        return None
+
+
+def encode_columns(core: Core, batch: pa.RecordBatch, recipe: Recipe) -> list[pa.Array]:
+    """The recipe's fields. Null text gets null ids."""
+    selection = Selection.of(batch.schema, recipe.options)
+    values = selection.values(batch)
+    if selection.is_text or not len(batch):
+        text = as_binary(values if len(batch) else pa.nulls(0))
+        ids = core.encode_documents(Documents.of(text.fill_null(b"")), recipe.for_text).to_arrow()
+        return [with_nulls(ids, text)] * len(recipe.fields)
+    places = np.column_stack([np.zeros(len(batch), np.int64), np.arange(len(batch))])
+    checked = Checker(core, recipe.options, _Strict()).check(values, [], places)
+    return [rows.to_arrow(checked.nulls) for rows in encode_rows(core, recipe, checked).columns]
+
+
+def with_nulls(ids: pa.Array, text: pa.Array) -> pa.Array:
+    if not text.null_count:
+        return ids
+    return ids.take(pa.array(np.arange(len(ids)), mask=np.asarray(text.is_null())))
+
+
+def with_ids(batch: pa.RecordBatch, recipe: Recipe, columns: list[pa.Array]) -> pa.RecordBatch:
+    for field, column in zip(recipe.fields, columns, strict=True):
+        batch = batch.append_column(field, column)
+    return batch
+
+
+class _Strict:
+    """The `Faults` of data in memory, which has nowhere to set a row aside."""
+
+    def reject(self, place: int, cause: str, content: str | bytes) -> None:
+        raise InputError(f"item {place}: {cause}")
+
+    def mend(self, text: str) -> str:
+        return text
+
+    def note_extent(self, places: int) -> None:
+        return None

@@ -1,0 +1,1 @@
+"""Which files a job reads, and which shards it makes of them."""

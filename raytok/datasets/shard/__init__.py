@@ -1,0 +1,1 @@
+"""One shard on a worker: read it, encode it, write it."""

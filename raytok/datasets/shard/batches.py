@@ -1,0 +1,118 @@
+"""Turns what a reader gives into rows that can be encoded, and accounts for every other row."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from raytok.core.core import Core
+from raytok.data.documents import Documents, as_binary
+from raytok.data.rows import offsets_of
+from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.lines import not_utf8
+from raytok.datasets.readers.reader import BYTES_PER_ROW, Faults
+from raytok.errors import InputError
+from raytok.forks import lazy
+
+if TYPE_CHECKING:
+    from raytok.training.examples import Example, Examples
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Rows that can be encoded. Every field has an entry for each."""
+
+    documents: Documents
+    nulls: NDArray[np.bool_]
+    """These have an empty document."""
+    examples: NDArray[np.object_]
+    """An `Example` whose first text is the document, or None for plain text."""
+    kept: list[pa.Array]
+    places: NDArray[np.int64]
+    """The index of the slice in its shard, and the place in that slice."""
+
+    @property
+    def weight(self) -> int:
+        """Its text, and what its rows count for besides."""
+        return self.documents.nbytes + BYTES_PER_ROW * len(self.documents)
+
+    @staticmethod
+    def concatenate(batches: Sequence[Checked]) -> Checked:
+        return Checked(
+            Documents.concatenate([batch.documents for batch in batches]),
+            np.concatenate([batch.nulls for batch in batches]),
+            np.concatenate([batch.examples for batch in batches]),
+            [pa.concat_arrays(parts) for parts in zip(*(b.kept for b in batches), strict=True)],
+            np.concatenate([batch.places for batch in batches]),
+        )
+
+    def take(self, rows: list[int]) -> Checked:
+        kept = [column.take(pa.array(rows, pa.int64())) for column in self.kept]
+        documents = self.documents.take(rows)
+        return Checked(documents, self.nulls[rows], self.examples[rows], kept, self.places[rows])
+
+
+class Checker:
+    def __init__(self, core: Core, options: JobOptions, faults: Faults) -> None:
+        self._core, self._options, self._faults = core, options, faults
+
+    @lazy
+    def _examples(self) -> Examples:
+        from raytok.training.examples import Examples  # Jinja is slow to import
+
+        return Examples(self._core, self._options)
+
+    def check(self, values: Any, kept: list[pa.Array], places: NDArray[np.int64]) -> Checked:
+        """`values` are those of a `Batch`."""
+        count = len(places)
+        nulls, examples = np.zeros(count, bool), np.empty(count, object)
+        if isinstance(values, pa.Array):
+            values = as_binary(values)
+            if values.null_count:  # only then, because converting imports pandas
+                nulls, values = np.asarray(values.is_null()), values.fill_null(b"")
+        elif isinstance(values[0], bytes):
+            offsets = offsets_of(list(map(len, values)))
+            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+            values = pa.Array.from_buffers(pa.large_binary(), count, buffers)  # one is not copied
+        try:
+            documents = Documents.of(values)
+            documents.check_utf8()
+            return Checked(documents, nulls, examples, kept, places)
+        except InputError:  # something is not plain text, so look at each row
+            items = values.to_pylist() if isinstance(values, pa.Array) else values
+        texts, good = [""] * count, []
+        for row, item in enumerate(items):
+            try:
+                found = self._read(item)
+            except (InputError, UnicodeDecodeError) as error:
+                cause = not_utf8(error) if isinstance(error, UnicodeDecodeError) else str(error)
+                content = item if isinstance(item, bytes) else json.dumps(item, default=str)
+                self._faults.reject(int(places[row, 1]), cause, content)
+                continue
+            good.append(row)
+            if found is None:
+                nulls[row] = True
+            elif isinstance(found, str):
+                texts[row] = found
+            else:
+                texts[row], examples[row] = found.texts[0], found
+        checked = Checked(Documents(texts), nulls, examples, kept, places)
+        return checked if len(good) == count else checked.take(good)
+
+    def _read(self, item: Any) -> Example | str | None:
+        if isinstance(item, bytes):
+            # Some programs write each half of a surrogate pair as three bytes of its own.
+            halves = item.decode(errors="surrogatepass").encode("utf-16-le", "surrogatepass")
+            return self._faults.mend(halves.decode("utf-16-le", "surrogatepass"))
+        if not isinstance(item, dict):
+            return item  # type: ignore[no-any-return]
+        if (example := self._examples.of(item)) and not all(map(str.isascii, example.texts)):
+            # JSON text inside a row, such as a call's arguments, may spell a lone surrogate.
+            return example._replace(texts=tuple(map(self._faults.mend, example.texts)))
+        return example

@@ -1,0 +1,87 @@
+"""Reads a shard as batches of checked rows, and keeps the record of its bad ones."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raytok.core.core import Core
+from raytok.datasets.options import JobOptions
+from raytok.datasets.plan.shards import Shard, reading
+from raytok.datasets.readers import READERS
+from raytok.datasets.readers.jsonl import ARRAY
+from raytok.datasets.readers.kept import as_type
+from raytok.datasets.readers.reader import BATCH_BYTES, Batch, Slice
+from raytok.datasets.shard.batches import Checked, Checker
+from raytok.errors import DatasetError
+
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class ShardReader:
+    """Is also the `Faults` of the readers that it calls."""
+
+    def __init__(self, shard: Shard, options: JobOptions, kept: pa.Schema, core: Core) -> None:
+        self._shard, self._options, self._kept = shard, options, kept
+        self._checker = Checker(core, options, self)
+        self._index = 0
+        self.rejected: list[dict[str, Any]] = []
+        self.extents = [0] * len(shard.slices)
+        self.surrogates = 0
+
+    def __iter__(self) -> Iterator[Checked]:
+        pending: list[Checked] = []
+        nbytes = 0
+        for checked in self.as_read():
+            size = checked.weight + sum(column.nbytes for column in checked.kept)
+            if pending and nbytes + size > BATCH_BYTES:
+                yield Checked.concatenate(pending)
+                pending, nbytes = [], 0
+            pending.append(checked)
+            nbytes += size
+        if pending:
+            yield Checked.concatenate(pending)
+
+    def as_read(self) -> Iterator[Checked]:
+        """Without gathering small batches into larger ones."""
+        for index, part in enumerate(self._shard.slices):
+            self._index = index
+            for batch, kept in self._batches(part):
+                places = np.column_stack([np.full(len(batch.places), index), batch.places])
+                yield self._checker.check(batch.values, kept, places)
+
+    def _batches(self, part: Slice) -> Iterator[tuple[Batch, list[pa.Array]]]:
+        with reading(part.file):
+            for batch in READERS[part.file.format].read(part, self._options, self):
+                yield batch, [as_type(batch.kept[field.name], field.type) for field in self._kept]
+
+    def locate(self, index: int, place: int) -> str:
+        part = self._shard.slices[index]
+        if part.file.format == "text" and self._options.text_unit == "file":
+            return part.file.name
+        before = READERS[part.file.format].places_before(part, self._options)
+        return f"{part.file.name} {place_name(part)} {before + place}"
+
+    def reject(
+        self, place: int, cause: str, content: str | bytes, index: int | None = None
+    ) -> None:
+        index = self._index if index is None else index
+        if not self._options.skip_bad_rows:
+            raise DatasetError(f"{self.locate(index, place)}: {cause}")
+        # Escaped like this, bytes that are not UTF-8 can be got back from `_rejected.jsonl`.
+        text = content if isinstance(content, str) else content.decode(errors="surrogateescape")
+        self.rejected.append({"slice": index, "place": place, "cause": cause, "content": text})
+
+    def mend(self, text: str) -> str:
+        mended, count = SURROGATE.subn("\ufffd", text)
+        self.surrogates += count
+        return mended
+
+    def note_extent(self, places: int) -> None:
+        self.extents[self._index] = places
+
+
+def place_name(part: Slice) -> str:
+    return "item" if part.details == ARRAY else READERS[part.file.format].place_name

@@ -1,0 +1,116 @@
+"""Encodes one shard, from its input files to drafts of its output files. Runs on a worker."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from raytok.core.core import Core
+from raytok.data.rows import Rows
+from raytok.datasets.output.drafts import Drafts
+from raytok.datasets.output.manifest import COUNTS, describe_file
+from raytok.datasets.plan.shards import Shard
+from raytok.datasets.readers.reader import BATCH_BYTES
+from raytok.datasets.shard.batches import Checked
+from raytok.datasets.shard.overlap import read_ahead, write_behind
+from raytok.datasets.shard.reader import ShardReader
+from raytok.datasets.writers import FORMATS
+from raytok.datasets.writers.writer import Vocabulary
+from raytok.errors import EngineError, InputError
+from raytok.training.encoding import Encoded, encode_rows
+from raytok.training.recipe import Recipe
+
+_SAMPLE_BYTES = BATCH_BYTES // 4
+
+
+@dataclass(frozen=True)
+class ShardContext:
+    """What is the same for every shard of a job."""
+
+    recipe: Recipe
+    kept: pa.Schema
+
+    def reader(self, core: Core, shard: Shard) -> ShardReader:
+        return ShardReader(shard, self.recipe.options, self.kept, core)
+
+
+def encode_shard(core: Core, context: ShardContext, shard: Shard, drafts: Drafts) -> dict[str, Any]:
+    """Returns the shard's record for the manifest, and where its drafts are."""
+    recipe, reader = context.recipe, context.reader(core, shard)
+    schema, counts = pa.schema([*context.kept, *recipe.fields]), Counter(dict.fromkeys(COUNTS, 0))
+    vocabulary = Vocabulary(core.spec.name, core.reference.id_limit)
+    with drafts.attempt(shard.name) as (folder, name):
+        writer = FORMATS[recipe.options.format].writer(folder / shard.name, schema, vocabulary)
+        # A CPU engine has only the core that would read and write.
+        with closing(writer), (write_behind if core.gpu else nullcontext)(writer.write) as write:
+            batches = read_ahead(reader) if core.gpu else reader
+            for checked, encoded in encode_batches(core, recipe, batches, reader):
+                write(encoded.columns, checked.nulls, checked.kept)
+                counts.update(encoded.counts)
+        if reader.rejected:
+            reader.rejected.sort(key=lambda row: (row["slice"], row["place"]))
+            (folder / "rejected.json").write_text(json.dumps(reader.rejected))
+        files = list(map(describe_file, writer.paths))
+    counts.update(rejected=len(reader.rejected), surrogates=reader.surrogates)
+    record = {"name": shard.name, "files": files, **counts}
+    return {"record": record, "drafts": name, "extents": reader.extents}
+
+
+def seconds_per_byte(core: Core, context: ShardContext, shard: Shard) -> float:
+    """To read and encode a little of a shard, once as much has warmed the caches."""
+    reader = context.reader(core, shard)
+    rates, nbytes, started = [], 0, time.perf_counter()
+    for checked, _ in encode_batches(core, context.recipe, reader.as_read(), reader):
+        nbytes += checked.weight
+        if nbytes >= _SAMPLE_BYTES:
+            now = time.perf_counter()
+            rates.append((now - started) / nbytes)
+            nbytes, started = 0, now
+        if len(rates) == 2:
+            break
+    return min(rates, default=(time.perf_counter() - started) / max(nbytes, 1))
+
+
+def first_fault(core: Core, context: ShardContext, shard: Shard) -> str | None:
+    """Tries the shard's first batch. If its bad rows are skipped and leave nothing, says why."""
+    reader = context.reader(core, shard)
+    for checked, _ in encode_batches(core, context.recipe, reader.as_read(), reader):
+        if len(checked.documents):
+            return None
+    for row in reader.rejected[:1]:
+        return f"{reader.locate(row['slice'], row['place'])}: {row['cause']}"
+    return None
+
+
+def encode_batches(
+    core: Core, recipe: Recipe, batches: Iterable[Checked], reader: ShardReader
+) -> Iterator[tuple[Checked, Encoded]]:
+    """Without the rows that cannot be encoded: even the reference fails on 10 MB of spaces."""
+    for checked in batches:
+        try:
+            encoded = encode_rows(core, recipe, checked)
+        except (EngineError, InputError):
+            checked, encoded = _row_by_row(core, recipe, checked, reader)
+        yield checked, encoded
+
+
+def _row_by_row(
+    core: Core, recipe: Recipe, checked: Checked, reader: ShardReader
+) -> tuple[Checked, Encoded]:
+    results = {}
+    for row, (index, place) in enumerate(checked.places.tolist()):
+        try:
+            results[row] = encode_rows(core, recipe, checked.take([row]))
+        except (EngineError, InputError) as error:
+            reader.reject(place, str(error), checked.documents.row(row).tobytes(), index)
+    columns = [
+        Rows.concatenate(each.columns[index] for each in results.values())
+        for index in range(len(recipe.fields))
+    ]
+    counts = sum((each.counts for each in results.values()), Counter[str]())
+    return checked.take(list(results)), Encoded(columns, counts)

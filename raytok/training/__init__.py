@@ -1,0 +1,1 @@
+"""A row of a dataset becomes an example: its kind, its text, and which ids are learned."""

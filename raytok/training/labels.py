@@ -1,0 +1,208 @@
+"""Finds the text of a chat that a model should learn, on the model's own template.
+
+A trace says which text an assistant's message produced. Learned is what the model would have had to
+generate of it: from the end of the generation prompt, which is the role's header, to the end of the
+turn. Both are found by rendering a few small chats, once for each template.
+"""
+
+import re
+from collections.abc import Collection
+from itertools import accumulate, takewhile
+from typing import Any
+
+from raytok.chat.jinja.tracing import Segment, Trace, compile_traced
+from raytok.chat.marks import Marked, mark
+from raytok.chat.render import Messages, context_of, for_template, refusal
+from raytok.errors import InputError, LoadError
+from raytok.loading.spec import Spec
+
+Span = tuple[int, int]
+"""A start and a stop, in characters."""
+
+_TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
+_ATOMS = re.compile(rf"{_TAG}|\w+|.", re.DOTALL)
+"""A header ends between two of these, so that `<think>` is not taken to begin `<tool_call>`."""
+_NEXT_TAG = re.compile(_TAG)
+_ROLE_NAMES = re.compile(r"assistant|model|chatbot", re.IGNORECASE)
+_CALL = {"id": "a1b2c3d4e", "type": "function", "function": {"name": "f", "arguments": {"a": "b"}}}
+
+
+class Labeller:
+    """For one template, and one set of variables besides the messages and the tools."""
+
+    def __init__(
+        self, spec: Spec, source: str, name: str, variables: dict[str, Any], as_parts: bool
+    ) -> None:
+        self._spec, self._name, self._variables, self._as_parts = spec, name, variables, as_parts
+        self._template = compile_traced(source, spec.name)
+        self._headers: dict[str, list[str]] = {}
+        """By the role of the message before. Each has its beginnings, the longest first."""
+        if not self._template.has_tags:
+            self._ending = self._find_ending()
+            self._header_after("user")
+
+    def render(self, variables: dict[str, Any], learned: Collection[int]) -> tuple[str, list[Span]]:
+        """The text, and where in it the messages with these indices are to be learned."""
+        messages = for_template(variables["messages"])
+        trace = self._trace(variables, messages)
+        indices = {id(message): index for index, message in enumerate(messages)}
+        if self._template.has_tags:
+            return trace.text, self._tagged(trace, messages, indices, learned)
+        spans, previous = [], -1
+        for segment in trace.segments:
+            assert segment.message is not None
+            index = indices.get(id(segment.message))
+            if index is None and segment.message["role"] == "assistant":  # the template's own copy
+                index = indices[id(segment.message)] = _next_answer(messages, previous)
+            if index is not None and index in learned:
+                start = segment.start
+                if index > previous:
+                    start = self._after_header(trace.text, segment, messages, index)
+                spans.append((start, self._end_of_turn(trace.text, start, segment)))
+                if segment is trace.segments[-1] and self._is_eos(trace.text[segment.stop :]):
+                    spans[-1] = start, len(trace.text.rstrip())
+            if index is not None and segment.message["role"] == "assistant":
+                previous = index
+        return trace.text, [(start, stop) for start, stop in spans if start < stop]
+
+    def find_fault(
+        self, variables: dict[str, Any], marked: Marked, learned: Collection[int]
+    ) -> str:
+        """Nothing, if in a chat like this one the marks of just those messages would be learned."""
+        if self._template.has_tags:
+            return ""
+        text, spans = self.render(variables | {"messages": marked.messages}, learned)
+        inside = "\n".join(text[start:stop] for start, stop in spans)
+        for index, marks in enumerate(marked.marks):
+            if any((each in inside) != (index in learned) for each in marks if each in text):
+                return self._unsure(f"it mixes messages[{index}] with another message")
+        return ""
+
+    def _tagged(
+        self, trace: Trace, messages: Messages, indices: dict[int, int], learned: Collection[int]
+    ) -> list[Span]:
+        if len(learned) == sum(message["role"] == "assistant" for message in messages):
+            return [(start, stop) for start, stop, *_ in trace.tagged]
+        if any(id(tag.message) not in indices for tag in trace.tagged):
+            raise InputError(self._unsure("a generation tag is in no loop over the messages"))
+        return [(t.start, t.stop) for t in trace.tagged if indices[id(t.message)] in learned]
+
+    def _after_header(self, text: str, segment: Segment, messages: Messages, index: int) -> int:
+        for header in self._header_after(messages[index - 1]["role"] if index else ""):
+            if text.startswith(header, segment.start, segment.stop):
+                return segment.start + len(header)
+        return segment.start
+
+    def _end_of_turn(self, text: str, start: int, segment: Segment) -> int:
+        stop = segment.stop
+        if segment.is_interrupted or not self._ending:  # it ends by beginning the next message
+            return tag.end() if (tag := _NEXT_TAG.match(text, stop)) else stop
+        if self._ending.strip():  # the line break after it is not the model's to write
+            while stop > start and text[stop - 1].isspace():
+                stop -= 1
+        return stop
+
+    def _is_eos(self, text: str) -> bool:
+        return text.strip() == self._spec.named_tokens.get("eos_token")
+
+    # ---- What is learned about the template
+
+    def _find_ending(self) -> str:
+        """What the template writes after an answer."""
+        chat = [self._probe(role, n) for n, role in enumerate(_EXCHANGE)]
+        try:
+            trace = self._trace(self._variables, chat)
+        except InputError as error:
+            raise LoadError(self._unsure(str(error))) from None
+        (opening, _), (_, ending), (header, _) = (self._around(trace, n) for n in range(len(chat)))
+        if opening.strip() and not header.strip() and ending.rstrip().endswith(opening.split()[-1]):
+            raise LoadError(self._unsure("it writes the user's header as part of an answer"))
+        return ending
+
+    def _header_after(self, role: str) -> list[str]:
+        if role not in self._headers:
+            try:
+                self._headers[role] = self._find_header(role)
+            except InputError:  # it refuses the probe, and may yet take the chat
+                self._headers[role] = self._header_after("user") if role != "user" else []
+        return self._headers[role]
+
+    def _find_header(self, previous_role: str) -> list[str]:
+        before = [self._probe(role, n) for n, role in enumerate(_LEADING_TO.get(previous_role, ()))]
+        if previous_role == "tool":
+            before[1] = before[1] | {"tool_calls": [_CALL]}
+            before[2] = before[2] | {"tool_call_id": _CALL["id"], "name": "f"}
+        chat = [*before, self._probe("assistant", len(before)), self._probe("user", "last")]
+        trace = self._trace(self._variables, chat)
+        lead, _ = self._around(trace, len(before))
+        if not before:
+            return _beginnings(lead)
+        bare, prompt = (
+            self._trace(self._variables | {"add_generation_prompt": flag}, before).text
+            for flag in (False, True)
+        )
+        if prompt == bare:
+            return _beginnings(lead)
+        if (anchor := mark(len(before) - 1)) not in prompt and previous_role != "user":
+            return self._header_after("user")
+        between = trace.text.partition(anchor)[2].partition(lead + mark(len(before)))[0]
+        header = prompt.partition(anchor)[2]
+        if header.startswith(between):
+            header = header[len(between) :]
+        else:
+            header = prompt[len(_shared(bare, prompt)) :]
+        header = lead[: len(lead) - len(lead.lstrip())] + header.lstrip() if header.strip() else ""
+        if _ROLE_NAMES.search(lead, len(shared := _shared(lead, header))):
+            raise LoadError(self._unsure("its generation prompt is not the header of an answer"))
+        # What the prompt writes ahead for the model counts only if an answer has all of it.
+        return [header, *_beginnings(shared.partition("<think>")[0])]
+
+    def _around(self, trace: Trace, label: int) -> tuple[str, str]:
+        """What a probe's message produced before and after its text."""
+        for start, stop, *_ in trace.segments:
+            before, found, after = trace.text[start:stop].partition(mark(label))
+            if found:
+                return before, after
+        raise LoadError(self._unsure("it does not write the messages out in a loop over them"))
+
+    def _probe(self, role: str, label: object) -> dict[str, Any]:
+        parts = [{"type": "text", "text": mark(label)}]
+        return {
+            "role": role,
+            "content": parts if self._as_parts and role != "tool" else mark(label),
+        }
+
+    def _trace(self, variables: dict[str, Any], messages: Messages) -> Trace:
+        try:
+            return self._template.render(context_of(self._spec, variables, messages))
+        except Exception as error:  # a template is a program, and can raise anything
+            raise refusal(self._spec, error) from None
+
+    def _unsure(self, cause: str) -> str:
+        return (
+            f"cannot tell which text is the assistant's in {self._name}: {cause}; "
+            "pass a --chat-template with {% generation %} tags"
+        )
+
+
+_EXCHANGE = ("user", "assistant", "user")
+_LEADING_TO = {
+    "user": ("user",),
+    "system": ("system",),
+    "assistant": ("user", "assistant"),
+    "tool": ("user", "assistant", "tool"),
+}
+
+
+def _beginnings(header: str) -> list[str]:
+    return list(accumulate(_ATOMS.findall(header)))[::-1]
+
+
+def _shared(first: str, second: str) -> str:
+    pairs = zip(_ATOMS.findall(first), _ATOMS.findall(second), strict=False)
+    return "".join(atom for atom, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _next_answer(messages: Messages, after: int) -> int:
+    later = range(after + 1, len(messages))
+    return next((index for index in later if messages[index]["role"] == "assistant"), after)

@@ -1,0 +1,71 @@
+"""How a job's rows become ids, decided once from its options and its tokenizer."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+
+from raytok.data.rows import Side
+from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.columns import source_columns
+from raytok.engines.options import EncodeOptions
+from raytok.errors import SettingsError
+from raytok.loading.reference import Reference
+from raytok.loading.spec import Spec
+
+IDS_TYPE = pa.large_list(pa.int32())
+
+
+@dataclass(frozen=True)
+class Recipe:
+    options: JobOptions
+    """Its chat template is a name or the text, and never a file."""
+    for_text: EncodeOptions
+    for_chats: EncodeOptions
+
+    @classmethod
+    def of(
+        cls, spec: Spec, reference: Reference, options: JobOptions, side: Side = "right"
+    ) -> Self:
+        source_columns(options)  # refuses a broken text template
+        if options.chat_template is not None:
+            options = replace(options, chat_template=_template(spec, options.chat_template))
+        eod, length = _eod_ids(options.append_eod, reference), options.max_length
+        adds, splits = options.add_special_tokens, options.split_special_tokens
+        for_text = EncodeOptions.of(spec, adds, splits, length, side, eod=eod)
+        # A template adds its own special tokens, and those are never split.
+        return cls(options, for_text, EncodeOptions.of(spec, False, False, length, side, eod=eod))
+
+    @property
+    def fields(self) -> list[pa.Field]:
+        return [pa.field(name, IDS_TYPE) for name in self.options.id_columns]
+
+
+def _template(spec: Spec, given: str | os.PathLike[str]) -> str:
+    from raytok.chat.jinja.environment import compile_template  # Jinja is slow to import
+
+    if (given := os.fspath(given)) in spec.chat_templates:
+        return given
+    if os.path.isfile(given) or "{" not in given:
+        try:
+            given = Path(given).expanduser().read_text("utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise SettingsError(f"cannot read the chat_template: {error}") from None
+    if "{" not in given:
+        raise SettingsError("the chat_template's file holds no Jinja template")
+    compile_template(given, "--chat-template")
+    return given
+
+
+def _eod_ids(token: str | None, reference: Reference) -> tuple[int, ...]:
+    if token is None:
+        return ()
+    if (token_id := reference.token_id(token)) is None:
+        special = [t["content"] for t in reference.layout["added_tokens"] if t["special"]]
+        raise SettingsError(
+            f"append_eod is {token!r}, which is not a token of {reference.name}; "
+            f"its special tokens begin {' '.join(special[:6])}"
+        )
+    return (token_id,)

@@ -1,0 +1,86 @@
+"""The sandbox's shortcuts give what Jinja's own sandbox gives, and refuse what it refuses."""
+
+import copy
+
+import pytest
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from raytok.chat.jinja.environment import new_environment
+
+VALUES = {
+    "text": " a{0.real} ",
+    "list": [3, 1],
+    "number": 1,
+    "nothing": None,
+    "dict": {"role": "user", "items": 1, "_private": 2, "__class__": 3, "pop": 4},
+}
+NAMES = sorted({*dir(""), *dir([]), *dir({}), *VALUES["dict"], "absent", "index0", "_iterator"})
+HOLDERS = [*VALUES, "loop", "space", "text.strip", "undefined"]
+
+
+def outcome(template):
+    values = copy.deepcopy(VALUES)
+    try:
+        result = template.render(values)
+    except Exception as error:
+        result = type(error)
+    assert values == VALUES
+    return result
+
+
+def check(source):
+    ours, theirs = new_environment(), ImmutableSandboxedEnvironment()
+    assert outcome(ours.from_string(source)) == outcome(theirs.from_string(source)), source
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.slow
+def test_every_attribute_and_method_acts_as_in_jinjas_sandbox(holder):
+    for name in NAMES:
+        dotted, keyed = f"{holder}.{name}", f"{holder}['{name}']"
+        check(
+            "{% set space = namespace(role=1) %}{% for _ in list %}"
+            + "".join(
+                f"{{{{ {v} is defined }}}}{{{{ {v} is callable or {v} }}}}" for v in (dotted, keyed)
+            )
+            + "{% endfor %}"
+        )
+        if holder in ("text", "list", "dict"):
+            check(f"{{% for _ in list %}}{{{{ {dotted}() }}}}{{% endfor %}}")
+            check(f"{{{{ {dotted}('role') }}}}")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ text.__class__.__mro__ }}",
+        "{{ '{0.__class__.__mro__}'.format(text) }}",
+        "{{ '{role.__class__.__mro__}'.format_map(dict) }}",
+        "{{ (text | attr('__class__')).__mro__ }}",
+        "{{ list.append(1) }}",
+        "{{ namespace(a=dict).a.clear() }}",
+        "{% set space = namespace() %}{% set space.__class__ = 1 %}{{ space.__class__.a }}",
+        "{{ namespace.__init__.__globals__ }}",
+    ],
+)
+def test_no_template_reaches_python_or_changes_its_input(source):
+    assert outcome(new_environment().from_string(source)).__name__ == "SecurityError"
+
+
+def test_lookups_nest_and_work_in_every_scope():
+    check(
+        "{% macro m(d, r=dict.role) %}{{ d.role }}{{ r }}{% endmacro %}{{ m(dict) }}"
+        "{% for x in [dict, {'role': dict}] if x.role %}"
+        "{{ x.role.role }}{{ dict[x.a] }}{% endfor %}"
+        "{{ {'a': dict}.a.role ~ dict['role'] }}"
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["index", "index0", "revindex", "revindex0", "first", "last", "length"]
+)
+def test_a_loops_counters_are_only_a_loops(name):
+    check(f"{{% for x in list %}}{{{{ loop.{name} }}}}{{% endfor %}}")
+    for other in "text", "number", f"{{'{name}': 7}}":
+        check(f"{{% set loop = {other} %}}{{{{ loop.{name} is callable or loop.{name} }}}}")
+    check(f"{{{{ loop.{name} }}}}")

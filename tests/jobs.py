@@ -1,0 +1,98 @@
+"""Runs the file job in this process, and reads back what it wrote."""
+
+import itertools
+import json
+import struct
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import csv, feather
+
+import raytok
+from raytok.datasets.jobs.encode import Job
+from raytok.datasets.jobs.pack.job import PackJob
+from raytok.datasets.options import JobOptions, PackOptions
+from raytok.datasets.runner import LocalRunner
+from tests.small_tokenizers import small
+
+
+@cache
+def core_of(tokenizer):
+    return raytok.Tokenizer.load(tokenizer)._core
+
+
+def run(inputs, output, tokenizer=None, overwrite=False, progress=None, append=False, **options):
+    core = core_of(tokenizer or small("plain"))
+    job = Job(core.spec, core.reference, inputs, output, JobOptions(**options), overwrite, append)
+    return job.run(LocalRunner(core, threads=2), progress)
+
+
+def write_jsonl(path, texts):
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return path
+
+
+def write_rows(path, rows):
+    """In the format that the name says."""
+    if path.suffix == ".jsonl":
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return path
+    table = (
+        rows
+        if isinstance(rows, pa.Table)
+        else pa.table(pa.array(rows).flatten(), pa.array(rows).type.names)
+    )
+    {".parquet": pq.write_table, ".arrow": feather.write_feather, ".csv": csv.write_csv}[
+        path.suffix
+    ](table, path)
+    return path
+
+
+def pack(inputs, output, overwrite=False, progress=None, threads=2, **options):
+    job = PackJob(inputs, output, PackOptions(**options), overwrite)
+    return job.run(LocalRunner(None, threads), progress)
+
+
+def stop_after(calls):
+    """A `progress` that interrupts its job."""
+    numbers = itertools.count()
+
+    def progress(done, total):
+        if next(numbers) == calls:
+            raise KeyboardInterrupt
+
+    return progress
+
+
+def read_table(folder):
+    parquet = [pq.read_table(part) for part in sorted(folder.glob("part-*.parquet"))]
+    arrow = [pa.ipc.open_file(part).read_all() for part in sorted(folder.glob("part-*.arrow"))]
+    return pa.concat_tables(parquet + arrow)
+
+
+def read_ids(folder):
+    return read_table(folder)["input_ids"].to_pylist()
+
+
+def read_rejected(folder):
+    return [json.loads(line) for line in (folder / "_rejected.jsonl").read_text().splitlines()]
+
+
+def read_megatron(prefix):
+    """The type code and the documents, by the published layout."""
+    index, data = (prefix.with_name(prefix.name + end).read_bytes() for end in (".idx", ".bin"))
+    magic, version, code, count, boundaries = struct.unpack_from("<9sQBQQ", index)
+    assert (magic, version, len(index)) == (b"MMIDIDX\0\0", 1, 34 + 12 * count + 8 * boundaries)
+    lengths = np.frombuffer(index, "<i4", count, 34)
+    starts = np.frombuffer(index, "<i8", count, 34 + 4 * count)
+    assert np.frombuffer(index, "<i8", boundaries, 34 + 12 * count).tolist() == [*range(count + 1)]
+    kind = {8: "<u2", 4: "<i4"}[code]
+    return code, [
+        np.frombuffer(data, kind, n, at).tolist() for n, at in zip(lengths, starts, strict=True)
+    ]
+
+
+def parts(folder):
+    return {part.name: part.read_bytes() for part in folder.glob("part-*")}
