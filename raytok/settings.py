@@ -1,5 +1,6 @@
 """The settings, from arguments or `RAYTOK_*` variables."""
 
+import contextlib
 import difflib
 import math
 import os
@@ -11,6 +12,7 @@ from typing import Any
 
 from raytok.cores import usable_cores
 from raytok.errors import SettingsError
+from raytok.options import option
 
 PREFIX = "RAYTOK_"
 API_KEY = PREFIX + "API_KEY"
@@ -30,6 +32,13 @@ def parse_size(size: int | str) -> int:
         return int(str(size).lower().removesuffix("b"))
     number, prefix, is_binary = found.groups()
     return int(Decimal(number) * (1024 if is_binary else 1000) ** ("kmgt".index(prefix) + 1))
+
+
+def checked_size(name: str, given: int | str) -> int:
+    with contextlib.suppress(ValueError):
+        if (size := parse_size(given)) > 0:
+            return size
+    raise SettingsError(f"{option(name)} is {given!r}; expected 1 or more, or a size such as 1GB")
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from raytok.arguments import IdsLike, PromptLike, Records, Texts, Tools
 from raytok.chat import openai
-from raytok.chat.render import render
-from raytok.chat.request import Chat, Prompt
+from raytok.chat.encoding import encode_unmeasured
+from raytok.chat.request import Chat
 from raytok.core.core import Core
+from raytok.core.prompt import Prompt
 from raytok.core.streamer import Streamer, known_ids
 from raytok.data.documents import Documents, utf8_size
 from raytok.data.rows import Side
@@ -154,7 +155,6 @@ class Tokenizer:
         *,
         continue_final_message: bool | str = False,
         chat_template: str | None = None,
-        add_special_tokens: bool = True,
         split_special_tokens: bool = False,
         max_length: int | None = None,
         truncation_side: Side = "right",
@@ -165,7 +165,7 @@ class Tokenizer:
         `sanitize_control_tokens` encodes control-token text inside the chat as ordinary text.
         `continue_final_message` leaves the last message open. `chat_template` is the name of one
         of the model's templates, or a template's text. Other keywords are variables for the
-        template. It alone adds special tokens, whatever `add_special_tokens` says.
+        template. It alone adds special tokens.
 
         >>> tokenizer = Tokenizer.load("HuggingFaceTB/SmolLM2-135M-Instruct")
         >>> tokenizer.decode(tokenizer.encode_chat([{"role": "system", "content": "Hi"}]))
@@ -177,7 +177,7 @@ class Tokenizer:
             split_special_tokens=split_special_tokens, max_length=max_length,
             truncation_side=truncation_side, **variables,
         )  # fmt: skip
-        return TokenIds(self._core.encode_unmeasured(chat))
+        return TokenIds(encode_unmeasured(self._core, chat))
 
     def render_chat(
         self,
@@ -200,7 +200,7 @@ class Tokenizer:
             continue_final_message=continue_final_message, chat_template=chat_template,
             **cast(Any, variables),
         )  # fmt: skip
-        return render(self._core.spec, chat, chat.variables)
+        return chat.template_of(self._core.spec).render(chat.variables, chat.continued_field)
 
     def encode_openai(self, body: Mapping[str, Any]) -> TokenIds:
         """The ids that vLLM computes for an OpenAI-style chat or completion request.
@@ -208,7 +208,7 @@ class Tokenizer:
         >>> Tokenizer.load("openai-community/gpt2").encode_openai({"prompt": "Hi", "n": 2})
         TokenIds([17250])
         """
-        return TokenIds(self._core.encode_unmeasured(openai.read_one(self._core.spec, body)))
+        return TokenIds(encode_unmeasured(self._core, openai.read_one(self._core.spec, body)))
 
     def decode(
         self, ids: IdsLike, skip_special_tokens: bool = False, *, skip_unknown: bool = False

@@ -1,12 +1,10 @@
 """The public methods say what they take."""
 
 import inspect
-from dataclasses import fields
 
 import pytest
 
 from raytok import Pool, Tokenizer
-from raytok.datasets.options import JobKeywords, JobOptions
 
 
 def parameters(method, *others):
@@ -30,7 +28,3 @@ def test_no_public_argument_is_untyped(owner):
     methods = [method for name, method in inspect.getmembers(owner, callable) if name[0] != "_"]
     arguments = [argument for method in methods for argument in parameters(method, "self")]
     assert arguments and [a.name for a in arguments if a.annotation in ("Any", a.empty)] == []
-
-
-def test_encode_files_names_every_option_of_the_job():
-    assert list(JobKeywords.__annotations__) == [field.name for field in fields(JobOptions)]

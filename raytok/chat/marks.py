@@ -3,7 +3,7 @@
 import secrets
 from typing import Any, NamedTuple
 
-from raytok.chat.render import REASONING_FIELDS, Messages
+from raytok.chat.template import REASONING_FIELDS, Messages
 
 _SECRET = secrets.token_hex(6)
 

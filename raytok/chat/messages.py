@@ -7,9 +7,8 @@ vLLM refuses something that has only one sensible reading, it is taken.
 import json
 from typing import Any
 
-from raytok.chat.render import Messages
 from raytok.chat.request import checked_messages
-from raytok.data.json_text import parse_json
+from raytok.chat.template import Messages
 from raytok.errors import InputError
 
 _TEXT_FIELDS = {
@@ -101,12 +100,9 @@ def _arguments(function: dict[str, Any]) -> dict[str, Any]:
     """A model that was cut off leaves text that is not JSON, and the conversation goes on."""
     if isinstance(arguments := function.get("arguments"), str):
         try:
-            arguments = parse_json(arguments.encode())
-        except ValueError:
-            try:
-                arguments = json.loads(arguments)  # it takes NaN and lone surrogates too
-            except (ValueError, RecursionError):
-                return {}
+            arguments = json.loads(arguments)
+        except (ValueError, RecursionError):
+            return {}
     return arguments if isinstance(arguments, dict) else {}
 
 

@@ -12,7 +12,7 @@ chat that has any control id but the template's goes to the twin whole.
 
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -127,11 +127,6 @@ class Sanitizer:
 
     def restored(self, masked: str) -> str:
         return masked.translate(self._restore) if self._stand_in.search(masked) else masked
-
-    def encode(self, masked: str, cuts: Cuts | None, encode_text: Callable[[str], Ids]) -> Ids:
-        parts = self.parts(masked, cuts, False)
-        pieces = [encode_text(part) if isinstance(part, str) else part for part in parts]
-        return self.checked(np.concatenate(pieces), masked, False)
 
     def offsets(self, masked: str) -> NDArray[np.int64]:
         """Where each id of `encode` starts and stops in the text."""

@@ -6,9 +6,11 @@ import sys
 
 import typer
 
+from raytok import options
 from raytok.cli.capabilities import capabilities
 from raytok.cli.count import count
 from raytok.cli.encode import encode
+from raytok.cli.flags import as_flag
 from raytok.cli.inspect import inspect
 from raytok.cli.merge import merge
 from raytok.cli.pack import pack
@@ -31,6 +33,7 @@ for command in (encode, pack, count, inspect, merge, verify, show, serve, status
 
 def main() -> None:
     gc.set_threshold(50_000)  # imports make many objects and no garbage
+    options.wording = as_flag
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("raytok: %(message)s"))
     logging.getLogger("raytok").addHandler(handler)

@@ -4,42 +4,26 @@ from typing import Annotated, Any
 from typer import Option
 
 from raytok.cli import shared
+from raytok.cli.flags import with_flags
 from raytok.datasets.options import JobOptions
+from raytok.training.options import CHATS, READING, TOKENS
 
 
+@with_flags(JobOptions, only=(READING, CHATS, TOKENS))
 def count(
     inputs: shared.Inputs,
     tokenizer: shared.TokenizerSource,
+    options: JobOptions,
     by: Annotated[str | None, Option(help="Count for each value of this column, too.")] = None,
     as_json: shared.AsJson = False,
-    column: shared.Column = JobOptions.column,
-    text_template: shared.TextTemplate = None,
-    input_format: shared.InputFormat = None,
-    text_unit: shared.TextUnit = JobOptions.text_unit,
-    delimiter: shared.Delimiter = None,
-    quoting: shared.Quoting = None,
-    skip_rows: shared.SkipRows = 0,
-    no_header: shared.NoHeader = False,
-    encoding: shared.Encoding = None,
-    skip_bad_rows: shared.SkipBadRows = False,
-    labels: shared.Labels = None,
-    prompt_column: shared.PromptColumn = None,
-    rejected_column: shared.RejectedColumn = None,
-    chat_template: shared.ChatTemplate = None,
-    sanitize_control_tokens: shared.SanitizeControlTokens = False,
-    append_eod: shared.AppendEod = None,
-    split_special_tokens: shared.SplitSpecialTokens = False,
-    add_special_tokens: shared.AddSpecialTokens = True,
     add_bos: shared.AddBos = None,
     add_eos: shared.AddEos = None,
-    max_length: shared.MaxLength = None,
     cpu_workers: shared.CpuWorkers = None,
     gpu_workers: shared.GpuWorkers = None,
     address: shared.Address = None,
     revision: shared.Revision = None,
 ) -> None:
     """Count documents and tokens, with the percentiles of their lengths. Writes nothing."""
-    options = shared.job_options(locals())
     from raytok.cli.workers import Workers
     from raytok.datasets.jobs.count import Count
     from raytok.loading import files

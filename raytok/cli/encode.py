@@ -3,51 +3,31 @@ from typing import Annotated, Any
 from typer import Option
 
 from raytok.cli import shared
+from raytok.cli.flags import with_flags
 from raytok.datasets.options import JobOptions
 
 
+@with_flags(JobOptions)
 def encode(
     inputs: shared.Inputs,
     tokenizer: shared.TokenizerSource,
     output: shared.Output,
-    format: shared.OutputFormat = JobOptions.format,
-    keep: Annotated[list[str] | None, Option(help="Columns to pass through, as id,url.")] = None,
-    shard_bytes: Annotated[str, Option(help="About how much text goes in a part.")] = "32MiB",
+    options: JobOptions,
     overwrite: shared.Overwrite = False,
     append: Annotated[
         bool, Option("--append", help="Add new inputs to a finished folder.")
     ] = False,
-    column: shared.Column = JobOptions.column,
-    text_template: shared.TextTemplate = None,
-    input_format: shared.InputFormat = None,
-    text_unit: shared.TextUnit = JobOptions.text_unit,
-    delimiter: shared.Delimiter = None,
-    quoting: shared.Quoting = None,
-    skip_rows: shared.SkipRows = 0,
-    no_header: shared.NoHeader = False,
-    encoding: shared.Encoding = None,
-    skip_bad_rows: shared.SkipBadRows = False,
-    labels: shared.Labels = None,
-    prompt_column: shared.PromptColumn = None,
-    rejected_column: shared.RejectedColumn = None,
-    chat_template: shared.ChatTemplate = None,
-    sanitize_control_tokens: shared.SanitizeControlTokens = False,
-    append_eod: shared.AppendEod = None,
-    split_special_tokens: shared.SplitSpecialTokens = False,
-    add_special_tokens: shared.AddSpecialTokens = True,
     add_bos: shared.AddBos = None,
     add_eos: shared.AddEos = None,
-    max_length: shared.MaxLength = None,
     cpu_workers: shared.CpuWorkers = None,
     gpu_workers: shared.GpuWorkers = None,
     address: shared.Address = None,
     revision: shared.Revision = None,
 ) -> None:
     """Tokenize files into a folder of parts. Run it again to carry on where it stopped."""
-    options = shared.job_options(locals() | {"keep": ",".join(keep) if keep else ()})
     from raytok.cli.workers import Workers
     from raytok.datasets.jobs.encode import Job
-    from raytok.datasets.plan.inputs import without_secrets
+    from raytok.datasets.locations import without_secrets
     from raytok.loading import files
     from raytok.loading.spec import load
     from raytok.settings import Settings

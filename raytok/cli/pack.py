@@ -3,50 +3,28 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from raytok.cli import shared
+from raytok.cli.flags import with_flags
 from raytok.datasets.options import PackOptions
 
 
+@with_flags(PackOptions)
 def pack(
     folders: Annotated[list[str], Argument(help="What raytok encode wrote.")],
     output: shared.Output,
-    length: Annotated[int, Option(help="The ids in a row.")],
-    strategy: Annotated[
-        str, Option(help="concat fills every row; best-fit keeps documents whole.")
-    ] = PackOptions.strategy,
-    overlong: Annotated[
-        str, Option(help="For a document longer than a row: split, truncate or drop.")
-    ] = PackOptions.overlong,
-    shuffle: Annotated[
-        int | None, Option(metavar="SEED", help="Shuffle the documents of all the input.")
-    ] = None,
-    validation: Annotated[
-        float, Option(metavar="SHARE", help="Set this share of the documents aside.")
-    ] = 0,
-    format: shared.OutputFormat = PackOptions.format,
+    options: PackOptions,
     overwrite: shared.Overwrite = False,
     cpu_workers: Annotated[int | None, Option(help="Default: this process's threads.")] = None,
     address: shared.Address = None,
 ) -> None:
     """Lay encoded documents into rows of one length. Run it again to carry on where it stopped."""
-    from contextlib import nullcontext
-
-    from raytok.cli.workers import Workers
+    from raytok.cli.workers import runner_without_a_tokenizer
     from raytok.datasets.jobs.pack.job import PackJob
-    from raytok.datasets.plan.inputs import without_secrets
-    from raytok.datasets.runner import LocalRunner
-    from raytok.loading.spec import blank_spec
-    from raytok.settings import Settings
+    from raytok.datasets.locations import without_secrets
 
-    options = PackOptions(
-        length=length, strategy=strategy, overlong=overlong, shuffle=shuffle,
-        validation=validation, format=format,
-    )  # fmt: skip
     job = PackJob(folders, output, options, overwrite)
     with (
         shared.progress_bar("Packing") as progress,
-        nullcontext(LocalRunner(None, Settings().threads))
-        if cpu_workers is None and address is None
-        else Workers(0, cpu_workers, address).pool_runner(blank_spec()) as runner,
+        runner_without_a_tokenizer(cpu_workers, address) as runner,
     ):
         summary = job.run(runner, progress)
     print(_closing_line(summary, without_secrets(output)))

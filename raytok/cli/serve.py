@@ -4,9 +4,8 @@ from typing import Annotated
 from typer import Option
 
 from raytok.cli import shared
-from raytok.datasets.options import checked_size
 from raytok.errors import SettingsError
-from raytok.settings import API_KEY
+from raytok.settings import API_KEY, checked_size
 
 
 def serve(
@@ -53,7 +52,7 @@ def serve(
     from raytok.settings import Settings
 
     settings = Settings()
-    body_bytes = checked_size("--max-body-bytes", max_body_bytes)
+    body_bytes = checked_size("max_body_bytes", max_body_bytes)
     limits = Limits(api_key, body_bytes, max_model_len, trust_request_chat_template)
     with process.bind(host, port) as listener, ExitStack() as on_exit:  # binding fails quickest
         loaded = [load(files.find(s, revision), settings, added_tokens="config") for s in sources]

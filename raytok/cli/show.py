@@ -2,18 +2,20 @@ import os
 import sys
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from raytok.cli import shared
+from raytok.cli.flags import with_flags
+from raytok.training.options import ExampleOptions
 
 _COLOURS = ("#f4c7c3", "#fce8b2", "#b7e1cd", "#c6dafc", "#e1bee7")
 
 
+@with_flags(ExampleOptions, only=("add_special_tokens", "split_special_tokens"))
 def show(
     text: Annotated[str, Argument(help="The text, or - to read it from standard input.")],
     tokenizer: shared.TokenizerSource,
-    add_special_tokens: Annotated[bool, Option(help="Add the tokenizer's BOS and EOS.")] = True,
-    split_special_tokens: shared.SplitSpecialTokens = False,
+    options: ExampleOptions,
     revision: shared.Revision = None,
 ) -> None:
     """Print a text's tokens in colour, with their ids and their count."""
@@ -35,8 +37,8 @@ def show(
     except UnicodeDecodeError as error:
         raise InputError(f"the text is not UTF-8 at byte {error.start}") from None
     spec, reference = load(files.find(tokenizer, revision), Settings())  # no engine starts sooner
-    options = EncodeOptions.of(spec, add_special_tokens, split_special_tokens)
-    ids = ReferenceEngine(reference).encode(Documents([text]), options).ids.tolist()
+    frame = EncodeOptions.of(spec, options.add_special_tokens, options.split_special_tokens)
+    ids = ReferenceEngine(reference).encode(Documents([text]), frame).ids.tolist()
 
     console, spellings, lines = Console(), ReferenceDecoder(reference), [(Text(), Text())]
     for index, token in enumerate(ids):

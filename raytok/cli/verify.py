@@ -3,28 +3,20 @@ from typing import Annotated
 from typer import Exit, Option
 
 from raytok.cli import shared
+from raytok.cli.flags import with_flags
 from raytok.datasets.options import JobOptions
+from raytok.training.options import READING
 
 
+@with_flags(JobOptions, only=(READING, "split_special_tokens"))
 def verify(
     inputs: shared.Inputs,
     tokenizer: shared.TokenizerSource,
+    options: JobOptions,
     engine: Annotated[str, Option(help="auto, cuda, cpu or reference.")] = "auto",
-    column: shared.Column = JobOptions.column,
-    text_template: shared.TextTemplate = None,
-    input_format: shared.InputFormat = None,
-    text_unit: shared.TextUnit = JobOptions.text_unit,
-    delimiter: shared.Delimiter = None,
-    quoting: shared.Quoting = None,
-    skip_rows: shared.SkipRows = 0,
-    no_header: shared.NoHeader = False,
-    encoding: shared.Encoding = None,
-    skip_bad_rows: shared.SkipBadRows = False,
-    split_special_tokens: shared.SplitSpecialTokens = False,
     revision: shared.Revision = None,
 ) -> None:
     """Check that an engine gives your files the ids of tokenizers. Exits with 1 if not."""
-    options = shared.job_options(locals())
     from raytok.datasets.jobs import verify
     from raytok.tokenizer import Tokenizer
 

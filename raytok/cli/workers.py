@@ -35,11 +35,6 @@ class Workers(NamedTuple):
             return
         if isinstance(job, Job):
             job.check_folder()
-        with self.pool_runner(spec) as runner:
-            yield runner
-
-    @contextmanager
-    def pool_runner(self, spec: Spec) -> Iterator[Runner]:
         from raytok.pool.client.jobs import PoolRunner
         from raytok.pool.control import cluster
         from raytok.pool.pool import Pool, client_of
@@ -49,3 +44,14 @@ class Workers(NamedTuple):
             settings = replace(settings, spare_cpu_share=0)
         with Pool(spec, self.gpus, self.cpus, address=self.address, settings=settings) as pool:
             yield PoolRunner(client_of(pool))
+
+
+@contextmanager
+def runner_without_a_tokenizer(cpus: int | None, address: str | None) -> Iterator[Runner]:
+    if cpus is None and address is None:
+        yield LocalRunner(None, Settings().threads)
+        return
+    from raytok.pool.tasks import task_runner
+
+    with task_runner(cpus, address) as runner:
+        yield runner

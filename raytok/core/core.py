@@ -1,17 +1,14 @@
-"""Answers checked requests. `Tokenizer` and the pool's workers are both shells around this."""
+"""Turns prompts into ids. `Tokenizer` and the pool's workers are both shells around this."""
 
-from collections.abc import Iterator, Sequence
-from importlib import import_module
-from typing import Any, NamedTuple, Self, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 
-from raytok.chat.render import render
-from raytok.chat.request import Chat, Prompt
-from raytok.chat.sanitize import Sanitizer
 from raytok.core.gpu import Gpu, on_host
 from raytok.core.prefix_cache import MIN_PROMPT_CHARACTERS, Lookup, PrefixCache
+from raytok.core.prompt import Part, Prompt
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
 from raytok.engines.base import KINDS, NO_PROMPTS, Engine, Prompts, ServesPrompts
@@ -21,7 +18,6 @@ from raytok.engines.options import EncodeOptions
 from raytok.engines.probe import TEXTS
 from raytok.engines.selection import start_engines
 from raytok.errors import EngineError, InputError
-from raytok.forks import lazy
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
 from raytok.settings import Settings
@@ -30,19 +26,13 @@ from raytok.tokens import Ids
 MAX_GPU_CACHED_CHARACTERS = 512 * 1024
 """A longer prompt that the GPU takes passes the prefix cache by, which would copy it twice more."""
 
-Part = str | Ids
+Derived = TypeVar("Derived")
 
 
 class _Plan(NamedTuple):
     parts: list[Part]
     """What is cached of the first one has been turned into ids already."""
-    lookup: Lookup | None
-    masked: str | None
-    """The text of a chat that is being sanitised."""
-
-    @property
-    def is_one_text(self) -> bool:
-        return len(self.parts) == 1 and isinstance(self.parts[0], str) and self.lookup is None
+    lookup: Lookup | None = None
 
 
 class Core:
@@ -73,6 +63,7 @@ class Core:
         if isinstance(self._for_prompts, ServesPrompts):  # those too short for the prefix cache
             frame = EncodeOptions.of(spec)
             self.prompts = self._for_prompts.prompts(frame, MIN_PROMPT_CHARACTERS - 1)
+        self._derived: dict[object, object] = {}
         self._caches = {
             "prompt": PrefixCache(settings.prompt_cache_bytes),
             "chat": PrefixCache(settings.chat_cache_bytes),
@@ -97,15 +88,14 @@ class Core:
         """A forked child has none."""
         return self._gpu if self.engine.kind == "cuda" else None
 
-    @lazy
-    def sanitizer(self) -> Sanitizer:
-        return Sanitizer(self.reference)
+    def derived(self, kind: Callable[[Reference], Derived]) -> Derived:
+        """What a layer above makes of the tokenizer, made once."""
+        found = self._derived.get(kind) or self._derived.setdefault(kind, kind(self.reference))
+        return cast(Derived, found)
 
     def warm_up(self) -> None:
-        """Do now what some request would otherwise wait for: compiling, and lazy imports."""
+        """Do now what some request would otherwise wait for: compiling."""
         _ = self.cascade.cuts
-        if self.spec.chat_templates:
-            import_module("raytok.chat.jinja.environment")
         self.cascade.encode(Documents.of(TEXTS), EncodeOptions(before=(0,)))
         self.cascade.reset()
 
@@ -148,46 +138,38 @@ class Core:
             Prompt.of(text, options)  # raises again, with the position in the whole prompt
             raise
 
-    def encode_unmeasured(self, request: Prompt | Chat) -> Ids:
-        """As for `encode_text`, a chat's text is checked only once something is wrong with it."""
-        try:
-            return self.encode_prompt(request)
-        except (InputError, EngineError):
-            _ = request.nbytes  # raises again, with the name of the message
-            raise
-
-    def encode_prompt(self, request: Prompt | Chat) -> Ids:
-        if (ids := self._encode_short(request)) is not None:
+    def encode_prompt(self, prompt: Prompt) -> Ids:
+        if (ids := self._encode_short(prompt)) is not None:
             return ids
-        plan = self._plan(request)
-        if plan.is_one_text and not request.brings_own_bos:  # so its ids need no joining
-            return self.cascade.encode(Documents(cast(Any, plan.parts)), request.options).ids
-        encoded = self._encode_texts(plan.parts, request.options.split_special_tokens)
-        return self._assemble(request, plan, encoded)
+        plan = self._plan(prompt)
+        if plan.lookup is None and list(map(type, plan.parts)) == [str]:  # no ids to join
+            return self.cascade.encode(Documents(cast(Any, plan.parts)), prompt.options).ids
+        encoded = self._encode_texts(plan.parts, prompt.options.split_special_tokens)
+        return self._assemble(prompt, plan, encoded)
 
-    def encode_prompts(self, requests: Sequence[Prompt | Chat]) -> list[Ids]:
+    def encode_prompts(self, prompts: Sequence[Prompt]) -> list[Ids]:
         """All their text goes to the engine in one call, or two if they differ about splitting."""
-        if len(requests) == 1:
-            return [self.encode_prompt(requests[0])]
-        plans = list(map(self._plan, requests))
-        splits = [request.options.split_special_tokens for request in requests]
+        if len(prompts) == 1:
+            return [self.encode_prompt(prompts[0])]
+        plans = list(map(self._plan, prompts))
+        splits = [prompt.options.split_special_tokens for prompt in prompts]
         parts_by_split: dict[bool, list[Part]] = {False: [], True: []}
         for split, plan in zip(splits, plans, strict=True):
             parts_by_split[split] += plan.parts
         encoded = [self._encode_texts(parts, split) for split, parts in parts_by_split.items()]
         return [
-            self._assemble(request, plan, encoded[split])
-            for request, split, plan in zip(requests, splits, plans, strict=True)
+            self._assemble(prompt, plan, encoded[split])
+            for prompt, split, plan in zip(prompts, splits, plans, strict=True)
         ]
 
-    def _encode_short(self, request: Prompt | Chat) -> Ids | None:
-        before, after, split, max_length, _ = request.options
-        if not isinstance(request, Prompt) or len(request.parts) != 1 or max_length is not None:
+    def _encode_short(self, prompt: Prompt) -> Ids | None:
+        before, after, split, max_length, *_ = prompt.options
+        if len(prompt.parts) != 1 or max_length is not None:
             return None
         is_framed = (before, after) == (self.spec.before, self.spec.after)
         if not is_framed and (before or after):
             return None
-        ids = self.prompts.encode(request.parts[0], is_framed, split)
+        ids = self.prompts.encode(prompt.parts[0], is_framed, split)
         return None if ids is None else np.frombuffer(ids, np.int32)
 
     def _encode_texts(self, parts: list[Part], split: bool) -> Iterator[Ids]:
@@ -197,34 +179,22 @@ class Core:
             self.cascade.encode(Documents(texts), EncodeOptions(split_special_tokens=split))
         )
 
-    def _plan(self, request: Prompt | Chat) -> _Plan:
-        masked, split = None, request.options.split_special_tokens
-        if isinstance(request, Prompt):
-            parts = list(request.parts)
-        elif request.sanitize:
-            masked = render(self.spec, request, self.sanitizer.mask(request.variables))
-            parts = list(self.sanitizer.parts(masked, self.cascade.cuts, split))
-        else:
-            parts = [render(self.spec, request, request.variables)]
-        cache, first = self._cache_for(request), parts[0] if parts else None
+    def _plan(self, prompt: Prompt) -> _Plan:
+        parts, cache = list(prompt.parts), self._caches[prompt.cache]
+        first = parts[0] if parts else None
         if not (isinstance(first, str) and cache.wants(first) and self.cascade.cuts):
-            return _Plan(parts, None, masked)
-        is_long = isinstance(request, Prompt) and len(first) > MAX_GPU_CACHED_CHARACTERS
+            return _Plan(parts)
+        is_long = prompt.cache == "prompt" and len(first) > MAX_GPU_CACHED_CHARACTERS
         if is_long and self.gpu and self.cascade.crossover.favours_gpu(len(first)):
-            return _Plan(parts, None, masked)
-        lookup = cache.look_up(first, split, self.cascade.cuts)
-        return _Plan([*lookup.known, *lookup.missing, *parts[1:]], lookup, masked)
+            return _Plan(parts)
+        lookup = cache.look_up(first, prompt.options.split_special_tokens, self.cascade.cuts)
+        return _Plan([*lookup.known, *lookup.missing, *parts[1:]], lookup)
 
-    def _assemble(self, request: Prompt | Chat, plan: _Plan, encoded: Iterator[Ids]) -> Ids:
+    def _assemble(self, prompt: Prompt, plan: _Plan, encoded: Iterator[Ids]) -> Ids:
         """`encoded` gives the ids of each part that is text."""
         pieces = [next(encoded) if isinstance(part, str) else part for part in plan.parts]
         if (lookup := plan.lookup) and self.cascade.cuts:
             new = pieces[len(lookup.path) - 1 :]
-            self._cache_for(request).store(lookup, new, self.cascade.cuts)
-        if plan.masked is not None:
-            split = request.options.split_special_tokens
-            pieces = [self.sanitizer.checked(np.concatenate(pieces), plan.masked, split)]
-        return request.options.join(pieces, self.spec.before if request.brings_own_bos else ())
-
-    def _cache_for(self, request: Prompt | Chat) -> PrefixCache:
-        return self._caches["chat" if isinstance(request, Chat) else "prompt"]
+            self._caches[prompt.cache].store(lookup, new, self.cascade.cuts)
+        opens_with_ids = bool(prompt.parts) and not isinstance(prompt.parts[0], str)
+        return prompt.options.join(pieces, opens_with_ids)

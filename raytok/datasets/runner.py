@@ -5,8 +5,10 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
+from raytok import options
 from raytok.core.core import Core
 
 Progress = Callable[[int, int], None]
@@ -20,6 +22,15 @@ class Task:
     """It is given the worker's `Core`."""
     nbytes: int
     chain: Hashable
+
+    def for_a_worker(self) -> Callable[[Any], Any]:
+        """`run`, in a process whose messages must name options as this one's do."""
+        return partial(_run_worded, options.wording, self.run)
+
+
+def _run_worded(wording: options.Wording, run: Callable[[Any], Any], core: Any) -> Any:
+    options.wording = wording
+    return run(core)
 
 
 class Runner(Protocol):

@@ -6,16 +6,22 @@ that they cost no second copy.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raytok.data.rows import Rows, Side
-from raytok.errors import SettingsError
+from raytok.errors import InputError, SettingsError
 from raytok.loading.spec import Spec
 from raytok.tokens import Ids
+
+Span = tuple[int, int]
+"""A start and a stop, in characters."""
+
+CUTS_ADDED_TOKENS = "this truncation would cut the tokens that add_special_tokens adds"
 
 
 class EncodeOptions(NamedTuple):
@@ -26,6 +32,8 @@ class EncodeOptions(NamedTuple):
     max_length: int | None = None
     """With `before` and `after`. The cascade truncates, so an engine always sees None."""
     truncation_side: Side = "right"
+    own_bos: tuple[int, ...] = ()
+    """Truncation can spare it if the ids begin with it, as a template's or a caller's own may."""
 
     @classmethod
     def of(
@@ -52,7 +60,8 @@ class EncodeOptions(NamedTuple):
             raise SettingsError(f"truncation_side is {truncation_side!r}; expected left or right")
         length = None if max_length is None else int(max_length)
         side: Side = "left" if truncation_side == "left" else "right"  # it may have been an enum
-        return cls(before, after, bool(split_special_tokens), length, side)
+        own_bos = () if length is None else spec.before
+        return cls(before, after, bool(split_special_tokens), length, side, own_bos)
 
     @property
     def bare(self) -> EncodeOptions:
@@ -71,15 +80,67 @@ class EncodeOptions(NamedTuple):
             rows = rows.truncate(room, self.truncation_side)
         return rows.frame(self.before, self.after)
 
-    def join(self, parts: Sequence[Ids], own_bos: tuple[int, ...] = ()) -> Ids:
-        """`finish`, for one document in parts. Truncation spares an `own_bos` that starts it."""
+    def join(self, parts: Sequence[Ids], spares_bos: bool) -> Ids:
+        """`finish`, for one document in parts."""
         if self.max_length is None:
             return np.concatenate([_array(self.before), *parts, _array(self.after)])
-        options, ids = self, np.concatenate([_array(()), *parts])
+        options, own_bos, ids = (
+            self,
+            self.own_bos * spares_bos,
+            np.concatenate([_array(()), *parts]),
+        )
         fits = len(own_bos + self.after) <= self.max_length
         if own_bos and fits and tuple(ids[: len(own_bos)]) == own_bos:
             options, ids = self._replace(before=own_bos), ids[len(own_bos) :]
         return options.finish(Rows.one(ids)).ids
+
+    def finish_labels(self, labels: Rows, ignored: int, ends_are_learned: bool) -> Rows:
+        """`finish`. A BOS is never learned, and nor is the end of a row that was cut short."""
+        before, after = ((ignored,) * len(ids) for ids in (self.before, self.after))
+        finished = self._replace(before=before, after=after).finish(labels)
+        if ends_are_learned:
+            ends = finished.offsets[1:][~self.would_cut(labels) | (self.truncation_side == "left")]
+            for distance, token_id in enumerate(reversed(self.after), 1):
+                finished.ids[ends - distance] = token_id
+        return finished
+
+    def would_cut(self, rows: Rows) -> NDArray[np.bool_]:
+        lengths = np.diff(rows.offsets) + len(self.before + self.after)
+        return lengths > (np.inf if self.max_length is None else self.max_length)
+
+
+def as_vllm_truncates(
+    options: EncodeOptions, length: int, side: Side | None
+) -> tuple[tuple[int, ...], tuple[int, ...], EncodeOptions]:
+    """With no side, it is the left, and the added tokens stay. A side cuts them too, so then they
+    come apart from the options, to go before and after the prompt's parts."""
+    options = options._replace(max_length=length, truncation_side=side or "left", own_bos=())
+    if side:
+        return options.before, options.after, options._replace(before=(), after=())
+    if length < len(options.before + options.after):
+        raise InputError(CUTS_ADDED_TOKENS)
+    return (), (), options
+
+
+def overrule_template(
+    spec: Spec, spell: Callable[[int], str], text: str, learned: list[Span], is_whole: bool
+) -> tuple[str, list[Span]]:
+    """A rendered chat with one BOS or EOS if the caller asked for it, and none if against it."""
+    wants_bos, wants_eos = spec.overrides
+    if wants_bos is not None:
+        bos = spec.named_tokens.get("bos_token") or "".join(map(spell, spec.before))
+        before, text = len(text), bos * wants_bos + text.removeprefix(bos)
+        learned = [(max(a + len(text) - before, 0), b + len(text) - before) for a, b in learned]
+    if wants_eos is not None and is_whole:
+        eos = spec.named_tokens.get("eos_token") or "".join(map(spell, spec.after))
+        ending = text.rstrip()
+        if not wants_eos:
+            text = ending.removesuffix(eos) if eos and ending.endswith(eos) else text
+            learned = [(a, min(b, len(text))) for a, b in learned]
+        elif not ending.endswith(eos):
+            is_learned = bool(learned) and learned[-1][1] >= len(ending)
+            text, learned = text + eos, learned + [(len(text), len(text + eos))] * is_learned
+    return text, learned
 
 
 _BARE = {split: EncodeOptions(split_special_tokens=split) for split in (False, True)}

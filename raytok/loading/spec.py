@@ -1,6 +1,5 @@
 """Turns a tokenizer's files into one frozen description that can be sent to a worker."""
 
-import json
 import logging
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -98,12 +97,6 @@ def load(
         own_renderer=own_renderer(files, reference, bool(templates)),
     )
     return spec, reference
-
-
-def blank_spec() -> Spec:
-    """For workers that are to encode nothing."""
-    text = json.dumps({"model": {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}})
-    return Spec("no tokenizer", text, Reference(text, "").fingerprint, (), (), {}, {}, None, None)
 
 
 def _flag(override: Override) -> bool | None:

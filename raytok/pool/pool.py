@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar
 
 import pyarrow as pa
 import ray
@@ -16,8 +16,9 @@ from ray import ObjectRef
 
 from raytok.arguments import IdsLike, PromptLike, Records, Texts, Tools
 from raytok.chat import openai
-from raytok.chat.request import Chat, Prompt
+from raytok.chat.request import Chat
 from raytok.core.core import Core
+from raytok.core.prompt import Prompt
 from raytok.core.streamer import known_ids
 from raytok.data.documents import Documents
 from raytok.data.rows import Side
@@ -25,9 +26,9 @@ from raytok.datasets.jobs.count import Count
 from raytok.datasets.jobs.encode import Job
 from raytok.datasets.jobs.inspect import inspect
 from raytok.datasets.jobs.pack.job import PackJob
-from raytok.datasets.options import JobKeywords, JobOptions, PackOptions
+from raytok.datasets.locations import Location
+from raytok.datasets.options import JobOptions, PackOptions
 from raytok.datasets.output.finished import Finished
-from raytok.datasets.plan.inputs import Location
 from raytok.datasets.runner import Progress
 from raytok.engines.options import EncodeOptions
 from raytok.errors import PoolError, SettingsError
@@ -45,6 +46,7 @@ from raytok.pool.metrics import add_up
 from raytok.pool.protocol import Request, kind_of
 from raytok.settings import Settings, changed
 from raytok.tokens import TokenIds, as_ids
+from raytok.training.options import ExampleOptions
 from raytok.training.recipe import Recipe
 
 logger = logging.getLogger("raytok")
@@ -193,7 +195,6 @@ class Pool:
         *,
         continue_final_message: bool | str = False,
         chat_template: str | None = None,
-        add_special_tokens: bool = True,
         split_special_tokens: bool = False,
         max_length: int | None = None,
         truncation_side: Side = "right",
@@ -248,7 +249,6 @@ class Pool:
         *,
         continue_final_message: bool | str = False,
         chat_template: str | None = None,
-        add_special_tokens: bool = True,
         split_special_tokens: bool = False,
         max_length: int | None = None,
         truncation_side: Side = "right",
@@ -289,31 +289,18 @@ class Pool:
         data: object,
         column: str = "text",
         *,
-        add_special_tokens: bool = True,
-        split_special_tokens: bool = False,
-        max_length: int | None = None,
         truncation_side: Side = "right",
-        labels: str | None = None,
-        prompt_column: str | None = None,
-        rejected_column: str | None = None,
-        text_template: str | None = None,
-        chat_template: str | None = None,
-        sanitize_control_tokens: bool = False,
+        **options: object,
     ) -> Any:
         """The data with an `input_ids` column added. Null text gets null ids.
 
-        The column holds text or chats, and the options from `labels` on are those of `raytok
-        encode`. A `pyarrow.Table`, a pandas or Polars frame, a Hugging Face `Dataset` or
-        `DatasetDict`, or a `ray.data.Dataset` (lazily) comes back as what it was. A
-        `RecordBatchReader` or `pyarrow.dataset` is streamed, in order, as a reader.
+        The column holds text or chats. The `options` are `text_template`, and the flags of `raytok
+        encode` about tokens, chats and labels. A `pyarrow.Table`, a pandas or Polars frame, a
+        Hugging Face `Dataset` or `DatasetDict`, or a `ray.data.Dataset` (lazily) comes back as what
+        it was. A `RecordBatchReader` or `pyarrow.dataset` is streamed, in order, as a reader.
         """
-        options = JobOptions(
-            column=column, add_special_tokens=add_special_tokens, max_length=max_length,
-            split_special_tokens=split_special_tokens, labels=labels, prompt_column=prompt_column,
-            rejected_column=rejected_column, text_template=text_template,
-            chat_template=chat_template, sanitize_control_tokens=sanitize_control_tokens,
-        )  # fmt: skip
-        recipe = Recipe.of(self._spec, self._client.reference, options, truncation_side)
+        checked = JobOptions.of(vars(ExampleOptions.of(options | {"column": column})))
+        recipe = Recipe.of(self._spec, self._client.reference, checked, truncation_side)
         in_ray_task = partial(_encode_table, pool=self, recipe=recipe)
         return encode_dataset(data, TableEncoder(self._dispatcher, recipe), in_ray_task)
 
@@ -325,7 +312,7 @@ class Pool:
         overwrite: bool = False,
         append: bool = False,
         progress: Progress | None = None,
-        **options: Unpack[JobKeywords],
+        **options: object,
     ) -> dict[str, Any]:
         """Run the job of `raytok encode` on this pool's workers, and return its counts.
 
@@ -342,20 +329,14 @@ class Pool:
         output: Location,
         length: int,
         *,
-        strategy: str = "concat",
-        overlong: str = "split",
-        shuffle: int | None = None,
-        validation: float = 0,
-        format: str = "parquet",
         overwrite: bool = False,
         progress: Progress | None = None,
+        **options: object,
     ) -> dict[str, Any]:
-        """Run `raytok pack` on this pool's workers, and return its counts."""
-        options = PackOptions(
-            length=length, strategy=strategy, overlong=overlong, shuffle=shuffle,
-            validation=validation, format=format,
-        )  # fmt: skip
-        return PackJob(inputs, output, options, overwrite).run(PoolRunner(self._client), progress)
+        """Run `raytok pack` on this pool's workers, and return its counts. The `options` are the
+        command's flags, such as `strategy` and `shuffle`."""
+        checked = PackOptions.of(options | {"length": length})
+        return PackJob(inputs, output, checked, overwrite).run(PoolRunner(self._client), progress)
 
     def count(
         self,
@@ -363,7 +344,7 @@ class Pool:
         *,
         by: str | None = None,
         progress: Progress | None = None,
-        **options: Unpack[JobKeywords],
+        **options: object,
     ) -> dict[str, Any]:
         """What `raytok count --json` prints. The `options` are those of `encode_files`."""
         count = Count(self._spec, self._client.reference, inputs, JobOptions.of(options), by)
@@ -439,7 +420,7 @@ def client_of(pool: Pool) -> Client:
     return pool._client
 
 
-def _encode_table(table: pa.Table, pool: Pool, recipe: Recipe) -> pa.Table:
+def _encode_table(table: pa.Table, pool: Pool, recipe: Recipe[JobOptions]) -> pa.Table:
     return TableEncoder(pool._dispatcher, recipe).table(table)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from raytok.chat.request import Prompt
+from raytok.core.prompt import Prompt
 from raytok.engines.options import EncodeOptions
 
 Operation = Literal["encode", "encode_bundle", "encode_batch", "decode", "run_task"]

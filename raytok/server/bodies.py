@@ -3,13 +3,14 @@
 import re
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 
 from raytok.chat import openai
-from raytok.chat.plain import MAX_CHAT_ITEMS, MAX_NESTING
-from raytok.chat.request import Chat, Prompt
-from raytok.data.json_text import parse_json
+from raytok.chat.openai import Body
+from raytok.chat.plain import MAX_CHAT_ITEMS, MAX_NESTING, plain
+from raytok.chat.request import Chat
+from raytok.core.prompt import Prompt
 from raytok.errors import InputError
 from raytok.loading.spec import Spec
 from raytok.server.limits import Limits
@@ -17,40 +18,18 @@ from raytok.tokens import Ids, as_ids
 
 _BRACKETS_ONLY = bytes(set(range(256)) - set(b'[]{}"'))
 _ESCAPE, _STRING = re.compile(rb'\\["\\]'), re.compile(rb'"[^"]*"')
-_MAX_PARSED_FIRST_BYTES = 2 * MAX_CHAT_ITEMS
-"""A shorter document cannot have too many arrays and objects."""
-_CONTAINERS = frozenset({dict, list})
 
 
 def read_json(content: bytearray) -> dict[str, Any]:
-    if is_large := len(content) > _MAX_PARSED_FIRST_BYTES:
-        _check_brackets(content)
+    _check_brackets(content)
     try:
-        body = orjson.loads(content)
-    except orjson.JSONDecodeError as error:
-        _check_brackets(content)  # orjson has a limit of its own
+        body = msgspec.json.decode(content)
+    except ValueError as error:
         raise InputError(f"the body is not JSON: {error}") from None
     if not isinstance(body, dict):
         raise InputError("body: Input should be a valid dictionary")
-    if is_large and "messages" not in body:
-        return body
-    return dict(parse_json(content)) if _has_huge_numbers(body) else body
-
-
-def _has_huge_numbers(body: dict[str, Any]) -> bool:
-    """Those that may have lost digits. It checks the limits of a chat on the way."""
-    level: list[Any] = [body]
-    items, found = 0, False
-    for _ in range(MAX_NESTING):
-        values = [v for held in level for v in (held.values() if type(held) is dict else held)]
-        if (items := items + len(values)) > MAX_CHAT_ITEMS and "messages" in body:
-            raise InputError(f"the chat's lists and dicts have more than {MAX_CHAT_ITEMS} items")
-        kinds = set(map(type, values))
-        found |= float in kinds and any(type(v) is float and abs(v) >= 2**63 for v in values)
-        if kinds.isdisjoint(_CONTAINERS):
-            return found
-        level = [value for value in values if type(value) in _CONTAINERS]
-    raise _too_deep()
+    may_have_too_many_items = len(content) > 2 * MAX_CHAT_ITEMS and "messages" in body
+    return plain(body) if may_have_too_many_items else body
 
 
 def _check_brackets(document: bytearray) -> None:
@@ -63,17 +42,11 @@ def _check_brackets(document: bytearray) -> None:
         raise InputError(f"the body has more than {MAX_CHAT_ITEMS} arrays and objects")
     depths = np.where(opens, np.int16(1), np.int16(-1)).cumsum(dtype=np.int16)
     if depths.max(initial=0) > MAX_NESTING:
-        raise _too_deep()
+        raise InputError(f"the body is nested more than {MAX_NESTING} deep")
 
 
-def _too_deep() -> InputError:
-    return InputError(f"the body is nested more than {MAX_NESTING} deep")
-
-
-def as_prompts(
-    body: dict[str, Any], nbytes: int, spec: Spec, limits: Limits
-) -> list[Prompt | Chat]:
-    template = openai.field(body, "chat_template", str)
+def as_prompts(body: Body, nbytes: int, spec: Spec, limits: Limits) -> list[Prompt | Chat]:
+    template = body.chat_template
     if template and template not in spec.chat_templates and not limits.trust_request_chat_template:
         raise InputError(
             "a request may bring a chat_template only with --trust-request-chat-template"

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from raytok.chat.request import CALL_OVERHEAD_BYTES
+from raytok.core.prompt import CALL_OVERHEAD_BYTES
 from raytok.errors import Overloaded, SettingsError
 from raytok.loading.spec import Spec
 

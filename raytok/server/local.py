@@ -1,15 +1,44 @@
 """The service behind `--no-ray`, which answers before its fast engine is ready."""
 
+import asyncio
 import threading
+from typing import Any
 
+from raytok.chat import encoding
+from raytok.chat.request import Chat
 from raytok.core.core import Core
+from raytok.core.prompt import Prompt
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
-from raytok.server.service import LocalService
+from raytok.server.service import off_loop_if_large
 from raytok.settings import Settings
+from raytok.tokens import Ids, TokenIds
 
 CACHED_START_S = 0.2
 """An engine whose tables are in the cache starts in less. Compiling them takes seconds."""
+
+
+class LocalService:
+    """A `Tokenizer`'s engines, as a `Service`."""
+
+    def __init__(self, core: Core) -> None:
+        self.core, self.spec, self.settings = core, core.spec, core.settings
+        self.reference = core.reference
+
+    async def encode(self, prompt: Prompt | Chat) -> TokenIds:
+        # A template that the request brings is a stranger's program, so its size says little.
+        if isinstance(prompt, Chat) and prompt.template is not None:
+            return TokenIds(await asyncio.to_thread(encoding.encode, self.core, prompt))
+        return TokenIds(await off_loop_if_large(prompt.nbytes, encoding.encode, self.core, prompt))
+
+    async def decode(self, ids: Ids) -> str:
+        return await off_loop_if_large(ids.nbytes, self.core.decoder.decode, ids, False)
+
+    def live_workers(self) -> int:
+        return 1
+
+    def reports(self) -> dict[str, dict[str, Any]]:
+        return {"local": self.core.metrics()}
 
 
 def start_service(spec: Spec, reference: Reference, settings: Settings) -> LocalService:
@@ -18,7 +47,7 @@ def start_service(spec: Spec, reference: Reference, settings: Settings) -> Local
 
     def upgrade() -> None:
         core = Core.without_cuda(spec, settings)  # its probe needs a reference to itself
-        core.warm_up()
+        encoding.warm_up(core)
         service.core = core
 
     thread = threading.Thread(target=upgrade, name="raytok-compile", daemon=True)

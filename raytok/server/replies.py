@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import orjson
+from msgspec import Struct
 
-from raytok.chat.openai import field
+from raytok.chat.openai import checked
 from raytok.errors import InputError
 from raytok.loading.reference import Reference
 from raytok.tokens import TokenIds
@@ -22,6 +23,18 @@ _SAMPLING_FIELDS = (
     "thinking_token_budget",
 )
 _DELTA, _FINAL_ONLY = 1, 2
+
+
+class _Generation(Struct):
+    """The fields of a request that are read here, and not just passed on."""
+
+    request_id: str | None = None
+    stream: bool | None = None
+    priority: int | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    top_logprobs: int | None = None
+    response_format: dict[str, Any] | None = None
 
 
 def tokens(ids: TokenIds, max_model_len: int | None, spellings: Reference | None) -> bytes:
@@ -41,18 +54,18 @@ def generate_requests(
 ) -> bytes:
     """What vLLM's `/inference/v1/generate` takes: one for a chat, and a list for completions."""
     is_chat = body.get("messages") is not None
-    name = request_id or field(body, "request_id", str) or secrets.token_hex(8)
-    streams = field(body, "stream", bool, False)
+    given = checked(body, _Generation)
+    name, streams = request_id or given.request_id or secrets.token_hex(8), bool(given.stream)
     requests = [
         {
             "request_id": f"{'chat' * is_chat}cmpl-{name}" + f"-{index}" * (len(rows) > 1),
             "token_ids": orjson.Fragment(_json_array(ids, np.ascontiguousarray)),
             "features": None,
-            "sampling_params": _sampling(body, is_chat, _room(len(ids), max_model_len)),
+            "sampling_params": _sampling(body, given, is_chat, _room(len(ids), max_model_len)),
             "model": body.get("model"),
             "stream": streams,
             "stream_options": body.get("stream_options") if streams else None,
-            "priority": field(body, "priority", int, 0),
+            "priority": given.priority or 0,
             **{name: body.get(name) for name in ("cache_salt", "kv_transfer_params")},
         }
         for index, ids in enumerate(rows)
@@ -74,21 +87,27 @@ def _room(prompt_tokens: int, max_model_len: int | None) -> int | None:
     return max_model_len and max_model_len - prompt_tokens
 
 
-def _sampling(body: dict[str, Any], is_chat: bool, room: int | None) -> dict[str, Any]:
+def _sampling(
+    body: dict[str, Any], given: _Generation, is_chat: bool, room: int | None
+) -> dict[str, Any]:
     """Only what the request sets. The model's own defaults are the engine's to apply."""
     if body.get("use_beam_search"):
         raise InputError("use_beam_search cannot be rendered")
     sampling = {name: body[name] for name in _SAMPLING_FIELDS if body.get(name) is not None}
     if isinstance(sampling.get("stop"), str):
         sampling["stop"] = [sampling["stop"]]
-    wanted = field(body, "max_tokens", int, None if is_chat else DEFAULT_COMPLETION_TOKENS)
-    limits = field(body, "max_completion_tokens", int, wanted), room
+    wanted = (
+        given.max_completion_tokens,
+        given.max_tokens,
+        None if is_chat else DEFAULT_COMPLETION_TOKENS,
+    )
+    limits = next((each for each in wanted if each is not None), None), room
     sampling["max_tokens"] = min((limit for limit in limits if limit is not None), default=None)
     if not is_chat and body.get("logprobs") is not None:
         sampling["logprobs"] = body["logprobs"]
     elif body.get("logprobs"):
-        sampling["logprobs"] = field(body, "top_logprobs", int, 0)
-    match field(body, "response_format", dict):
+        sampling["logprobs"] = given.top_logprobs or 0
+    match given.response_format:
         case {"type": "json_object"}:
             sampling["structured_outputs"] = {"json_object": True}
         case {"type": "json_schema", "json_schema": {"schema": schema}}:

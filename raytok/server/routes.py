@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -16,8 +17,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from raytok.chat.openai import field
-from raytok.chat.request import Chat, Prompt
+from raytok.chat.openai import Body, checked
+from raytok.chat.request import Chat
+from raytok.core.prompt import Prompt
 from raytok.errors import InputError, LoadError, Overloaded, PoolError, RaytokError, SettingsError
 from raytok.server import bodies, replies
 from raytok.server.limits import Admission, Limits
@@ -30,6 +32,10 @@ MAX_PROMPTS = 1024
 """In one completion request."""
 _IDS_PER_BYTE_OF_WORK = 2
 """Writing so many ids as JSON takes about as long as encoding a byte of a chat."""
+
+
+class _Tokenize(Struct):
+    return_token_strs: bool | None = None
 
 
 class _Call(NamedTuple):
@@ -74,7 +80,9 @@ class _Routes:
             if RAW in request.headers.get("accept", ""):
                 reply = np.asarray(rows[0], "<i4").tobytes(), RAW
             else:
-                spellings = service.reference if field(body, "return_token_strs", bool) else None
+                spellings = (
+                    service.reference if checked(body, _Tokenize).return_token_strs else None
+                )
                 described = rows[0], self._limits.model_length(service.spec), spellings
                 work = len(rows[0]) if spellings else len(rows[0]) // _IDS_PER_BYTE_OF_WORK
                 reply = await off_loop_if_large(work, replies.tokens, *described), JSON
@@ -142,7 +150,9 @@ class _Routes:
         if isinstance(given, list) and len(given) > MAX_PROMPTS and type(given[0]) is not int:
             raise InputError(f"a request may have at most {MAX_PROMPTS} prompts")
         try:
-            prompts = bodies.as_prompts(body, len(content), service.spec, self._limits)
+            prompts = bodies.as_prompts(
+                checked(body, Body), len(content), service.spec, self._limits
+            )
         except LoadError as error:
             raise _blamed(error, service, body) from None
         return _Call(service, body, prompts)

@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from raytok.chat.jinja.content_format import takes_parts
-from raytok.chat.jinja.environment import compile_template
 from raytok.chat.marks import mark, with_marks
 from raytok.chat.messages import convert, with_known_roles
-from raytok.chat.render import Messages, context_of, for_template, refusal
 from raytok.chat.request import checked_messages
+from raytok.chat.template import Messages, Template
+from raytok.engines.options import Span
 from raytok.errors import InputError
-from raytok.loading.spec import Spec
-from raytok.training.labels import Labeller, Span
+from raytok.training.labels import Labeller
 
 MAX_REMEMBERED_SHAPES = 4096
 
@@ -42,11 +40,9 @@ class _Finding(NamedTuple):
 class TrainingTemplate:
     """One template, with one set of variables besides the messages and the tools."""
 
-    def __init__(self, spec: Spec, source: str, name: str, variables: dict[str, Any]) -> None:
-        self._spec, self._source, self._name = spec, source, name
+    def __init__(self, template: Template, name: str, variables: dict[str, Any]) -> None:
+        self._template, self._name, self._takes_parts = template, name, template.takes_parts
         self._variables = {"tools": None, **variables, "add_generation_prompt": False}
-        self._template = compile_template(source, spec.name)
-        self._takes_parts = takes_parts(source, spec.name)
         self._needs_parts = self._takes_parts and not self._takes_text()
         self._labeller: Labeller | None = None
         self._findings: LRUCache[object, _Finding] = LRUCache(MAX_REMEMBERED_SHAPES)
@@ -56,17 +52,17 @@ class TrainingTemplate:
         if not isinstance(given, list) or not given:
             checked_messages(given)
         messages = [self._message(message, index) for index, message in enumerate(given)]
-        return with_known_roles(messages, self._source)
+        return with_known_roles(messages, self._template.source)
 
     def render(self, messages: Messages, tools: Any, is_prompt: bool = False) -> Rendered:
         variables = self._with(messages, tools) | {"add_generation_prompt": is_prompt}
-        return Rendered(self._render(variables), [], self._checked(variables, None))
+        return Rendered(self._template.render(variables), [], self._checked(variables, None))
 
     def render_labelled(self, messages: Messages, tools: Any, learned: Collection[int]) -> Rendered:
         """And where the messages with these indices are to be learned."""
         if self._labeller is None:
             self._labeller = Labeller(
-                self._spec, self._source, self._name, self._variables, self._needs_parts
+                self._template, self._name, self._variables, self._needs_parts
             )
         text, spans = self._labeller.render(variables := self._with(messages, tools), learned)
         return Rendered(text, spans, self._checked(variables, learned))
@@ -74,16 +70,11 @@ class TrainingTemplate:
     def _with(self, messages: Messages, tools: Any) -> dict[str, Any]:
         return self._variables | {"messages": messages, "tools": tools or self._variables["tools"]}
 
-    def _render(self, variables: dict[str, Any]) -> str:
-        try:
-            messages = for_template(variables["messages"])
-            return self._template.render(context_of(self._spec, variables, messages))
-        except Exception as error:  # a template is a program, and can raise anything
-            raise refusal(self._spec, error) from None
-
     def _takes_text(self) -> bool:
         try:
-            return mark(0) in self._render(self._with([{"role": "user", "content": mark(0)}], None))
+            return mark(0) in self._template.render(
+                self._with([{"role": "user", "content": mark(0)}], None)
+            )
         except InputError:
             return False
 
@@ -124,7 +115,7 @@ class TrainingTemplate:
     def _examine(self, variables: dict[str, Any], learned: Collection[int] | None) -> _Finding:
         marked, drops_calls = with_marks(messages := variables["messages"]), False
         try:
-            text = self._render(variables | {"messages": marked.messages})
+            text = self._template.render(variables | {"messages": marked.messages})
         except InputError:  # it looks into the text, which the marks have changed
             return _Finding("", False)
         for index, (message, marks) in enumerate(zip(messages, marked.marks, strict=True)):

@@ -5,19 +5,21 @@ generate of it: from the end of the generation prompt, which is the role's heade
 turn. Both are found by rendering a few small chats, once for each template.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection
 from itertools import accumulate, takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from raytok.chat.jinja.tracing import Segment, Trace, compile_traced
 from raytok.chat.marks import Marked, mark
-from raytok.chat.render import Messages, context_of, for_template, refusal
+from raytok.chat.template import Messages, Template
+from raytok.engines.options import Span
 from raytok.errors import InputError, LoadError
-from raytok.loading.spec import Spec
+from raytok.options import option
 
-Span = tuple[int, int]
-"""A start and a stop, in characters."""
+if TYPE_CHECKING:
+    from raytok.chat.jinja.tracing import Segment, Trace
 
 _TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
 _ATOMS = re.compile(rf"{_TAG}|\w+|.", re.DOTALL)
@@ -31,22 +33,21 @@ class Labeller:
     """For one template, and one set of variables besides the messages and the tools."""
 
     def __init__(
-        self, spec: Spec, source: str, name: str, variables: dict[str, Any], as_parts: bool
+        self, template: Template, name: str, variables: dict[str, Any], as_parts: bool
     ) -> None:
-        self._spec, self._name, self._variables, self._as_parts = spec, name, variables, as_parts
-        self._template = compile_traced(source, spec.name)
+        self._template, self._name = template, name
+        self._variables, self._as_parts = variables, as_parts
         self._headers: dict[str, list[str]] = {}
         """By the role of the message before. Each has its beginnings, the longest first."""
-        if not self._template.has_tags:
+        if not self._template.traced.has_tags:
             self._ending = self._find_ending()
             self._header_after("user")
 
     def render(self, variables: dict[str, Any], learned: Collection[int]) -> tuple[str, list[Span]]:
         """The text, and where in it the messages with these indices are to be learned."""
-        messages = for_template(variables["messages"])
-        trace = self._trace(variables, messages)
+        trace, messages = self._template.trace(variables)
         indices = {id(message): index for index, message in enumerate(messages)}
-        if self._template.has_tags:
+        if self._template.traced.has_tags:
             return trace.text, self._tagged(trace, messages, indices, learned)
         spans, previous = [], -1
         for segment in trace.segments:
@@ -69,7 +70,7 @@ class Labeller:
         self, variables: dict[str, Any], marked: Marked, learned: Collection[int]
     ) -> str:
         """Nothing, if in a chat like this one the marks of just those messages would be learned."""
-        if self._template.has_tags:
+        if self._template.traced.has_tags:
             return ""
         text, spans = self.render(variables | {"messages": marked.messages}, learned)
         inside = "\n".join(text[start:stop] for start, stop in spans)
@@ -103,7 +104,7 @@ class Labeller:
         return stop
 
     def _is_eos(self, text: str) -> bool:
-        return text.strip() == self._spec.named_tokens.get("eos_token")
+        return text.strip() == self._template.named_tokens.get("eos_token")
 
     # ---- What is learned about the template
 
@@ -173,15 +174,12 @@ class Labeller:
         }
 
     def _trace(self, variables: dict[str, Any], messages: Messages) -> Trace:
-        try:
-            return self._template.render(context_of(self._spec, variables, messages))
-        except Exception as error:  # a template is a program, and can raise anything
-            raise refusal(self._spec, error) from None
+        return self._template.trace(variables | {"messages": messages})[0]
 
     def _unsure(self, cause: str) -> str:
         return (
             f"cannot tell which text is the assistant's in {self._name}: {cause}; "
-            "pass a --chat-template with {% generation %} tags"
+            f"pass a {option('chat_template')} with {{% generation %}} tags"
         )
 
 

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from raytok.data.documents import Documents
 from raytok.data.rows import Offsets, Rows, offsets_of
 from raytok.engines.decoding import Decoder
-
-Span = tuple[int, int]
+from raytok.engines.options import Span
 
 
 def learned_tokens(

@@ -3,33 +3,33 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Generic, Self, TypeVar
 
 import pyarrow as pa
 
 from raytok.data.rows import Side
-from raytok.datasets.options import JobOptions
-from raytok.datasets.readers.columns import source_columns
 from raytok.engines.options import EncodeOptions
 from raytok.errors import SettingsError
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
+from raytok.options import option
+from raytok.training.options import ExampleOptions
 
 IDS_TYPE = pa.large_list(pa.int32())
 
+Given = TypeVar("Given", bound=ExampleOptions)
+
 
 @dataclass(frozen=True)
-class Recipe:
-    options: JobOptions
+class Recipe(Generic[Given]):
+    options: Given
     """Its chat template is a name or the text, and never a file."""
     for_text: EncodeOptions
     for_chats: EncodeOptions
 
     @classmethod
-    def of(
-        cls, spec: Spec, reference: Reference, options: JobOptions, side: Side = "right"
-    ) -> Self:
-        source_columns(options)  # refuses a broken text template
+    def of(cls, spec: Spec, reference: Reference, options: Given, side: Side = "right") -> Self:
+        _ = options.sources  # refuses a broken text template
         if options.chat_template is not None:
             options = replace(options, chat_template=_template(spec, options.chat_template))
         eod, length = _eod_ids(options.append_eod, reference), options.max_length
@@ -52,10 +52,10 @@ def _template(spec: Spec, given: str | os.PathLike[str]) -> str:
         try:
             given = Path(given).expanduser().read_text("utf-8-sig")
         except (OSError, UnicodeError) as error:
-            raise SettingsError(f"cannot read the chat_template: {error}") from None
+            raise SettingsError(f"cannot read the {option('chat_template')}: {error}") from None
     if "{" not in given:
-        raise SettingsError("the chat_template's file holds no Jinja template")
-    compile_template(given, "--chat-template")
+        raise SettingsError(f"the file of {option('chat_template')} holds no Jinja template")
+    compile_template(given, option("chat_template"))
     return given
 
 
@@ -65,7 +65,7 @@ def _eod_ids(token: str | None, reference: Reference) -> tuple[int, ...]:
     if (token_id := reference.token_id(token)) is None:
         special = [t["content"] for t in reference.layout["added_tokens"] if t["special"]]
         raise SettingsError(
-            f"append_eod is {token!r}, which is not a token of {reference.name}; "
+            f"{option('append_eod')} is {token!r}, which is not a token of {reference.name}; "
             f"its special tokens begin {' '.join(special[:6])}"
         )
     return (token_id,)

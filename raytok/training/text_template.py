@@ -1,4 +1,4 @@
-"""`--text-template`: makes a document of several columns."""
+"""Makes a document of several columns."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,6 +10,7 @@ from jinja2 import nodes
 
 from raytok.chat.jinja.environment import new_environment, with_flat_globals
 from raytok.errors import InputError, SettingsError
+from raytok.options import option
 
 
 class _Absent(jinja2.StrictUndefined):
@@ -28,7 +29,7 @@ class TextTemplate:
         try:
             return self.template.render(record)
         except Exception as error:  # a template is a program, and can raise anything
-            raise InputError(f"--text-template fails on this row: {error}") from None
+            raise InputError(f"{option('text_template')} fails on this row: {error}") from None
 
 
 @lru_cache(16)
@@ -44,9 +45,9 @@ def compile_text_template(source: str) -> TextTemplate:
         columns = tuple(sorted(jinja2.meta.find_undeclared_variables(tree)))
         template = with_flat_globals(environment.from_string(tree))
     except jinja2.TemplateSyntaxError as error:
-        raise SettingsError(f"text_template is broken: {error.message}") from None
+        raise SettingsError(f"{option('text_template')} is broken: {error.message}") from None
     if not columns:
-        raise SettingsError("text_template names no column; write one as {{ title }}")
+        raise SettingsError(option("text_template") + " names no column; write one as {{ title }}")
     return TextTemplate(template, columns)
 
 

@@ -118,7 +118,7 @@ def test_a_completion_is_truncated_from_the_left_and_keeps_its_special_tokens():
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ([], "valid dictionary"),
+        ([], "body: Expected `object`"),
         ({}, 'either "prompt" or "messages"'),
         ({"prompt": ["a", "b"]}, "has 2 prompts"),
         ({"prompt": "a", "add_special_tokens": "yes"}, "add_special_tokens"),

@@ -60,7 +60,7 @@ def check_decoding(tokenizer, oracle, case):
         for row, text in zip(rows, wanted, strict=True):
             streamer = tokenizer.streamer(skip_special_tokens=skip)
             streamed = "".join(map(streamer.put, row)) + streamer.finish()
-            assert streamed == text or "\ufffd" in text, row
+            assert streamed == text, row
 
 
 def check(seed, folder, engine):

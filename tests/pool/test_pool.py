@@ -14,7 +14,7 @@ from ray.exceptions import TaskCancelledError
 
 import raytok
 from raytok import Cancelled, InputError, Overloaded, PoolError, SettingsError
-from raytok.chat.request import Prompt
+from raytok.core.prompt import Prompt
 from raytok.engines.options import EncodeOptions
 from raytok.pool.client import tables
 from raytok.pool.protocol import Request

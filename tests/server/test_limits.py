@@ -12,7 +12,7 @@ import pytest
 
 from raytok.server import bodies, process, replies
 from raytok.server.limits import BODIES_HELD, Limits
-from raytok.server.service import LocalService
+from raytok.server.local import LocalService
 from tests.assets import eventually, expected
 from tests.hard_text import prose
 from tests.jobs import core_of

@@ -9,8 +9,8 @@ from starlette.testclient import TestClient
 
 from raytok import EngineError
 from raytok.server.limits import Limits
+from raytok.server.local import LocalService
 from raytok.server.routes import make_app
-from raytok.server.service import LocalService
 from tests.assets import expected, folder, openai_cases, oracle
 from tests.jobs import core_of
 from tests.server.servers import serving

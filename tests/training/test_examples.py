@@ -98,7 +98,7 @@ def test_rows_with_nothing_to_learn_and_truncated_ones_are_counted(tmp_path, out
 
 def test_a_template_that_cannot_be_followed_is_refused_by_name(tmp_path):
     template = "{{ messages | map(attribute='content') | join('|') }}"
-    with pytest.raises(LoadError, match=r"in --chat-template: .*generation"):
+    with pytest.raises(LoadError, match=r"in chat_template: .*generation"):
         job(tmp_path, [{"text": CHAT}], labels="assistant", chat_template=template)
     with pytest.raises(DatasetError, match="line 1: it is text, not a chat"):
         job(tmp_path, [{"text": "plain"}], labels="assistant")

@@ -3,6 +3,7 @@
 import pytest
 
 from raytok import InputError, LoadError
+from raytok.chat.template import Template
 from raytok.training.chats import TrainingTemplate
 from tests.jobs import core_of
 from tests.small_tokenizers import small
@@ -19,7 +20,9 @@ CALL = {"id": "c", "type": "function", "function": {"name": "tide", "arguments":
 
 
 def marked(source, chat=CHAT, learned=None):
-    template = TrainingTemplate(core_of(small("plain")).spec, source, "the template", {})
+    template = TrainingTemplate(
+        Template.of(core_of(small("plain")).spec, source, False), "the template", {}
+    )
     answers = [index for index, message in enumerate(chat) if message["role"] == "assistant"]
     messages = template.messages(chat)
     text, spans, _ = template.render_labelled(messages, None, learned or answers)

@@ -5,14 +5,12 @@ vLLM's only if this follows it where it is wrong, too.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from jinja2 import nodes
 
-from raytok.chat.jinja.environment import MAX_COMPILED_TEMPLATES, parse
+from raytok.chat.jinja.environment import parse
 
 
-@lru_cache(MAX_COMPILED_TEMPLATES)
 def takes_parts(source: str, tokenizer_name: str) -> bool:
     tree = parse(source, tokenizer_name)
     loops, chats = list(tree.find_all(nodes.For)), _names_for_the_chat(tree)

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from functools import lru_cache
 from typing import Any, ClassVar, NoReturn
 
 import jinja2
@@ -15,8 +14,6 @@ from jinja2.parser import Parser
 
 from raytok.chat.jinja.sandbox import PlainNamespace, Sandbox
 from raytok.errors import LoadError
-
-MAX_COMPILED_TEMPLATES = 64
 
 
 class _Generation(jinja2.ext.Extension):
@@ -79,7 +76,6 @@ def parse(source: str, tokenizer_name: str) -> nodes.Template:
         return new_environment().parse(source)
 
 
-@lru_cache(MAX_COMPILED_TEMPLATES)
 def compile_template(source: str, tokenizer_name: str) -> jinja2.Template:
     with compiling(tokenizer_name):
         return with_flat_globals(new_environment().from_string(source))
@@ -91,7 +87,6 @@ def with_flat_globals(template: jinja2.Template) -> jinja2.Template:
     return template
 
 
-@lru_cache(MAX_COMPILED_TEMPLATES)
 def variables_of(source: str, tokenizer_name: str) -> set[str]:
     """Those that it may read from its caller."""
     with compiling(tokenizer_name):

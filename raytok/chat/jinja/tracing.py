@@ -7,7 +7,6 @@ from a list. What a macro or a `set` block writes belongs to whoever prints it.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jinja2
@@ -15,12 +14,7 @@ from jinja2 import nodes
 from jinja2.compiler import Frame
 from jinja2.visitor import NodeTransformer
 
-from raytok.chat.jinja.environment import (
-    MAX_COMPILED_TEMPLATES,
-    compiling,
-    new_environment,
-    with_flat_globals,
-)
+from raytok.chat.jinja.environment import compiling, new_environment, with_flat_globals
 from raytok.chat.jinja.sandbox import Generator
 
 _ENTER, _TURN, _PICK, _LEAVE, _OPEN, _CLOSE = range(6)
@@ -85,7 +79,6 @@ class TracedTemplate:
         return Trace("".join(pieces), segments, tagged)
 
 
-@lru_cache(MAX_COMPILED_TEMPLATES)
 def compile_traced(source: str, tokenizer_name: str) -> TracedTemplate:
     environment = new_environment()
     environment.code_generator_class = _ReportingGenerator

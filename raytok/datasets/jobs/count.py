@@ -14,14 +14,16 @@ from raytok.core.core import Core
 from raytok.data.rows import Offsets
 from raytok.datasets.jobs.lengths import Lengths, lengths_of, summarize
 from raytok.datasets.jobs.planner import Planner
+from raytok.datasets.locations import Location
 from raytok.datasets.options import JobOptions
-from raytok.datasets.plan.inputs import Location, expand
+from raytok.datasets.plan.inputs import expand
 from raytok.datasets.plan.shards import Shard
 from raytok.datasets.runner import Progress, Runner, Task, run_all
 from raytok.datasets.shard.tasks import ShardContext, encode_batches
 from raytok.errors import DatasetError
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
+from raytok.options import option
 from raytok.training.recipe import Recipe
 
 MAX_GROUPS = 10_000
@@ -42,7 +44,7 @@ class Tally:
     def add_lengths(self, group: str, lengths: Lengths) -> None:
         self.groups[group].update(lengths)
         if len(self.groups) > MAX_GROUPS:
-            raise DatasetError(f"the --by column has more than {MAX_GROUPS:,} values")
+            raise DatasetError(f"the {option('by')} column has more than {MAX_GROUPS:,} values")
 
 
 class Count:
@@ -66,7 +68,7 @@ class Count:
         tasks = [Task(s.name, partial(count, shard=s), s.nbytes, s.chain) for s in plan.shards]
         run_all(runner, tasks, tally.add, progress)
         if tally.counts["rejected"] and not tally.counts["documents"]:
-            raise DatasetError("every row is bad; leave --skip-bad-rows out to see why")
+            raise DatasetError(f"every row is bad; leave {option('skip_bad_rows')} out to see why")
         everything = Counter[int]()
         for lengths in tally.groups.values():
             everything.update(lengths)

@@ -12,18 +12,21 @@ from typing import Any
 from raytok.core.core import Core
 from raytok.datasets.jobs.planner import Planner
 from raytok.datasets.jobs.rejected import rejected_rows
+from raytok.datasets.locations import Location
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output import manifest
 from raytok.datasets.output.folder import REJECTED, OutputFolder
 from raytok.datasets.output.store import store_at
 from raytok.datasets.plan.appending import divide_inputs, with_earlier_types
-from raytok.datasets.plan.inputs import Location, expand
+from raytok.datasets.plan.inputs import expand
 from raytok.datasets.plan.shards import Plan
 from raytok.datasets.runner import Progress, Runner, Task, run_all
 from raytok.datasets.shard.tasks import ShardContext, encode_shard, first_fault
+from raytok.engines.options import EncodeOptions
 from raytok.errors import DatasetError, SettingsError
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
+from raytok.options import option
 from raytok.training.recipe import Recipe
 
 logger = logging.getLogger("raytok")
@@ -43,20 +46,22 @@ class Job:
         append: bool = False,
     ) -> None:
         if overwrite and append:
-            raise SettingsError("--append keeps a folder's parts, and --overwrite does not")
+            raise SettingsError(
+                f"{option('append')} keeps a folder's parts, and {option('overwrite')} does not"
+            )
         self._recipe, self._overwrite = Recipe.of(spec, reference, options), overwrite
         self._store = store_at(output)
         files = expand(inputs, options.input_format, self._store.path)
         old = None if overwrite else manifest.read_manifest(self._store)
-        files, of_inputs = divide_inputs(files, old, append)
-        self._settled = of_inputs.get("settled", {}).get("shards", 0)
-        # A folder that lacks this key was planned by reading its remote inputs through.
-        if old and "reads_once" not in old and not self._settled:
+        files, listed, settled = divide_inputs(files, old, append)
+        self._settled = settled.shards if settled else 0
+        if not (reads_once := not old or old.reads_once or self._settled > 0):
             files = [replace(file, is_read_once=False) for file in files]
-        else:
-            of_inputs["reads_once"] = True
         self._planner = Planner(files, self._recipe, self._settled)
-        self._identity = _identity(spec, reference, self._recipe) | of_inputs
+        self._identity = manifest.new_manifest(
+            _describe(spec, reference, self._recipe.for_text), asdict(self._recipe.options),
+            inputs=listed, settled=settled, reads_once=reads_once,
+        )  # fmt: skip
 
     def is_quicker_than(self, seconds: float, core: Core) -> bool:
         return self._planner.is_quicker_than(seconds, core)
@@ -103,9 +108,7 @@ class Job:
     def _plan(self, folder: OutputFolder, runner: Runner) -> Plan:
         plan = self._planner.plan(runner)
         if self._settled and len(plan.kept) and folder.old:
-            return with_earlier_types(
-                plan, self._store, folder.old["shards"][0]["files"][0]["name"]
-            )
+            return with_earlier_types(plan, self._store, folder.old.shards[0]["files"][0]["name"])
         return plan
 
     def _warn(self, summary: dict[str, Any]) -> None:
@@ -113,12 +116,13 @@ class Job:
         if summary["literal_eods"] and not options.split_special_tokens:
             logger.warning(
                 f"the documents hold {options.append_eod} {summary['literal_eods']} times, "
-                "and a trainer will take each for the end of one; pass --split-special-tokens"
+                "and a trainer will take each for the end of one; "
+                f"pass {option('split_special_tokens', True)}"
             )
         if summary["dropped_calls"]:
             logger.warning(
                 f"the chat template leaves tool calls out of {summary['dropped_calls']} chats; "
-                "pass a --chat-template that writes them"
+                f"pass a {option('chat_template')} that writes them"
             )
         if summary["rejected"]:
             logger.warning(f"{summary['rejected']} bad rows are in {self._store}/{REJECTED}")
@@ -133,15 +137,8 @@ def _try_first_rows(context: ShardContext, plan: Plan, runner: Runner) -> None:
         raise DatasetError(f"{fault}; every row of the first shard is bad")
 
 
-def _identity(spec: Spec, reference: Reference, recipe: Recipe) -> manifest.Manifest:
-    tokenizer = {
-        "name": spec.name,
-        "fingerprint": spec.fingerprint,
-        "chat_fingerprint": manifest.digest([spec.chat_templates, spec.named_tokens]),
-        "vocabulary_size": reference.id_limit,
-        "before": recipe.for_text.before,
-        "after": recipe.for_text.after,
-        "overrides": spec.overrides,
-    }
-    identity = {"tokenizer": tokenizer, "options": asdict(recipe.options)}
-    return {"format_version": manifest.FORMAT_VERSION, **manifest.as_stored(identity)}
+def _describe(spec: Spec, reference: Reference, frame: EncodeOptions) -> manifest.TokenizerInfo:
+    return manifest.TokenizerInfo(
+        spec.name, spec.fingerprint, manifest.digest([spec.chat_templates, spec.named_tokens]),
+        reference.id_limit, frame.before, frame.after, spec.overrides,
+    )  # fmt: skip

@@ -11,11 +11,12 @@ import numpy as np
 from raytok.data.rows import Rows
 from raytok.datasets.jobs.lengths import histogram, lengths_of, summarize
 from raytok.datasets.jobs.pack.piles import PACK_COUNTS
-from raytok.datasets.options import IGNORED, LABELS_COLUMN, LENGTHS_COLUMN
+from raytok.datasets.options import LENGTHS_COLUMN
 from raytok.datasets.output.finished import Finished
-from raytok.datasets.output.manifest import add_up, is_packed
+from raytok.datasets.output.manifest import add_up
 from raytok.loading.reference import Reference
 from raytok.tokens import Ids
+from raytok.training.options import IGNORED, LABELS_COLUMN
 
 logger = logging.getLogger("raytok")
 
@@ -28,14 +29,10 @@ _CONTEXT_TOKENS = 4
 def inspect(folder: Finished, reference: Reference | None, rows: int) -> dict[str, Any]:
     """Without the folder's own tokenizer, a row's text is its ids."""
     manifest = folder.manifest
-    if reference and reference.fingerprint != manifest["tokenizer"]["fingerprint"]:
+    if reference and reference.fingerprint != manifest.tokenizer.fingerprint:
         logger.warning(f"{folder.store} was not made with {reference.name}, so ids are shown")
         reference = None
-    counts = (
-        add_up(manifest["shards"], PACK_COUNTS)
-        if is_packed(manifest)
-        else add_up(manifest["shards"])
-    )
+    counts = add_up(manifest.shards, PACK_COUNTS) if manifest.is_packed else add_up(manifest.shards)
     names = [name for name in folder.id_columns if name != LENGTHS_COLUMN]
     measured, lengths = [name for name in names if name != LABELS_COLUMN], Counter[int]()
     parts = folder.parts[:: counts["tokens"] // MAX_MEASURED_TOKENS + 1]
@@ -46,9 +43,9 @@ def inspect(folder: Finished, reference: Reference | None, rows: int) -> dict[st
         row for batch in batches for row in _rows(dict(zip(names, batch, strict=True)), reference)
     )
     return {
-        "tokenizer": manifest["tokenizer"]["name"],
+        "tokenizer": manifest.tokenizer.name,
         "format": folder.format,
-        "complete": manifest["complete"],
+        "complete": manifest.complete,
         "columns": list(folder.id_columns),
         "parts": len(folder.parts),
         **counts,

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from raytok.datasets.formats import OUTPUT_FORMATS
+from raytok.datasets.locations import Location
 from raytok.datasets.output.finished import Finished
 from raytok.datasets.output.store import Disk, replacing
-from raytok.datasets.plan.inputs import Location
 from raytok.datasets.writers import megatron
 from raytok.errors import DatasetError
+from raytok.options import option
 from raytok.settings import MIB
 
 
@@ -26,17 +28,17 @@ def merge(
     for source in sources:
         if source.format != "megatron":
             raise DatasetError(
-                f"{source.store} holds {source.format} files; only --format megatron needs merging"
+                f"{source.store} holds {source.format} files; only Megatron's need merging"
             )
     parts = [part for source in sources for part in source.parts]
     files = [(part.store, file["name"]) for part in parts for file in part.record["files"]]
-    targets = [prefix.with_name(prefix.name + suffix) for suffix in (".bin", ".idx")]
+    targets = [Path(f"{prefix}{end}") for end in OUTPUT_FORMATS["megatron"].extensions]
     shards = {Path(store.path, name).resolve() for store, name in files}
     for target in targets:
         if target.resolve() in shards:
             raise DatasetError(f"{target} is one of the shards; choose another prefix")
         if target.exists() and not overwrite:
-            raise DatasetError(f"{target} exists; pass --overwrite to replace it")
+            raise DatasetError(f"{target} exists; pass {option('overwrite', True)} to replace it")
     for part in parts:
         part.check()
 

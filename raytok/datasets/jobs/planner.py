@@ -3,8 +3,8 @@
 from functools import partial
 
 from raytok.core.core import Core
+from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.plan.shards import Plan, make_plan, survey
 from raytok.datasets.readers.reader import BATCH_BYTES, Survey
 from raytok.datasets.runner import LocalRunner, Runner, Task
@@ -20,7 +20,9 @@ MAX_QUICK_REMOTE_BYTES = 64 * MIB
 
 
 class Planner:
-    def __init__(self, files: list[InputFile], recipe: Recipe, first_shard: int = 0) -> None:
+    def __init__(
+        self, files: list[InputFile], recipe: Recipe[JobOptions], first_shard: int = 0
+    ) -> None:
         self._files, self._recipe, self._first_shard = files, recipe, first_shard
         self._plan: Plan | None = None
 

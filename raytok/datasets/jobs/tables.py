@@ -10,8 +10,9 @@ from pyarrow import fs
 
 from raytok.core.core import Core
 from raytok.data.documents import Documents, as_binary
+from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.selection import Selection
-from raytok.datasets.shard.batches import Checker
+from raytok.datasets.shard.batches import BatchMaker
 from raytok.errors import InputError
 from raytok.settings import MIB
 from raytok.training.encoding import encode_rows
@@ -68,7 +69,9 @@ def _version(file: Any) -> tuple[int, int]:
     return info.size, info.mtime_ns
 
 
-def encode_fragment(core: Core, fragment: Fragment, recipe: Recipe) -> list[pa.RecordBatch] | None:
+def encode_fragment(
+    core: Core, fragment: Fragment, recipe: Recipe[JobOptions]
+) -> list[pa.RecordBatch] | None:
     """None if this node does not have the caller's file."""
     try:
         if _version(fragment.source) != fragment.version:
@@ -80,7 +83,7 @@ def encode_fragment(core: Core, fragment: Fragment, recipe: Recipe) -> list[pa.R
         return None
 
 
-def encode_columns(core: Core, batch: pa.RecordBatch, recipe: Recipe) -> list[pa.Array]:
+def encode_columns(core: Core, batch: pa.RecordBatch, recipe: Recipe[JobOptions]) -> list[pa.Array]:
     """The recipe's fields. Null text gets null ids."""
     selection = Selection.of(batch.schema, recipe.options)
     values = selection.values(batch)
@@ -89,7 +92,7 @@ def encode_columns(core: Core, batch: pa.RecordBatch, recipe: Recipe) -> list[pa
         ids = core.encode_documents(Documents.of(text.fill_null(b"")), recipe.for_text).to_arrow()
         return [with_nulls(ids, text)] * len(recipe.fields)
     places = np.column_stack([np.zeros(len(batch), np.int64), np.arange(len(batch))])
-    checked = Checker(core, recipe.options, _Strict()).check(values, [], places)
+    checked = BatchMaker(core, recipe.options, _Strict()).make(values, [], places)
     return [rows.to_arrow(checked.nulls) for rows in encode_rows(core, recipe, checked).columns]
 
 
@@ -99,7 +102,9 @@ def with_nulls(ids: pa.Array, text: pa.Array) -> pa.Array:
     return ids.take(pa.array(np.arange(len(ids)), mask=np.asarray(text.is_null())))
 
 
-def with_ids(batch: pa.RecordBatch, recipe: Recipe, columns: list[pa.Array]) -> pa.RecordBatch:
+def with_ids(
+    batch: pa.RecordBatch, recipe: Recipe[JobOptions], columns: list[pa.Array]
+) -> pa.RecordBatch:
     for field, column in zip(recipe.fields, columns, strict=True):
         batch = batch.append_column(field, column)
     return batch

@@ -10,19 +10,15 @@ from typing import Any, Self
 import pyarrow as pa
 
 from raytok.data.rows import Rows
-from raytok.datasets.options import (
-    IDS_COLUMN,
-    LABELS_COLUMN,
-    LENGTHS_COLUMN,
-    TABLE_FORMATS,
-    JobOptions,
-)
-from raytok.datasets.output.manifest import MANIFEST, Manifest, checksum, is_packed, read_manifest
+from raytok.datasets.formats import TABLE_FORMATS
+from raytok.datasets.locations import Location, as_list
+from raytok.datasets.options import LENGTHS_COLUMN
+from raytok.datasets.output.manifest import MANIFEST, Manifest, checksum, read_manifest
 from raytok.datasets.output.store import Store, store_at
-from raytok.datasets.plan.inputs import Location, as_list
-from raytok.datasets.writers import FORMATS
+from raytok.datasets.writers import format_called
 from raytok.datasets.writers.writer import Vocabulary
 from raytok.errors import DatasetError
+from raytok.training.options import IDS_COLUMN, LABELS_COLUMN, ExampleOptions
 
 logger = logging.getLogger("raytok")
 
@@ -52,7 +48,7 @@ class Part:
             with ExitStack() as stack:
                 files = [stack.enter_context(self.store.open(name)) for name in names]
                 if files:
-                    yield from FORMATS[self.format].read(files, columns, self.vocabulary)
+                    yield from format_called(self.format).read(files, columns, self.vocabulary)
         except (OSError, ValueError, struct.error, pa.ArrowException):
             raise self._damage(names[0]) from None
 
@@ -73,7 +69,7 @@ class Finished:
         store = store_at(location)
         if (manifest := read_manifest(store)) is None:
             raise DatasetError(f"{store} has no {MANIFEST}; give a folder that raytok encode wrote")
-        if not manifest["complete"] and not may_be_unfinished:
+        if not manifest.complete and not may_be_unfinished:
             raise DatasetError(f"{store} is unfinished; run the command that wrote it again")
         return cls(store, manifest)
 
@@ -82,12 +78,12 @@ class Finished:
         """Folders whose ids mean the same."""
         if not (folders := [cls.at(location) for location in as_list(locations)]):
             raise DatasetError("no folder was given")
-        tokenizers = [folder.manifest["tokenizer"] for folder in folders]
+        tokenizers = [folder.manifest.tokenizer for folder in folders]
         for index, (folder, tokenizer) in enumerate(zip(folders, tokenizers, strict=True)):
-            if tokenizer["fingerprint"] != tokenizers[0]["fingerprint"]:
+            if tokenizer.fingerprint != tokenizers[0].fingerprint:
                 raise DatasetError(
-                    f"{folder.store} was made with another tokenizer ({tokenizer['name']}) than "
-                    f"{folders[0].store} ({tokenizers[0]['name']})"
+                    f"{folder.store} was made with another tokenizer ({tokenizer.name}) than "
+                    f"{folders[0].store} ({tokenizers[0].name})"
                 )
             if str(folder.store) in (str(earlier.store) for earlier in folders[:index]):
                 logger.warning(f"{folder.store} is given again, so its rows are repeated")
@@ -95,24 +91,24 @@ class Finished:
 
     @property
     def format(self) -> str:
-        return str(self.manifest["options"]["format"])
+        return str(self.manifest.options["format"])
 
     @property
     def vocabulary(self) -> Vocabulary:
-        tokenizer = self.manifest["tokenizer"]
-        return Vocabulary(tokenizer["name"], tokenizer["vocabulary_size"])
+        tokenizer = self.manifest.tokenizer
+        return Vocabulary(tokenizer.name, tokenizer.vocabulary_size)
 
     @property
     def id_columns(self) -> tuple[str, ...]:
-        options = self.manifest["options"]
-        if not is_packed(self.manifest):
+        options = self.manifest.options
+        if not self.manifest.is_packed:
             names = ("labels", "prompt_column", "rejected_column")
-            return JobOptions(**{name: options.get(name) for name in names}).id_columns
+            return ExampleOptions.of({name: options.get(name) for name in names}).id_columns
         if self.format not in TABLE_FORMATS:
             return (IDS_COLUMN,)
         return IDS_COLUMN, *[LABELS_COLUMN] * options["has_labels"], LENGTHS_COLUMN
 
     @property
     def parts(self) -> list[Part]:
-        records = self.manifest["shards"]
+        records = self.manifest.shards
         return [Part(self.store, record, self.format, self.vocabulary) for record in records]

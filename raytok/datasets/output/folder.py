@@ -14,16 +14,21 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from msgspec.structs import replace
+
+from raytok.datasets.formats import OUTPUT_FORMATS
 from raytok.datasets.output.drafts import Drafts
 from raytok.datasets.output.manifest import (
     MANIFEST,
     Manifest,
+    Settled,
     first_difference,
     read_manifest,
     write_manifest,
 )
 from raytok.datasets.output.store import REMOTE_THREADS, Store
 from raytok.errors import DatasetError
+from raytok.options import option
 
 REJECTED = "_rejected.jsonl"
 WORK = "_work"
@@ -32,7 +37,8 @@ Entry = dict[str, Any]
 """What a task returned: its shard's `record` for the manifest, and whatever else the job needs."""
 
 _JOURNAL = f"{WORK}/journal.jsonl"
-_PART = re.compile(r"part-\d+\.(parquet|arrow|bin|idx|ds|ds\.index|ds\.metadata)")
+_EXTENSIONS = (re.escape(end) for each in OUTPUT_FORMATS.values() for end in each.extensions)
+_PART = re.compile(rf"part-\d+({'|'.join(_EXTENSIONS)})")
 
 
 class OutputFolder:
@@ -53,15 +59,15 @@ class OutputFolder:
                     f"{store} holds {name}, which no {MANIFEST} lists; "
                     "move it or choose another folder"
                 )
-        self.is_resumed = bool(self.old) and not overwrite and self._agrees(self.old or {})
+        self.is_resumed = self.old is not None and not overwrite and self._agrees(self.old)
 
     def _agrees(self, old: Manifest) -> bool:
         """Raises if starting again would lose documents that the caller has not given up."""
         if not (change := first_difference(old, self._identity)):
             return True
-        if settled := self._identity.get("settled"):  # only an unfinished append is started again
+        if settled := self._identity.settled:  # only an unfinished append is started again
             pair = (
-                each | {"inputs": each["inputs"][: settled["inputs"]]}
+                replace(each, inputs=each.inputs[: settled.inputs])
                 for each in (old, self._identity)
             )
             change = first_difference(*pair)
@@ -74,30 +80,32 @@ class OutputFolder:
         return any(e["record"]["documents"] or e["record"]["nulls"] for e in self.entries.values())
 
     def _refusal(self, change: str) -> DatasetError:
-        return DatasetError(f"{self.store} was made with {change}; pass --overwrite to start again")
+        return DatasetError(
+            f"{self.store} was made with {change}; pass {option('overwrite', True)} to start again"
+        )
 
     def _read_entries(self, old: Manifest) -> dict[str, Entry]:
-        entries = {record["name"]: {"record": record} for record in old["shards"]}
+        entries = {record["name"]: {"record": record} for record in old.shards}
         return entries | {
             entry["record"]["name"]: entry for entry in read_notes(self.store, _JOURNAL)
         }
 
     def begin(self, plan_digest: str) -> set[str]:
         """Returns the names of the shards that are finished already."""
-        self._identity = self._identity | {"plan": plan_digest}
+        self._identity = replace(self._identity, plan=plan_digest)
         for name, entry in self._settled.items():
             if not self._is_in_place(entry):
                 raise DatasetError(
-                    f"{self.store}/{name} is missing or cut short, and is from before an --append; "
-                    "restore it, or pass --overwrite and all the inputs"
+                    f"{self.store}/{name} is missing or cut short, and is from before an append; "
+                    f"restore it, or pass {option('overwrite', True)} and all the inputs"
                 )
-        if self.old and self.is_resumed and self.old["plan"] != plan_digest:
+        if self.old and self.is_resumed and self.old.plan != plan_digest:
             if self.entries and not self._settled:
                 raise self._refusal("a release of raytok that divided the input otherwise")
             self.is_resumed = False
         if not self.is_resumed:
             self.discard()
-        if not (self.old and self.is_resumed and self.old["complete"]):
+        if not (self.old and self.is_resumed and self.old.complete):
             self._write(complete=False)
         for name in (self.store / WORK).sizes():
             if name.startswith("drafts-"):
@@ -108,8 +116,8 @@ class OutputFolder:
     @property
     def _settled(self) -> dict[str, Entry]:
         """The shards from before an append."""
-        records = self.old["shards"] if self.old else []
-        count = self._identity.get("settled", {}).get("shards", 0)
+        records = self.old.shards if self.old else []
+        count = (self._identity.settled or Settled()).shards
         return {record["name"]: {"record": record} for record in records[:count]}
 
     def discard(self) -> None:
@@ -164,10 +172,10 @@ class OutputFolder:
         """Returns the records. `others` go into the manifest."""
         self.store.check_lock()
         # Once a job has been complete, its rejected rows are already gathered.
-        gathered = self.is_resumed and self.old is not None and self.old["complete"]
+        gathered = self.is_resumed and self.old is not None and self.old.complete
         if any(entry["record"]["rejected"] for entry in self.entries.values()) and not gathered:
             self.store.write(REJECTED, rejected_rows)
-        self._identity = self._identity | others
+        self._identity = replace(self._identity, **others)
         records = self._write(complete=True)
         (self.store / WORK).remove_all()
         return records
@@ -179,7 +187,7 @@ class OutputFolder:
     def _write(self, complete: bool) -> list[dict[str, Any]]:
         names = sorted(self.entries, key=lambda name: (len(name), name))
         records = [self.entries[name]["record"] for name in names]
-        write_manifest(self.store, self._identity | {"complete": complete, "shards": records})
+        write_manifest(self.store, replace(self._identity, complete=complete, shards=records))
         return records
 
 

@@ -8,37 +8,100 @@ from typing import Any
 
 import pyarrow as pa
 import xxhash
+from msgspec import Struct, convert, to_builtins
 
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output.store import Store
 from raytok.errors import DatasetError
+from raytok.options import option
 from raytok.settings import MIB
 
 FORMAT_VERSION = 1
 MANIFEST = "_manifest.json"
 
-_FIRST_COUNTS = ("documents", "tokens", "bytes", "nulls", "rejected", "surrogates", "literal_eods")
-COUNTS = (*_FIRST_COUNTS, "truncated", "learned", "unlearned", "dropped_calls")
+COUNTS = (
+    *("documents", "tokens", "bytes", "nulls", "rejected", "surrogates", "literal_eods"),
+    *("truncated", "learned", "unlearned", "dropped_calls"),
+)
 """A shard's. One that its record lacks is 0."""
 
-Manifest = dict[str, Any]
 
-_FORM = {
-    "complete": bool,
-    "plan": str,
-    "tokenizer": {
-        **dict.fromkeys(("name", "fingerprint", "chat_fingerprint"), str),
-        "vocabulary_size": int,
-        "before": [int],
-        "after": [int],
-    },
-    "options": {"format": str},
-    "inputs": [{"name": str}],
-    "shards": [
-        {"name": str, "files": [{"name": str, "size": int}], **dict.fromkeys(_FIRST_COUNTS, int)}
-    ],
-}
-"""What is read from a manifest."""
+class TokenizerInfo(Struct, omit_defaults=True):
+    name: str
+    fingerprint: str
+    chat_fingerprint: str
+    vocabulary_size: int
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    overrides: tuple[bool | None, bool | None] | None = None
+
+
+class Input(Struct, omit_defaults=True):
+    """A file, or a folder that was packed."""
+
+    name: str
+    size: int | None = None
+    modified_ns: int | None = None
+    shards: str | None = None
+
+
+class Settled(Struct):
+    """How many of each are from before the last append."""
+
+    inputs: int = 0
+    shards: int = 0
+
+
+class Manifest(Struct, kw_only=True):
+    format_version: int
+    tokenizer: TokenizerInfo
+    options: dict[str, Any]
+    inputs: list[Input]
+    settled: Settled | None = None
+    reads_once: bool = False
+    """If not, the job was planned by reading its remote inputs through."""
+    plan: str
+    losses: dict[str, int] | None = None
+    complete: bool
+    shards: list[dict[str, Any]]
+    """They stay as they were written, because a packed folder holds their digest."""
+
+    def __post_init__(self) -> None:
+        convert(self.options, _Options), convert(self.shards, list[_Shard])
+
+    @property
+    def is_packed(self) -> bool:
+        return "length" in self.options
+
+
+class _Options(Struct):
+    format: str
+
+
+class _File(Struct):
+    name: str
+    size: int
+
+
+class _Shard(Struct):
+    name: str
+    files: list[_File]
+    documents: int
+    tokens: int
+    bytes: int
+    nulls: int
+    rejected: int
+
+
+class _Version(Struct):
+    format_version: int
+
+
+def new_manifest(tokenizer: TokenizerInfo, options: dict[str, Any], **others: Any) -> Manifest:
+    return Manifest(
+        format_version=FORMAT_VERSION, tokenizer=tokenizer, options=as_stored(options), plan="",
+        complete=False, shards=[], **others,
+    )  # fmt: skip
 
 
 def as_stored(value: Any) -> Any:
@@ -76,65 +139,44 @@ def read_manifest(folder: Store) -> Manifest | None:
     if content is None:
         return None
     try:
-        manifest: Manifest = json.loads(content)
-        _check_form(manifest, {"format_version": int}, "the manifest")
-        if (version := manifest["format_version"]) == FORMAT_VERSION:
-            _check_form(manifest, _FORM, "the manifest")
+        stored = json.loads(content)  # msgspec refuses the name of a file that is not UTF-8
+        if (version := convert(stored, _Version).format_version) == FORMAT_VERSION:
+            return convert(stored, Manifest)
     except ValueError as error:
         raise DatasetError(
             f"{path} is damaged or is not raytok's ({error}); choose another folder or empty it"
         ) from None
-    if version != FORMAT_VERSION:
-        raise DatasetError(
-            f"{path} has format version {version}, and this raytok reads {FORMAT_VERSION}; "
-            "upgrade it"
-        )
-    return manifest
-
-
-def _check_form(value: Any, form: Any, name: str) -> None:
-    kind: Any = form if isinstance(form, type) else type(form)
-    if not isinstance(value, kind):
-        raise ValueError(f"{name} is {value!r:.40}")
-    if isinstance(form, list):
-        for item in value:
-            _check_form(item, form[0], f"an item of {name}")
-    if isinstance(form, dict):
-        for key, inner in form.items():
-            if key not in value:
-                raise ValueError(f'{name} has no "{key}"')
-            _check_form(value[key], inner, f'"{key}"')
+    raise DatasetError(
+        f"{path} has format version {version}, and this raytok reads {FORMAT_VERSION}; upgrade it"
+    )
 
 
 def write_manifest(folder: Store, manifest: Manifest) -> None:
-    folder.write(MANIFEST, [json.dumps(manifest, indent=1).encode(), b"\n"])
-
-
-def is_packed(manifest: Manifest) -> bool:
-    return "length" in manifest["options"]
+    stored = {key: value for key, value in to_builtins(manifest).items() if value is not None}
+    folder.write(MANIFEST, [json.dumps(stored, indent=1).encode(), b"\n"])
 
 
 def first_difference(old: Manifest, new: Manifest) -> str | None:
     """What keeps a job described by `new` from carrying on where `old` stopped."""
-    if old["tokenizer"]["fingerprint"] != new["tokenizer"]["fingerprint"]:
-        return f"another tokenizer ({old['tokenizer']['name']})"
-    if is_packed(old) != is_packed(new):
-        return f"raytok {'pack' if is_packed(old) else 'encode'}"
-    earlier = as_stored(asdict(JobOptions())) | old["options"]  # it may be older than an option
-    for name, value in new["options"].items():
+    if old.tokenizer.fingerprint != new.tokenizer.fingerprint:
+        return f"another tokenizer ({old.tokenizer.name})"
+    if old.is_packed != new.is_packed:
+        return f"raytok {'pack' if old.is_packed else 'encode'}"
+    earlier = as_stored(asdict(JobOptions())) | old.options  # it may be older than an option
+    for name, value in new.options.items():
         # Shards that were finished without skipping had no bad row, so they stand.
         begins_to_skip = name == "skip_bad_rows" and value
         if earlier.get(name) != value and not begins_to_skip:
             return f"{name}={earlier.get(name)!r:.60}, not {value!r:.60}"
     for name in ("before", "after", "chat_fingerprint"):
-        if old["tokenizer"][name] != new["tokenizer"][name]:
+        if getattr(old.tokenizer, name) != getattr(new.tokenizer, name):
             what = (
                 "chat template" if name == "chat_fingerprint" else f"BOS or EOS ids {name} the text"
             )
             return f"other tokenizer settings: the {what}"
-    if (flags := old["tokenizer"].get("overrides")) and flags != new["tokenizer"].get("overrides"):
+    if old.tokenizer.overrides not in (None, new.tokenizer.overrides):
         return "other tokenizer settings: add_bos or add_eos"
-    old_inputs, new_inputs = ({file["name"]: file for file in m["inputs"]} for m in (old, new))
+    old_inputs, new_inputs = ({file.name: file for file in m.inputs} for m in (old, new))
     for name in old_inputs | new_inputs:
         if name not in new_inputs:
             return f"the input {name} as well"
@@ -142,4 +184,4 @@ def first_difference(old: Manifest, new: Manifest) -> str | None:
             return f"other inputs, without {name}"
         if old_inputs[name] != new_inputs[name]:
             return f"the input {name} before it changed"
-    return "the same inputs in another order" if old["inputs"] != new["inputs"] else None
+    return "the same inputs in another order" if old.inputs != new.inputs else None

@@ -16,7 +16,7 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 from pyarrow import fs
 
-from raytok.datasets.plan.inputs import Location, file_system, without_secrets
+from raytok.datasets.locations import Location, file_system, without_secrets
 from raytok.errors import DatasetError
 
 LOCK = "_lock"

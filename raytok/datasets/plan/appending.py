@@ -1,45 +1,40 @@
-"""`--append`: which inputs a folder holds already, and which are still to be planned.
+"""Appending: which inputs a folder holds already, and which are still to be planned.
 
 A manifest's `settled` counts the inputs and the shards from before the last append. Those are never
 planned or read again, so their files need not exist any more.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raytok.datasets.output.manifest import Manifest
+from raytok.datasets.locations import InputFile
+from raytok.datasets.output.manifest import Input, Manifest, Settled
 from raytok.datasets.output.store import Store
-from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.plan.shards import Plan
 from raytok.datasets.readers.kept import unify
 from raytok.errors import DatasetError
 
 
-def describe(file: InputFile) -> dict[str, Any]:
-    return {"name": file.name, "size": file.size, "modified_ns": file.modified_ns}
-
-
 def divide_inputs(
     files: list[InputFile], old: Manifest | None, append: bool
-) -> tuple[list[InputFile], Manifest]:
+) -> tuple[list[InputFile], list[Input], Settled | None]:
     """The files to plan, and what the manifest is to say about the inputs."""
-    given = {file.name: describe(file) for file in files}
-    known = [each["name"] for each in old["inputs"]] if old else []
-    settled = old.get("settled") if old and (append or list(given) == known) else None
-    if old and append and old["complete"]:
-        last = known[settled["inputs"] if settled else 0 :]
+    described = [Input(file.name, file.size, file.modified_ns) for file in files]
+    given = {each.name: each for each in described}
+    known = [each.name for each in old.inputs] if old else []
+    settled = old.settled if old and (append or list(given) == known) else None
+    if old and append and old.complete:
+        last = known[settled.inputs if settled else 0 :]
         if given.keys() - known or set(last) - given.keys():  # else it is the same command again
-            settled = {"inputs": len(known), "shards": len(old["shards"])}
+            settled = Settled(len(known), len(old.shards))
     if not (old and settled):
-        return files, {"inputs": list(map(describe, files))}
-    earlier = old["inputs"][: settled["inputs"]]
-    names = {each["name"] for each in earlier}
-    new = [file for file in files if file.name not in names]
-    inputs = [*(given.get(each["name"], each) for each in earlier), *map(describe, new)]
-    return new, {"inputs": inputs, "settled": settled}
+        return files, described, None
+    earlier = [given.get(each.name, each) for each in old.inputs[: settled.inputs]]
+    names = {each.name for each in earlier}
+    new = [each for each in described if each.name not in names]
+    return [file for file in files if file.name not in names], earlier + new, settled
 
 
 def with_earlier_types(plan: Plan, store: Store, name: str) -> Plan:

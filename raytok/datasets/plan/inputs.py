@@ -6,59 +6,32 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import PurePosixPath
 
 import pyarrow as pa
 from pyarrow import fs
 
+from raytok.datasets.formats import INPUT_FORMATS
+from raytok.datasets.locations import (
+    COMPRESSED,
+    InputFile,
+    Location,
+    as_list,
+    file_system,
+    without_secrets,
+)
 from raytok.errors import DatasetError
+from raytok.options import option
 
 logger = logging.getLogger("raytok")
 
-Location = str | os.PathLike[str]
-
 _FORMATS_BY_EXTENSION = {
-    **dict.fromkeys([".parquet", ".pq"], "parquet"),
-    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
-    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
-    **dict.fromkeys([".txt", ".text"], "text"),
-    **dict.fromkeys([".tsv", ".tab"], "tsv"),
-    ".csv": "csv",
+    extension: name for name, each in INPUT_FORMATS.items() for extension in each.extensions
 }
-_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz)$")
 # What Hugging Face `datasets` keeps beside its data.
 _BOOKKEEPING = re.compile(r"(state|dataset_info|dataset_infos|dataset_dict)\.json|cache-.*\.arrow")
 _SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev|eval)(?![a-z])")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-
-
-@dataclass(frozen=True)
-class InputFile:
-    name: str
-    """An absolute path, or a URL without its credentials and options."""
-    format: str
-    size: int
-    modified_ns: int | None
-    root: str
-    """The URL that names the file's file system. Empty for a local file."""
-    path: str
-    is_read_once: bool = False
-    """Planning must not read it through, because that would download it twice."""
-
-    @property
-    def compression(self) -> str | None:
-        """As its name has it."""
-        return found[1] if (found := _COMPRESSED.search(self.path.lower())) else None
-
-    def open(self) -> pa.NativeFile:
-        return file_system(self.root)[0].open_input_file(self.path)
-
-
-def as_list(locations: Location | Iterable[Location]) -> list[str]:
-    given = [locations] if isinstance(locations, str | os.PathLike) else locations
-    return [os.fspath(location) for location in given]
 
 
 def expand(
@@ -92,7 +65,9 @@ def _expand_one(given: str, input_format: str | None, output: str) -> list[Input
             else info.path
         )
         if not (kind := input_format or _format_of(info.path)):
-            raise DatasetError(f"{name}: its extension names no known format; pass --input-format")
+            raise DatasetError(
+                f"{name}: its extension names no known format; pass {option('input_format', ...)}"
+            )
         return InputFile(name, kind, info.size, info.mtime_ns, root, info.path, bool(root))
 
     info = system.get_file_info(path)
@@ -161,13 +136,4 @@ def _is_inside(path: str, folder: str) -> bool:
 
 
 def _format_of(path: str) -> str | None:
-    return _FORMATS_BY_EXTENSION.get(PurePosixPath(_COMPRESSED.sub("", path.lower())).suffix)
-
-
-def without_secrets(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", url) if "://" in url else url
-
-
-@lru_cache(16)
-def file_system(url: str) -> tuple[fs.FileSystem, str]:
-    return fs.FileSystem.from_uri(url) if url else (fs.LocalFileSystem(), "")
+    return _FORMATS_BY_EXTENSION.get(PurePosixPath(COMPRESSED.sub("", path.lower())).suffix)

@@ -8,9 +8,9 @@ from functools import reduce
 
 import pyarrow as pa
 
+from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.datasets.plan.inputs import InputFile
-from raytok.datasets.readers import READERS
+from raytok.datasets.readers import reader_of
 from raytok.datasets.readers.kept import unify
 from raytok.datasets.readers.reader import Slice, Survey
 from raytok.errors import DatasetError, InputError, RaytokError
@@ -63,7 +63,7 @@ def survey(files: Sequence[InputFile], options: JobOptions) -> list[Survey]:
     surveys = []
     for file in files:
         with reading(file):
-            surveys.append(READERS[file.format].survey(file, options))
+            surveys.append(reader_of(file).survey(file, options))
     return surveys
 
 

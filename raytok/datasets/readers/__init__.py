@@ -1,17 +1,12 @@
-"""One reader for each input format. A new format is a new file and a line in this table."""
+"""One reader for each input format."""
 
-from raytok.datasets.readers.arrow import ArrowReader
-from raytok.datasets.readers.delimited import DelimitedReader
-from raytok.datasets.readers.jsonl import JsonlReader
-from raytok.datasets.readers.parquet import ParquetReader
+from pkgutil import resolve_name
+from typing import cast
+
+from raytok.datasets.formats import INPUT_FORMATS
+from raytok.datasets.locations import InputFile
 from raytok.datasets.readers.reader import Reader
-from raytok.datasets.readers.text import TextReader
 
-READERS: dict[str, Reader] = {
-    "parquet": ParquetReader(),
-    "arrow": ArrowReader(),
-    "jsonl": JsonlReader(),
-    "csv": DelimitedReader(","),
-    "tsv": DelimitedReader("\t"),
-    "text": TextReader(),
-}
+
+def reader_of(file: InputFile) -> Reader:
+    return cast(Reader, resolve_name(f"{__name__}.{INPUT_FORMATS[file.format].code}"))

@@ -5,7 +5,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from raytok.datasets.plan.inputs import InputFile
+from raytok.datasets.locations import InputFile
 from raytok.datasets.readers.columnar import ColumnarReader, Start
 from raytok.datasets.readers.selection import Selection
 
@@ -38,3 +38,6 @@ def _open(file: InputFile) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchS
     is_file = source.read(len(_FILE_MAGIC)) == _FILE_MAGIC
     source.seek(0)
     return pa.ipc.open_file(source) if is_file else pa.ipc.open_stream(source)
+
+
+ARROW = ArrowReader()

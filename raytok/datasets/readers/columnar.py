@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import pyarrow as pa
 
+from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.readers.columns import require_field
 from raytok.datasets.readers.reader import (
     BATCH_BYTES,
@@ -21,6 +21,7 @@ from raytok.datasets.readers.reader import (
 )
 from raytok.datasets.readers.selection import Selection
 from raytok.errors import InputError
+from raytok.options import option
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ class ColumnarReader(ABC):
 
     def survey(self, file: InputFile, options: JobOptions) -> Survey:
         if options.skip_rows:
-            raise InputError(f"--skip-rows skips lines, and {file.format} files have none")
+            raise InputError(
+                f"{option('skip_rows')} skips lines, and {file.format} files have none"
+            )
         selection = Selection.of(schema := self.schema(file), options)
         kinds = {name: require_field(name, schema, options)[1] for name in options.keep}
         kept = {name: _without_dictionary(kind) for name, kind in kinds.items()}

@@ -7,28 +7,12 @@ import pyarrow as pa
 
 from raytok.datasets.options import JobOptions
 from raytok.errors import InputError
-
-CHAT_COLUMNS = ("tools", "chat_template_kwargs")
-"""They go to the chat template, if a file has them."""
+from raytok.options import option
 
 MISSING: Any = object()
 
 Path = tuple[str, ...]
 """A column, and the fields that lead into it."""
-Record = dict[str, Any]
-"""A row's values, under the names that the options give."""
-
-
-def source_columns(options: JobOptions) -> tuple[str, ...]:
-    """Those that the ids are made of."""
-    names = [options.column]
-    if options.text_template is not None:
-        from raytok.training.text_template import compile_text_template  # Jinja is slow to import
-
-        names = list(compile_text_template(options.text_template).columns)
-    return tuple(
-        dict.fromkeys([*names, *filter(None, [options.prompt_column, options.rejected_column])])
-    )
 
 
 def find_column(wanted: str, names: Iterable[str]) -> str | None:
@@ -76,11 +60,12 @@ def no_such_column(
     names = list(names)
     listed = ", ".join(f'"{name:.40}"' for name in names[:12]) or "none"
     problem = "more than one" if names.count(wanted) > 1 else "no"
-    flags: dict[str | None, str] = {
-        **dict.fromkeys(options.keep, "another --keep"),
-        options.rejected_column: "another --rejected-column",
-        options.prompt_column: "another --prompt-column",
-        options.column if options.text_template is None else None: "--column",
+    names_it: dict[str | None, str] = {
+        **dict.fromkeys(options.keep, "keep"),
+        options.rejected_column: "rejected_column",
+        options.prompt_column: "prompt_column",
+        options.column if options.text_template is None else None: "column",
     }
-    advice = flags.get(wanted, "another --text-template")
+    naming = names_it.get(wanted, "text_template")
+    advice = "another " * (naming != "column") + option(naming, ...)
     return f'{problem} {noun} "{wanted}" (it has {listed}); pass {advice}'

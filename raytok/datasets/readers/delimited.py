@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.readers.dialect import MAX_TITLE_LINES, HeaderSearch, Layout
 from raytok.datasets.readers.lines import (
     LineReader,
@@ -21,6 +21,7 @@ from raytok.datasets.readers.lines import (
 )
 from raytok.datasets.readers.reader import TO_THE_END, Batch, Faults, Slice, Survey, batches_of
 from raytok.errors import InputError
+from raytok.options import option
 
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
@@ -84,7 +85,7 @@ def _rows(
             if isinstance(cells, csv.Error):
                 raise InputError(
                     f'broken quoting ({cells}); a " inside a cell is written "" in a quoted cell, '
-                    "and a file that has no quoted cells needs --quoting none"
+                    f"and a file that has no quoted cells needs {option('quoting', 'none')}"
                 )
             if not raw.strip() or (len(cells) > 1 and not any(cells)):
                 continue  # an empty line, or a spreadsheet's empty row
@@ -105,7 +106,7 @@ def _rows(
 def _check_shape(cells: list[str], lines: list[bytes], layout: Layout, options: JobOptions) -> None:
     may_be_bare = layout.dialect.separator == "\t" and options.quoting is None
     if len(cells) < layout.width or any(cells[layout.width :]):
-        advice = "; if its quotes are text, pass --quoting none"
+        advice = f"; if its quotes are text, pass {option('quoting', 'none')}"
         raise InputError(
             f"{len(cells)} cells, but the header has {layout.width}"
             + advice * (may_be_bare and b'"' in lines[0])
@@ -113,6 +114,9 @@ def _check_shape(cells: list[str], lines: list[bytes], layout: Layout, options: 
     are_rows = all(line.count(b"\t") == layout.width - 1 > 0 for line in lines if line.strip())
     if may_be_bare and len(lines) > 1 and are_rows:
         raise InputError(
-            f'a " joins {len(lines)} lines that each look like a row; pass --quoting none, or '
-            "--quoting minimal if they are one"
+            f'a " joins {len(lines)} lines that each look like a row; '
+            f"pass {option('quoting', 'none')}, or {option('quoting', 'minimal')} if they are one"
         )
+
+
+CSV, TSV = DelimitedReader(","), DelimitedReader("\t")

@@ -7,13 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from raytok.datasets.options import JobOptions
-from raytok.datasets.readers.columns import (
-    CHAT_COLUMNS,
-    find_column,
-    no_such_column,
-    source_columns,
-)
+from raytok.datasets.readers.columns import find_column, no_such_column
 from raytok.errors import InputError
+from raytok.options import option
+from raytok.training.options import CHAT_COLUMNS
 
 SEPARATORS = ",\t;|"
 MAX_TITLE_LINES = 20
@@ -73,7 +70,7 @@ class HeaderSearch:
         self, lines: Sequence[bytes], newline: bytes, usual_separator: str, options: JobOptions
     ) -> None:
         self._lines, self._newline, self._options = lines, newline, options
-        self._sources = source_columns(options)
+        self._sources = options.sources
         self._separators = options.delimiter or usual_separator + SEPARATORS.replace(
             usual_separator, ""
         )
@@ -99,7 +96,7 @@ class HeaderSearch:
             if not isinstance(cells, csv.Error):
                 readings.append((dialect, [str(number + 1) for number in range(len(cells))]))
         if not readings:
-            raise InputError("the first row has broken quoting; pass --quoting none")
+            raise InputError(f"the first row has broken quoting; pass {option('quoting', 'none')}")
         usual = readings[0]
         if len(usual[1]) == 1 and self._sources == (JobOptions.column,):
             return self._layout(usual[0], 0, [JobOptions.column])
@@ -127,10 +124,10 @@ class HeaderSearch:
                 is_alike = len(names) > 1 and widths.get(dialect) == len(cells)
                 is_one_name = len(found) == 1 and line is above[0] and len(line.split()) == 1
                 if is_alike or is_one_name or is_in_a_cell:
+                    skipped = self._options.skip_rows + index
                     raise InputError(
-                        f"{no_such_column(self._sources[0], cells, self._options)}, or --skip-rows "
-                        f"{self._options.skip_rows + index} if the header is line "
-                        f"{self._options.skip_rows + index + 1}"
+                        f"{no_such_column(self._sources[0], cells, self._options)}, or "
+                        f"{option('skip_rows', skipped)} if the header is line {skipped + 1}"
                     )
 
     def _layout(self, dialect: Dialect, header_lines: int, names: list[str]) -> Layout:

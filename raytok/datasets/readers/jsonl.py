@@ -4,21 +4,12 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
 import pyarrow as pa
+from msgspec.json import decode
 
-from raytok.data.json_text import may_lose_digits
+from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.datasets.plan.inputs import InputFile
-from raytok.datasets.readers.columns import (
-    CHAT_COLUMNS,
-    MISSING,
-    Record,
-    find_column,
-    find_value,
-    no_such_column,
-    source_columns,
-)
+from raytok.datasets.readers.columns import MISSING, find_column, find_value, no_such_column
 from raytok.datasets.readers.kept import infer_type, unify
 from raytok.datasets.readers.lines import (
     LineReader,
@@ -33,6 +24,8 @@ from raytok.datasets.readers.lines import (
 from raytok.datasets.readers.reader import TO_THE_END, Batch, Faults, Slice, Survey, batches_of
 from raytok.errors import InputError
 from raytok.settings import MIB
+from raytok.training.kinds import Record
+from raytok.training.options import CHAT_COLUMNS
 
 MAX_ARRAY_BYTES = 256 * MIB
 
@@ -72,8 +65,8 @@ def _is_one_value(head: bytes, options: JobOptions) -> bool:
     if not first.startswith(b"["):
         return first.strip() == b"{"
     try:
-        orjson.loads(first)
-    except orjson.JSONDecodeError:
+        decode(first)
+    except (ValueError, RecursionError):
         return True
     return not rest.strip()
 
@@ -81,21 +74,21 @@ def _is_one_value(head: bytes, options: JobOptions) -> bool:
 def _rows(
     lines: Iterator[bytes], skipped: int, options: JobOptions, faults: Faults
 ) -> Iterator[tuple[int, int, Any, Any]]:
-    number, sources = skipped, source_columns(options)
+    number, sources = skipped, options.sources
     only = options.column if options.takes_text and not options.keep else None
     for number, line in enumerate(lines, skipped + 1):
         try:
-            row = orjson.loads(line)
+            row = decode(line)
             if type(row) is dict and type(text := row.get(only)) is str:  # by far the most common
                 yield number, len(line), text, ()
                 continue
-            is_exact = not may_lose_digits(line)
-        except orjson.JSONDecodeError:
+        except (ValueError, RecursionError):
             if not line.strip():
                 continue
-            is_exact = False
+            row = MISSING
         try:
-            row = row if is_exact else _parse_leniently(line, (*sources, *options.keep), faults)
+            if row is MISSING:
+                row = _parse_leniently(line, (*sources, *options.keep), faults)
             value = _value(row, sources, options)
         except InputError as error:
             faults.reject(number, str(error), line)
@@ -124,8 +117,7 @@ def _value(row: Any, sources: tuple[str, ...], options: JobOptions) -> str | Rec
 
 
 def _parse_leniently(line: bytes, wanted: tuple[str, ...], faults: Faults) -> Any:
-    """For what Python writes and orjson cannot read: lone surrogates, NaN, very long integers, and
-    a BOM after `cat`."""
+    """For what Python writes and is not JSON: lone surrogates, NaN, and a BOM after `cat`."""
     try:
         row = json.loads(line.decode("utf-8-sig"), strict=False)
     except UnicodeDecodeError as error:
@@ -171,3 +163,6 @@ class _Lenient:
 
     def note_extent(self, places: int) -> None:
         return None
+
+
+JSONL = JsonlReader()

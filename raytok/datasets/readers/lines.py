@@ -9,9 +9,10 @@ from typing import Any
 import pyarrow as pa
 from xopen import xopen
 
+from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.readers.reader import TO_THE_END, Slice, parked_cursors
+from raytok.options import option
 from raytok.settings import MIB
 
 _BLOCK_BYTES = MIB
@@ -123,4 +124,5 @@ def read_lines(stream: TextStream, part: Slice) -> Iterator[bytes]:
 
 
 def not_utf8(error: UnicodeDecodeError) -> str:
-    return f"not valid UTF-8 at byte {error.start} ({error.reason}); pass the file's --encoding"
+    advice = f"pass the file's {option('encoding', ...)}"
+    return f"not valid UTF-8 at byte {error.start} ({error.reason}); {advice}"

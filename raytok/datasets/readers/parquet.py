@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raytok.datasets.plan.inputs import InputFile
+from raytok.datasets.locations import InputFile
 from raytok.datasets.readers.columnar import ColumnarReader, Start
 from raytok.datasets.readers.selection import Selection
 from raytok.settings import MIB
@@ -45,3 +45,6 @@ def _column_bytes(group: pq.RowGroupMetaData, column: str) -> int:
         for leaf in leaves
         if f"{leaf.path_in_schema}.".startswith(f"{column}.")
     )
+
+
+PARQUET = ParquetReader()

@@ -10,15 +10,11 @@ import pyarrow.compute as pc
 
 from raytok.data.documents import holds_text
 from raytok.datasets.options import JobOptions
-from raytok.datasets.readers.columns import (
-    CHAT_COLUMNS,
-    Path,
-    Record,
-    find_field,
-    require_field,
-    source_columns,
-)
+from raytok.datasets.readers.columns import Path, find_field, require_field
 from raytok.errors import InputError
+from raytok.options import option
+from raytok.training.kinds import Record
+from raytok.training.options import CHAT_COLUMNS
 
 _Converter = Callable[[Any], Any]
 
@@ -33,12 +29,12 @@ class Selection:
 
     @classmethod
     def of(cls, schema: pa.Schema, options: JobOptions) -> Self:
-        found = {name: require_field(name, schema, options) for name in source_columns(options)}
+        found = {name: require_field(name, schema, options) for name in options.sources}
         kinds = {name: kind for name, (_, kind) in found.items()}
         for name, kind in kinds.items() if options.text_template is None else ():
             if not holds_text(kind) and not _holds_messages(kind):
                 raise InputError(
-                    f'column "{name}" holds {kind}, not text or messages; pass --column'
+                    f'column "{name}" holds {kind}, not text or messages; pass {option("column", ...)}'
                 )
         is_text = options.takes_text and holds_text(kinds[options.column])
         for name in () if is_text else CHAT_COLUMNS:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.datasets.plan.inputs import InputFile
 from raytok.datasets.readers.lines import (
     LineReader,
     TextStream,
@@ -42,3 +42,6 @@ def _rows(
         if text := line.removesuffix(b"\r"):
             yield number, len(text), text, ()
     faults.note_extent(number)
+
+
+TEXT = TextReader()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,21 +18,14 @@ from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.lines import not_utf8
 from raytok.datasets.readers.reader import BYTES_PER_ROW, Faults
 from raytok.errors import InputError
-from raytok.forks import lazy
-
-if TYPE_CHECKING:
-    from raytok.training.examples import Example, Examples
+from raytok.training.examples import Examples
+from raytok.training.kinds import Example, ExampleBatch, Record
 
 
 @dataclass(frozen=True)
-class Checked:
-    """Rows that can be encoded. Every field has an entry for each."""
+class Checked(ExampleBatch):
+    """Rows that can be encoded."""
 
-    documents: Documents
-    nulls: NDArray[np.bool_]
-    """These have an empty document."""
-    examples: NDArray[np.object_]
-    """An `Example` whose first text is the document, or None for plain text."""
     kept: list[pa.Array]
     places: NDArray[np.int64]
     """The index of the slice in its shard, and the place in that slice."""
@@ -58,38 +51,35 @@ class Checked:
         return Checked(documents, self.nulls[rows], self.examples[rows], kept, self.places[rows])
 
 
-class Checker:
+class BatchMaker:
     def __init__(self, core: Core, options: JobOptions, faults: Faults) -> None:
-        self._core, self._options, self._faults = core, options, faults
+        self._examples, self._faults = Examples(core, options), faults
 
-    @lazy
-    def _examples(self) -> Examples:
-        from raytok.training.examples import Examples  # Jinja is slow to import
-
-        return Examples(self._core, self._options)
-
-    def check(self, values: Any, kept: list[pa.Array], places: NDArray[np.int64]) -> Checked:
+    def make(self, values: Any, kept: list[pa.Array], places: NDArray[np.int64]) -> Checked:
         """`values` are those of a `Batch`."""
-        count = len(places)
-        nulls, examples = np.zeros(count, bool), np.empty(count, object)
-        if isinstance(values, pa.Array):
-            values = as_binary(values)
-            if values.null_count:  # only then, because converting imports pandas
-                nulls, values = np.asarray(values.is_null()), values.fill_null(b"")
-        elif isinstance(values[0], bytes):
-            offsets = offsets_of(list(map(len, values)))
-            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
-            values = pa.Array.from_buffers(pa.large_binary(), count, buffers)  # one is not copied
+        if isinstance(values, list) and dict in map(type, values):
+            return self._row_by_row(self._example, values, kept, places)
+        nulls = np.zeros(len(places), bool)
         try:
-            documents = Documents.of(values)
-            documents.check_utf8()
-            return Checked(documents, nulls, examples, kept, places)
-        except InputError:  # something is not plain text, so look at each row
-            items = values.to_pylist() if isinstance(values, pa.Array) else values
-        texts, good = [""] * count, []
+            return Checked(
+                *_checked_text(values, nulls), np.empty(len(nulls), object), kept, places
+            )
+        except InputError:
+            items = as_binary(values).to_pylist() if isinstance(values, pa.Array) else values
+            return self._row_by_row(self._text, items, kept, places)
+
+    def _row_by_row(
+        self,
+        read: Callable[[Any], Example | str | None],
+        items: list[Any],
+        kept: list[pa.Array],
+        places: NDArray[np.int64],
+    ) -> Checked:
+        texts, good = [""] * len(items), []
+        nulls, examples = np.zeros(len(items), bool), np.empty(len(items), object)
         for row, item in enumerate(items):
             try:
-                found = self._read(item)
+                found = read(item)
             except (InputError, UnicodeDecodeError) as error:
                 cause = not_utf8(error) if isinstance(error, UnicodeDecodeError) else str(error)
                 content = item if isinstance(item, bytes) else json.dumps(item, default=str)
@@ -103,16 +93,32 @@ class Checker:
             else:
                 texts[row], examples[row] = found.texts[0], found
         checked = Checked(Documents(texts), nulls, examples, kept, places)
-        return checked if len(good) == count else checked.take(good)
+        return checked if len(good) == len(items) else checked.take(good)
 
-    def _read(self, item: Any) -> Example | str | None:
-        if isinstance(item, bytes):
-            # Some programs write each half of a surrogate pair as three bytes of its own.
-            halves = item.decode(errors="surrogatepass").encode("utf-16-le", "surrogatepass")
-            return self._faults.mend(halves.decode("utf-16-le", "surrogatepass"))
-        if not isinstance(item, dict):
-            return item  # type: ignore[no-any-return]
+    def _text(self, item: str | bytes | None) -> str | None:
+        if not isinstance(item, bytes):
+            return item
+        # Some programs write each half of a surrogate pair as three bytes of its own.
+        halves = item.decode(errors="surrogatepass").encode("utf-16-le", "surrogatepass")
+        return self._faults.mend(halves.decode("utf-16-le", "surrogatepass"))
+
+    def _example(self, item: Record | str | None) -> Example | str | None:
+        if not isinstance(item, dict):  # a JSON column may hold text in one row, and a chat next
+            return item
         if (example := self._examples.of(item)) and not all(map(str.isascii, example.texts)):
             # JSON text inside a row, such as a call's arguments, may spell a lone surrogate.
             return example._replace(texts=tuple(map(self._faults.mend, example.texts)))
         return example
+
+
+def _checked_text(values: Any, nulls: NDArray[np.bool_]) -> tuple[Documents, NDArray[np.bool_]]:
+    if isinstance(values, pa.Array):
+        values = as_binary(values)
+        if values.null_count:  # only then, because converting imports pandas
+            nulls, values = np.asarray(values.is_null()), values.fill_null(b"")
+    elif isinstance(values[0], bytes):
+        offsets = offsets_of(list(map(len, values)))
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+        values = pa.Array.from_buffers(pa.large_binary(), len(values), buffers)  # one is not copied
+    (documents := Documents.of(values)).check_utf8()
+    return documents, nulls

@@ -10,11 +10,11 @@ import pyarrow as pa
 from raytok.core.core import Core
 from raytok.datasets.options import JobOptions
 from raytok.datasets.plan.shards import Shard, reading
-from raytok.datasets.readers import READERS
+from raytok.datasets.readers import reader_of
 from raytok.datasets.readers.jsonl import ARRAY
 from raytok.datasets.readers.kept import as_type
 from raytok.datasets.readers.reader import BATCH_BYTES, Batch, Slice
-from raytok.datasets.shard.batches import Checked, Checker
+from raytok.datasets.shard.batches import BatchMaker, Checked
 from raytok.errors import DatasetError
 
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -25,7 +25,7 @@ class ShardReader:
 
     def __init__(self, shard: Shard, options: JobOptions, kept: pa.Schema, core: Core) -> None:
         self._shard, self._options, self._kept = shard, options, kept
-        self._checker = Checker(core, options, self)
+        self._maker = BatchMaker(core, options, self)
         self._index = 0
         self.rejected: list[dict[str, Any]] = []
         self.extents = [0] * len(shard.slices)
@@ -50,18 +50,18 @@ class ShardReader:
             self._index = index
             for batch, kept in self._batches(part):
                 places = np.column_stack([np.full(len(batch.places), index), batch.places])
-                yield self._checker.check(batch.values, kept, places)
+                yield self._maker.make(batch.values, kept, places)
 
     def _batches(self, part: Slice) -> Iterator[tuple[Batch, list[pa.Array]]]:
         with reading(part.file):
-            for batch in READERS[part.file.format].read(part, self._options, self):
+            for batch in reader_of(part.file).read(part, self._options, self):
                 yield batch, [as_type(batch.kept[field.name], field.type) for field in self._kept]
 
     def locate(self, index: int, place: int) -> str:
         part = self._shard.slices[index]
         if part.file.format == "text" and self._options.text_unit == "file":
             return part.file.name
-        before = READERS[part.file.format].places_before(part, self._options)
+        before = reader_of(part.file).places_before(part, self._options)
         return f"{part.file.name} {place_name(part)} {before + place}"
 
     def reject(
@@ -84,4 +84,4 @@ class ShardReader:
 
 
 def place_name(part: Slice) -> str:
-    return "item" if part.details == ARRAY else READERS[part.file.format].place_name
+    return "item" if part.details == ARRAY else reader_of(part.file).place_name

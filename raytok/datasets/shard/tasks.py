@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from raytok.core.core import Core
 from raytok.data.rows import Rows
+from raytok.datasets.options import JobOptions
 from raytok.datasets.output.drafts import Drafts
 from raytok.datasets.output.manifest import COUNTS, describe_file
 from raytok.datasets.plan.shards import Shard
@@ -19,7 +20,7 @@ from raytok.datasets.readers.reader import BATCH_BYTES
 from raytok.datasets.shard.batches import Checked
 from raytok.datasets.shard.overlap import read_ahead, write_behind
 from raytok.datasets.shard.reader import ShardReader
-from raytok.datasets.writers import FORMATS
+from raytok.datasets.writers import format_called, paths_of
 from raytok.datasets.writers.writer import Vocabulary
 from raytok.errors import EngineError, InputError
 from raytok.training.encoding import Encoded, encode_rows
@@ -32,7 +33,7 @@ _SAMPLE_BYTES = BATCH_BYTES // 4
 class ShardContext:
     """What is the same for every shard of a job."""
 
-    recipe: Recipe
+    recipe: Recipe[JobOptions]
     kept: pa.Schema
 
     def reader(self, core: Core, shard: Shard) -> ShardReader:
@@ -45,7 +46,8 @@ def encode_shard(core: Core, context: ShardContext, shard: Shard, drafts: Drafts
     schema, counts = pa.schema([*context.kept, *recipe.fields]), Counter(dict.fromkeys(COUNTS, 0))
     vocabulary = Vocabulary(core.spec.name, core.reference.id_limit)
     with drafts.attempt(shard.name) as (folder, name):
-        writer = FORMATS[recipe.options.format].writer(folder / shard.name, schema, vocabulary)
+        paths = paths_of(folder / shard.name, recipe.options.format)
+        writer = format_called(recipe.options.format).writer(paths, schema, vocabulary)
         # A CPU engine has only the core that would read and write.
         with closing(writer), (write_behind if core.gpu else nullcontext)(writer.write) as write:
             batches = read_ahead(reader) if core.gpu else reader
@@ -55,7 +57,7 @@ def encode_shard(core: Core, context: ShardContext, shard: Shard, drafts: Drafts
         if reader.rejected:
             reader.rejected.sort(key=lambda row: (row["slice"], row["place"]))
             (folder / "rejected.json").write_text(json.dumps(reader.rejected))
-        files = list(map(describe_file, writer.paths))
+        files = list(map(describe_file, paths))
     counts.update(rejected=len(reader.rejected), surrogates=reader.surrogates)
     record = {"name": shard.name, "files": files, **counts}
     return {"record": record, "drafts": name, "extents": reader.extents}
@@ -88,7 +90,7 @@ def first_fault(core: Core, context: ShardContext, shard: Shard) -> str | None:
 
 
 def encode_batches(
-    core: Core, recipe: Recipe, batches: Iterable[Checked], reader: ShardReader
+    core: Core, recipe: Recipe[JobOptions], batches: Iterable[Checked], reader: ShardReader
 ) -> Iterator[tuple[Checked, Encoded]]:
     """Without the rows that cannot be encoded: even the reference fails on 10 MB of spaces."""
     for checked in batches:
@@ -100,7 +102,7 @@ def encode_batches(
 
 
 def _row_by_row(
-    core: Core, recipe: Recipe, checked: Checked, reader: ShardReader
+    core: Core, recipe: Recipe[JobOptions], checked: Checked, reader: ShardReader
 ) -> tuple[Checked, Encoded]:
     results = {}
     for row, (index, place) in enumerate(checked.places.tolist()):

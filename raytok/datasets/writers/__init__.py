@@ -1,13 +1,17 @@
-"""One file for each kind of output. A new format is a new file and a line in this table."""
+"""One file for each kind of output."""
 
-from raytok.datasets.writers.megatron import MEGATRON
-from raytok.datasets.writers.nanotron import NANOTRON
-from raytok.datasets.writers.tables import ARROW, PARQUET
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import cast
+
+from raytok.datasets.formats import OUTPUT_FORMATS
 from raytok.datasets.writers.writer import Format
 
-FORMATS: dict[str, Format] = {
-    "parquet": PARQUET,
-    "arrow": ARROW,
-    "megatron": MEGATRON,
-    "nanotron": NANOTRON,
-}
+
+def format_called(name: str) -> Format:
+    return cast(Format, resolve_name(f"{__name__}.{OUTPUT_FORMATS[name].code}"))
+
+
+def paths_of(stem: Path, format: str) -> list[Path]:
+    """A part's files, in the order in which they should appear."""
+    return list(map(stem.with_suffix, OUTPUT_FORMATS[format].extensions))

@@ -29,10 +29,10 @@ def id_type(id_limit: int) -> np.dtype[Any]:
 class MegatronWriter:
     """Each document is one sequence. A null row is left out."""
 
-    def __init__(self, stem: Path, schema: pa.Schema, vocabulary: Vocabulary) -> None:
-        self.paths = [stem.with_suffix(".bin"), stem.with_suffix(".idx")]
+    def __init__(self, paths: list[Path], schema: pa.Schema, vocabulary: Vocabulary) -> None:
+        self._paths = paths
         self._type = id_type(vocabulary.size)
-        self._ids = self.paths[0].open("wb")
+        self._ids = self._paths[0].open("wb")
         self._lengths = [np.zeros(0, np.int64)]
 
     def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
@@ -41,7 +41,7 @@ class MegatronWriter:
 
     def close(self) -> None:
         self._ids.close()
-        write_index(self.paths[1], np.concatenate(self._lengths), self._type)
+        write_index(self._paths[1], np.concatenate(self._lengths), self._type)
 
 
 def write_index(path: Path, lengths: NDArray[np.integer], kind: np.dtype[Any]) -> None:

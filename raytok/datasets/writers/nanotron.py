@@ -20,10 +20,10 @@ def _id_type(vocabulary: Vocabulary) -> np.dtype[Any]:
 class NanotronWriter:
     """A null row is left out."""
 
-    def __init__(self, stem: Path, schema: pa.Schema, vocabulary: Vocabulary) -> None:
-        self.paths = [stem.with_suffix(suffix) for suffix in (".ds", ".ds.index", ".ds.metadata")]
+    def __init__(self, paths: list[Path], schema: pa.Schema, vocabulary: Vocabulary) -> None:
+        self._paths = paths
         self._name, self._type = vocabulary.tokenizer_name, _id_type(vocabulary)
-        self._ids = self.paths[0].open("wb")
+        self._ids = self._paths[0].open("wb")
         self._lengths = [np.zeros(0, np.int64)]
 
     def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
@@ -33,10 +33,10 @@ class NanotronWriter:
     def close(self) -> None:
         self._ids.close()
         offsets = offsets_of(np.concatenate(self._lengths))
-        self.paths[1].write_bytes(offsets[1:].astype("<u8").tobytes())
+        self._paths[1].write_bytes(offsets[1:].astype("<u8").tobytes())
         # The last line is the count again, for people.
         lines = f"{self._name}|{self._type.itemsize}", f"{offsets[-1]}", f"{offsets[-1]:,} tokens"
-        self.paths[2].write_text("\n".join(lines))
+        self._paths[2].write_text("\n".join(lines))
 
 
 def _read(

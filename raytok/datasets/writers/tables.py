@@ -12,8 +12,8 @@ from raytok.datasets.writers.writer import BATCH_IDS, Format, Vocabulary
 
 
 class TableWriter:
-    def __init__(self, path: Path, schema: pa.Schema, file: pq.ParquetWriter) -> None:
-        self.paths, self._schema, self._file = [path], schema, file
+    def __init__(self, schema: pa.Schema, file: pq.ParquetWriter) -> None:
+        self._schema, self._file = schema, file
 
     def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
         arrays = [*kept, *(rows.to_arrow(nulls) for rows in columns)]
@@ -23,18 +23,17 @@ class TableWriter:
         self._file.close()
 
 
-def _parquet_writer(stem: Path, schema: pa.Schema, _: Vocabulary) -> TableWriter:
-    path = stem.with_suffix(".parquet")
+def _parquet_writer(paths: list[Path], schema: pa.Schema, _: Vocabulary) -> TableWriter:
     # Writing costs about as much as encoding, and this is the cheapest way that compresses.
     file = pq.ParquetWriter(
-        path, schema, compression="zstd", compression_level=1, use_dictionary=False,
+        paths[0], schema, compression="zstd", compression_level=1, use_dictionary=False,
         write_statistics=[field.name for field in schema if not pa.types.is_nested(field.type)],
     )  # fmt: skip
-    return TableWriter(path, schema, file)
+    return TableWriter(schema, file)
 
 
-def _arrow_writer(stem: Path, schema: pa.Schema, _: Vocabulary) -> TableWriter:
-    return TableWriter(path := stem.with_suffix(".arrow"), schema, pa.ipc.new_file(path, schema))
+def _arrow_writer(paths: list[Path], schema: pa.Schema, _: Vocabulary) -> TableWriter:
+    return TableWriter(schema, pa.ipc.new_file(paths[0], schema))
 
 
 def _read_parquet(

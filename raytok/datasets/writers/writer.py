@@ -18,9 +18,6 @@ class Vocabulary(NamedTuple):
 
 
 class Writer(Protocol):
-    paths: list[Path]
-    """In the order in which they should appear."""
-
     def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
         """The schema's last fields, and those before them. A row that is null has no ids."""
 
@@ -28,8 +25,7 @@ class Writer(Protocol):
 
 
 class Format(NamedTuple):
-    writer: Callable[[Path, pa.Schema, Vocabulary], Writer]
-    """The path has no suffix."""
+    writer: Callable[[list[Path], pa.Schema, Vocabulary], Writer]
     read: Callable[[Sequence[pa.NativeFile], Sequence[str], Vocabulary], Iterator[list[Rows]]]
     """Some columns of ids from a part's files, in batches, and without the null rows."""
 

@@ -90,7 +90,7 @@ class Lane:
         self, source: _native.Source, job: _native.Job, options: EncodeOptions, deliver_ids: bool
     ) -> int:
         """Queue the copy of a job to the device. Returns the bytes of its text."""
-        inbox, (before, after, split, _, _) = self.space.inbox, options
+        inbox, (before, after, split, *_) = self.space.inbox, options
         nbytes = source.write(job, inbox[layout.JOB.itemsize :], layout.TEXT_PADDING_BYTES)
         header = (
             nbytes,

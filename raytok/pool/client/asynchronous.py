@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 from ray.exceptions import RayError
 
-from raytok.chat.request import CALL_OVERHEAD_BYTES, Chat, Prompt
+from raytok.chat import encoding
+from raytok.chat.request import Chat
 from raytok.core.core import Core
 from raytok.core.prefix_cache import MIN_PROMPT_CHARACTERS
+from raytok.core.prompt import CALL_OVERHEAD_BYTES, Prompt
 from raytok.data.rows import Rows
 from raytok.engines.options import EncodeOptions
 from raytok.loading.reference import Reference
@@ -101,14 +103,14 @@ class AsyncEncoder:
         def encode() -> TokenIds:
             with self._loading:
                 self.local = self.local or local_core(self._spec, self.dispatcher.settings)
-            return TokenIds(self.local.encode_prompt(prompt))
+            return TokenIds(encoding.encode(self.local, prompt))
 
         return await asyncio.to_thread(encode)
 
 
 def local_core(spec: Spec, settings: Settings, reference: Reference | None = None) -> Core:
     core = Core.without_cuda(spec, settings, reference)
-    core.warm_up()
+    encoding.warm_up(core)
     return core
 
 

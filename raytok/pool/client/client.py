@@ -5,8 +5,9 @@ from typing import Any
 
 from ray.exceptions import RayError, RayTaskError
 
-from raytok.chat.request import Chat, Prompt
+from raytok.chat.request import Chat
 from raytok.core.core import Core
+from raytok.core.prompt import MAX_ON_LOOP_BYTES, Prompt
 from raytok.errors import PoolError
 from raytok.forks import lazy
 from raytok.loading.reference import Reference
@@ -14,7 +15,6 @@ from raytok.pool.client.asynchronous import AsyncEncoder
 from raytok.pool.client.dispatcher import Dispatcher
 from raytok.pool.control.deployment import Deployment
 from raytok.pool.protocol import Request
-from raytok.server.service import MAX_ON_LOOP_BYTES
 from raytok.tokens import Ids, TokenIds
 
 

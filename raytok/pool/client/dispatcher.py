@@ -14,7 +14,7 @@ import ray
 from cachetools import LRUCache
 from ray.exceptions import ActorDiedError
 
-from raytok.chat.request import CALL_OVERHEAD_BYTES, PrefixHashes
+from raytok.core.prompt import CALL_OVERHEAD_BYTES, PrefixHashes
 from raytok.errors import Overloaded, PoolError
 from raytok.pool.client.policy import Policy
 from raytok.pool.control.deployment import Deployment

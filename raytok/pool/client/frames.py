@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from raytok.datasets.jobs.tables import fragments_of
-from raytok.datasets.readers.columns import CHAT_COLUMNS, find_column, source_columns
+from raytok.datasets.readers.columns import find_column
 from raytok.errors import InputError
 from raytok.pool.client.tables import TableEncoder
+from raytok.training.options import CHAT_COLUMNS
 
 
 def encode_dataset(
@@ -58,7 +59,7 @@ def encode_dataset(
 def _from_pandas(frame: Any, encoder: TableEncoder) -> pa.Table:
     """Columns that are not read are left null, since Arrow may have no type for them."""
     names = list(map(str, frame.columns))
-    wanted = [*source_columns(encoder.recipe.options), *CHAT_COLUMNS]
+    wanted = [*encoder.recipe.options.sources, *CHAT_COLUMNS]
     read = {find_column(each, names) for name in wanted for each in (name, name.partition(".")[0])}
     columns = [
         _column(frame.iloc[:, index], name) if name in read else pa.nulls(len(frame))

@@ -1,6 +1,5 @@
 """Adds columns of ids to Arrow tables and batches, on the pool's workers."""
 
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -19,6 +18,7 @@ from raytok.datasets.jobs.tables import (
     with_ids,
     with_nulls,
 )
+from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.reader import BYTES_PER_ROW
 from raytok.datasets.readers.selection import Selection
 from raytok.errors import InputError
@@ -34,21 +34,16 @@ RECORD_CHUNK_BYTES = MIB
 
 T = TypeVar("T")
 
-_FLAG = re.compile(r"--([a-z-]+)$")
-
 
 class TableEncoder:
     """Keeps a few chunks at each worker, and gives results in order. Null text gets null ids."""
 
-    def __init__(self, dispatcher: Dispatcher, recipe: Recipe) -> None:
+    def __init__(self, dispatcher: Dispatcher, recipe: Recipe[JobOptions]) -> None:
         self._dispatcher, self.recipe = dispatcher, recipe
 
     def sources(self, schema: pa.Schema) -> list[str]:
         """The columns that the ids are made of."""
-        try:
-            selection = Selection.of(schema, self.recipe.options)
-        except InputError as error:
-            raise InputError(_FLAG.sub(_as_keyword, str(error))) from None
+        selection = Selection.of(schema, self.recipe.options)
         for field in self.recipe.fields:
             if field.name in schema.names:
                 raise InputError(f'there is a column "{field.name}" already; drop or rename it')
@@ -150,7 +145,3 @@ class TableEncoder:
                 call = dispatcher.send_to(dispatcher.choose(request.nbytes), request)
 
         return partial(fetch, dispatcher.send_to(dispatcher.choose(request.nbytes), request, False))
-
-
-def _as_keyword(flag: re.Match[str]) -> str:
-    return flag[1].replace("-", "_") + "="

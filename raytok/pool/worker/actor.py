@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 import ray
 
+from raytok.chat import encoding
 from raytok.core.core import Core
 from raytok.engines.base import KINDS
 from raytok.errors import PoolError
@@ -65,7 +66,7 @@ class Worker:
         )
         engine_thread = ThreadPoolExecutor(1, "raytok-engine")
         self._job_threads = ThreadPoolExecutor(placement.job_slots, "raytok-job")
-        self._core.warm_up()
+        encoding.warm_up(self._core)
         # A batch of chats is many containers and no cycles. Ray's own objects are there to stay.
         gc.freeze()
         gc.set_threshold(50_000)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from raytok.chat.encoding import encode_all
 from raytok.core.core import Core
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows, offsets_of
@@ -40,13 +41,13 @@ def _answer_or_isolate(core: Core, alike: Sequence[Request]) -> list[Any]:
 
 
 def _encode(core: Core, prompts: list[Any], _: None) -> list[TokenIds]:
-    return list(map(TokenIds, core.encode_prompts(prompts)))
+    return list(map(TokenIds, encode_all(core, prompts)))
 
 
 def _encode_bundles(core: Core, bundles: list[Any], options: Any) -> list[Rows]:
     if options:
         return [core.encode_documents(Documents(texts), options) for texts in bundles]
-    encoded = map(core.encode_prompts, bundles)
+    encoded = (encode_all(core, bundle) for bundle in bundles)
     return [Rows(np.concatenate(each), offsets_of(list(map(len, each)))) for each in encoded]
 
 

@@ -211,7 +211,7 @@ def test_what_cannot_be_packed_is_refused(tokens, tmp_path, out):
         (out, tmp_path / "x", "is packed"),
         (tmp_path, tmp_path / "x", "has no _manifest.json"),
         (tokens, tokens, "is an input"),
-        (tokens, tmp_path / "nfc", "another tokenizer.*--overwrite"),
+        (tokens, tmp_path / "nfc", "another tokenizer.*overwrite=True"),
         (tokens, out, "length=96, not 5"),
     ]:
         with pytest.raises(DatasetError, match=message):

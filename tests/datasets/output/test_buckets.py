@@ -15,7 +15,7 @@ from pyarrow import fs
 from raytok import DatasetError
 from raytok.datasets.jobs.merge import merge
 from raytok.datasets.jobs.pack import order
-from raytok.datasets.plan.inputs import InputFile
+from raytok.datasets.locations import InputFile
 from tests.assets import eventually, expected
 from tests.hard_text import prose
 from tests.jobs import pack, parts, read_ids, read_megatron, run, write_jsonl, write_rows

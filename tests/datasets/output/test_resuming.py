@@ -95,7 +95,7 @@ def test_a_full_disk_keeps_the_finished_shards(source, out, tmp_path, monkeypatc
     honest = TableWriter.write
 
     def write(self, *arguments):
-        if self.paths[0].stem == "part-00002":
+        if self._file.where.stem == "part-00002":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         honest(self, *arguments)
 
@@ -139,7 +139,7 @@ def test_a_change_is_refused_by_name(source, out, tmp_path, finished):
         ([source, other], {}, r"without .*other\.jsonl"),
         (other, {}, r"the input .*in\.jsonl as well"),
     ]:
-        with pytest.raises(DatasetError, match=f"{message}.*pass --overwrite"):
+        with pytest.raises(DatasetError, match=f"{message}.*pass overwrite=True"):
             run(inputs, out, **SHARDS, **options)
     source.write_text(source.read_text().replace("tide", "edit"))
     with pytest.raises(DatasetError, match=r"in\.jsonl before it changed"):

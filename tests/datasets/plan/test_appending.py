@@ -66,7 +66,7 @@ def test_an_append_that_does_not_fit_changes_nothing(files, out, tmp_path):
         run(files[1], out, append=True, max_length=3)
     with pytest.raises(DatasetError, match='no field "text"'):
         run(write_rows(tmp_path / "d.jsonl", [{"body": "x"}]), out, append=True)
-    with pytest.raises(SettingsError, match="--overwrite"):
+    with pytest.raises(SettingsError, match="overwrite"):
         run(files[1], out, append=True, overwrite=True)
     write_jsonl(files[0], ["changed"])
     with pytest.raises(DatasetError, match="before it changed"):

@@ -49,9 +49,7 @@ def save(path, text, encoding="utf-8"):
 def test_a_row_that_holds_the_columns_name_is_not_taken_for_the_header(
     tmp_path, out, name, content, columns
 ):
-    with pytest.raises(
-        DatasetError, match=rf'no column "text" \(it has {columns}\); pass --column'
-    ):
+    with pytest.raises(DatasetError, match=rf'no column "text" \(it has {columns}\); pass column='):
         run(save(tmp_path / name, content), out)
 
 
@@ -92,7 +90,7 @@ def test_skipped_lines_count_in_a_bad_rows_number(tmp_path, out, shard_bytes):
 )
 def test_a_tsv_with_bare_quotes_is_refused_with_the_flag_that_reads_it(tmp_path, out, texts):
     path = save(tmp_path / "a.tsv", "id\ttext\n" + "".join(f"7\t{text}\n" for text in texts))
-    with pytest.raises(DatasetError, match=r"line 2: .*--quoting none"):
+    with pytest.raises(DatasetError, match=r"line 2: .*quoting='none'"):
         run(path, out)
     run(path, out, quoting="none")
     assert read_ids(out) == ids_of(*texts)
@@ -106,7 +104,7 @@ def test_a_quoted_cell_whose_lines_look_like_rows_can_be_read_as_one(tmp_path, o
 @pytest.mark.parametrize(("encoding", "text"), [("cp1252", "café €"), ("shift_jis", "潮の表")])
 def test_another_encoding_is_refused_with_the_flag_that_reads_it(tmp_path, out, encoding, text):
     path = save(tmp_path / "a.csv", f"id,text\n1,{text}\n2,{text}\n", encoding)
-    with pytest.raises(DatasetError, match="--encoding"):
+    with pytest.raises(DatasetError, match="encoding="):
         run(path, out)
     run(path, out, encoding=encoding, shard_bytes=1)
     assert read_ids(out) == ids_of(text, text)

@@ -167,7 +167,7 @@ def test_inputs_keep_their_order_and_a_folder_or_a_glob_goes_by_name(tmp_path):
         (
             "a.jsonl",
             '{"content": "x", "url": 1}',
-            r'a.jsonl line 1: no field "text" \(it has "content", "url"\); pass --column',
+            r'a.jsonl line 1: no field "text" \(it has "content", "url"\); pass column=',
         ),
         ("a.jsonl", '{"text": "a"}\n\n{"text": "b\n', "a.jsonl line 3: not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n{"text": 7}', 'line 2: "text" is 7, not text'),
@@ -186,7 +186,7 @@ def test_inputs_keep_their_order_and_a_folder_or_a_glob_goes_by_name(tmp_path):
         ("a.parquet", b"not parquet", "cannot be read as parquet"),
         ("a.parquet", parquet(pa.table({"text": [1]})), 'column "text" holds int64'),
         ("a.parquet", parquet(pa.table({"text": [b"a", b"b", b"\xff"]})), "row 3: not valid UTF-8"),
-        ("a.docx", "", "pass --input-format"),
+        ("a.docx", "", "pass input_format="),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )

@@ -91,7 +91,9 @@ def test_a_literal_end_of_document_token_draws_a_warning_unless_it_is_split(tmp_
     run(source, out, folder("gpt2"), append_eod="<|endoftext|>", split_special_tokens=True)
     assert read_ids(out)[0] == [*report["expected"], 50256] and not caplog.text
     run(source, out, folder("gpt2"), append_eod="<|endoftext|>", overwrite=True)
-    assert "hold <|endoftext|> 1 times" in caplog.text and "--split-special-tokens" in caplog.text
+    assert (
+        "hold <|endoftext|> 1 times" in caplog.text and "split_special_tokens=True" in caplog.text
+    )
 
 
 @pytest.mark.parametrize(
@@ -145,7 +147,7 @@ def test_a_large_vocabulary_is_stored_as_int32(tmp_path, out):
 
 
 def test_merge_refuses_to_lose_or_to_pass_on_damage(merged, out, source, tmp_path):
-    with pytest.raises(DatasetError, match="exists; pass --overwrite"):
+    with pytest.raises(DatasetError, match="exists; pass overwrite=True"):
         merge(out, merged[0])
     with pytest.raises(DatasetError, match="is one of the shards"):
         merge(out, out / "part-00000", overwrite=True)

@@ -10,8 +10,8 @@ from raytok import PoolError, Settings
 from raytok.pool import intervals
 from raytok.pool.client.jobs import Backlog
 from raytok.pool.client.policy import Policy
-from raytok.pool.control.placement import Node, Placement, last_resort, place
-from raytok.pool.protocol import NOMINAL_COSTS, CallId, Request, Route
+from raytok.pool.control.placement import Node, last_resort, place
+from raytok.pool.protocol import NOMINAL_COSTS, CallId, Placement, Request, Route
 from raytok.pool.worker import meter
 
 GIB = 1 << 30

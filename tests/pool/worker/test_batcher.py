@@ -8,7 +8,7 @@ import pytest
 
 import raytok
 from raytok import Cancelled, InputError
-from raytok.chat.request import Prompt
+from raytok.core.prompt import Prompt
 from raytok.data.documents import Documents
 from raytok.engines.options import EncodeOptions
 from raytok.pool.protocol import Request

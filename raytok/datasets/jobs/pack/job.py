@@ -10,21 +10,24 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from raytok.datasets.formats import TABLE_FORMATS
 from raytok.datasets.jobs.pack import scatter
 from raytok.datasets.jobs.pack.order import Order
 from raytok.datasets.jobs.pack.piles import PACK_COUNTS, Packer, Pile
 from raytok.datasets.jobs.pack.scatter import LOSSES, Scatter, Source
 from raytok.datasets.jobs.pack.spills import Run
-from raytok.datasets.options import IDS_COLUMN, LABELS_COLUMN, TABLE_FORMATS, PackOptions
+from raytok.datasets.locations import Location
+from raytok.datasets.options import PackOptions
 from raytok.datasets.output import manifest
 from raytok.datasets.output.drafts import Drafts
 from raytok.datasets.output.finished import Finished
 from raytok.datasets.output.folder import WORK, OutputFolder, read_notes
 from raytok.datasets.output.store import Store, store_at
-from raytok.datasets.plan.inputs import Location
 from raytok.datasets.plan.shards import part_names
 from raytok.datasets.runner import Progress, Runner, Task, run_all
 from raytok.errors import DatasetError
+from raytok.options import option
+from raytok.training.options import IDS_COLUMN, LABELS_COLUMN
 
 logger = logging.getLogger("raytok")
 
@@ -54,19 +57,18 @@ class PackJob:
             (s.part.record for s in self._sources), ("documents", "tokens")
         )
         self._order = Order.of(options, **self._input)
-        self._identity = {
-            "format_version": manifest.FORMAT_VERSION,
-            "tokenizer": folders[0].manifest["tokenizer"],
-            "options": asdict(options) | {"has_labels": self._has_labels},
-            "inputs": [
-                {"name": str(each.store), "shards": manifest.digest(each.manifest["shards"])}
+        self._identity = manifest.new_manifest(
+            folders[0].manifest.tokenizer,
+            asdict(options) | {"has_labels": self._has_labels},
+            inputs=[
+                manifest.Input(str(each.store), shards=manifest.digest(each.manifest.shards))
                 for each in folders
             ],
-        }
+        )
 
     def _check_inputs(self) -> None:
         for folder in self._folders:
-            if manifest.is_packed(folder.manifest):
+            if folder.manifest.is_packed:
                 raise DatasetError(f"{folder.store} is packed; give what raytok encode wrote")
             if IDS_COLUMN not in folder.id_columns:
                 raise DatasetError(f"{folder.store} holds preference pairs, which are not packed")
@@ -79,16 +81,16 @@ class PackJob:
                 f"{self._options.format} files hold no labels; choose another format"
             )
         if self._has_labels and self._options.strategy == "concat":
-            logger.warning("concat cuts examples in two; --strategy best-fit keeps them whole")
+            logger.warning(
+                f"concat cuts examples in two; {option('strategy', 'best-fit')} keeps them whole"
+            )
 
     def run(self, runner: Runner, progress: Progress | None = None) -> dict[str, Any]:
         started, plan = time.perf_counter(), manifest.digest(asdict(self._order))
         with self._store.writing(), ExitStack() as locks:
             splits = self._open_splits(locks)
             finished = [folder.begin(plan) for folder in splits]
-            if self._are_whole(splits, finished):
-                losses = {name: (splits[0].old or {})["losses"][name] for name in LOSSES}
-            else:
+            if (losses := self._losses_if_whole(splits, finished)) is None:
                 runs, losses = self._scatter(runner, progress)
                 self._pack(runs, splits, finished, runner, progress)
             written = [
@@ -117,14 +119,17 @@ class PackJob:
         splits, validation = [opened(self._store)], self._store / VALIDATION
         if self._order.held_out:
             return [*splits, opened(validation)]
-        if (old := manifest.read_manifest(validation)) and manifest.is_packed(old):
+        if (old := manifest.read_manifest(validation)) and old.is_packed:
             opened(validation).discard()  # its documents are about to be in the training split
             validation.remove(manifest.MANIFEST)
         return splits
 
-    def _are_whole(self, splits: list[OutputFolder], finished: list[set[str]]) -> bool:
-        was_complete = splits[0].is_resumed and (splits[0].old or {})["complete"]
-        return was_complete and tuple(map(len, finished)) == self._order.pile_counts[: len(splits)]
+    def _losses_if_whole(
+        self, splits: list[OutputFolder], finished: list[set[str]]
+    ) -> dict[str, int] | None:
+        old, counts = splits[0].old, self._order.pile_counts[: len(splits)]
+        is_whole = splits[0].is_resumed and tuple(map(len, finished)) == counts
+        return old.losses if old and old.complete and is_whole else None
 
     def _scatter(
         self, runner: Runner, progress: Progress | None
@@ -199,7 +204,7 @@ class PackJob:
         if (total := sum(counts["tokens"] for counts in written) + lost) != self._input["tokens"]:
             raise DatasetError(
                 f"{self._store} accounts for {total} tokens, but the input has "
-                f"{self._input['tokens']}; pass --overwrite"
+                f"{self._input['tokens']}; pass {option('overwrite', True)}"
             )
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from raytok.data.rows import Offsets
 from raytok.datasets.options import PackOptions
 from raytok.errors import DatasetError
+from raytok.options import option
 
 DOCUMENT_WEIGHT = 16
 """In ids: about what a document takes in memory besides its own."""
@@ -48,7 +49,9 @@ class Order:
     def of(cls, options: PackOptions, documents: int, tokens: int) -> Self:
         held_out = max(round(documents * options.validation), 1) if options.validation else 0
         if held_out and held_out >= documents:
-            raise DatasetError(f"--validation would take all of the {documents} documents")
+            raise DatasetError(
+                f"{option('validation')} would take all of the {documents} documents"
+            )
         pile = min(max(_ROWS_IN_A_PILE * options.length, MIN_PILE_WEIGHT), MAX_PILE_WEIGHT)
         return cls(options.shuffle, documents, tokens + DOCUMENT_WEIGHT * documents, pile, held_out)
 

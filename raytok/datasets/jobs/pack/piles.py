@@ -11,12 +11,13 @@ import pyarrow as pa
 from raytok.data.rows import Rows, offsets_of, runs_within
 from raytok.datasets.jobs.pack.spills import Placed, Run, read_runs
 from raytok.datasets.jobs.pack.strategies import best_fit, concat
-from raytok.datasets.options import IDS_COLUMN, IGNORED, LABELS_COLUMN, LENGTHS_COLUMN, PackOptions
+from raytok.datasets.options import LENGTHS_COLUMN, PackOptions
 from raytok.datasets.output.drafts import Drafts
 from raytok.datasets.output.manifest import COUNTS, describe_file
 from raytok.datasets.output.store import Store
-from raytok.datasets.writers import FORMATS
+from raytok.datasets.writers import format_called, paths_of
 from raytok.datasets.writers.writer import BATCH_IDS, Vocabulary
+from raytok.training.options import IDS_COLUMN, IGNORED, LABELS_COLUMN
 from raytok.training.recipe import IDS_TYPE
 
 PACK_COUNTS = ("rows", "documents", "sequences", "tokens", "learned")
@@ -49,12 +50,13 @@ class Packer:
         schema, files = pa.schema(dict.fromkeys(names, IDS_TYPE)), []
         with drafts.attempt(name) as (folder, attempt):
             if len(rows):
-                writer = FORMATS[self.options.format].writer(folder / name, schema, self.vocabulary)
+                paths = paths_of(folder / name, self.options.format)
+                writer = format_called(self.options.format).writer(paths, schema, self.vocabulary)
                 with closing(writer):
                     for start, stop in runs_within(rows.offsets, BATCH_IDS):
                         columns = self._columns(rows.slice(start, stop), lengths.slice(start, stop))
                         writer.write(columns, np.zeros(len(columns[0]), bool), [])
-                files = list(map(describe_file, writer.paths))
+                files = list(map(describe_file, paths))
         counts = {
             "rows": len(rows),
             "documents": sum(run.documents for run in pile.runs),
@@ -88,9 +90,7 @@ class Packer:
         return placed.take(order).rows
 
     def _columns(self, rows: Rows, lengths: Rows) -> list[Rows]:
-        if (
-            self.options.format == "nanotron"
-        ):  # it cuts its own rows, and is told where documents end
+        if self.options.format == "nanotron":  # it cuts its own rows, and needs documents' ends
             return [Rows(rows.ids, offsets_of(lengths.ids))]
         if not self.has_labels:
             return [rows, lengths]

@@ -14,10 +14,11 @@ import numpy as np
 from raytok.data.rows import Rows
 from raytok.datasets.jobs.pack.order import DOCUMENT_WEIGHT, Order
 from raytok.datasets.jobs.pack.spills import Placed, Run, read_runs, write_runs
-from raytok.datasets.options import IDS_COLUMN, IGNORED, LABELS_COLUMN, PackOptions
+from raytok.datasets.options import PackOptions
 from raytok.datasets.output.drafts import Drafts
 from raytok.datasets.output.finished import Part
 from raytok.errors import DatasetError
+from raytok.training.options import IDS_COLUMN, IGNORED, LABELS_COLUMN
 
 FAN_OUT = 128
 

@@ -12,6 +12,7 @@ from raytok.data.rows import Offsets, Rows, offsets_of
 from raytok.datasets.jobs.pack.order import DOCUMENT_WEIGHT, Keys
 from raytok.datasets.output.store import Store
 from raytok.errors import DatasetError
+from raytok.options import option
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,9 @@ def read_runs(store: Store, runs: Iterable[Run]) -> Iterator[Placed]:
         except OSError:
             content = b""
         if xxhash.xxh3_64_intdigest(content) != run.checksum:
-            raise DatasetError(f"{store}/{run.file} is missing or damaged; pass --overwrite")
+            raise DatasetError(
+                f"{store}/{run.file} is missing or damaged; pass {option('overwrite', True)}"
+            )
         keys, piles = np.frombuffer(content, np.int64, 2 * count).reshape(2, count)
         offsets = np.frombuffer(content, np.int64, count + 1, 16 * count)
         ids = np.frombuffer(content, np.int32, run.tokens, 24 * count + 8)

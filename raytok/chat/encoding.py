@@ -1,0 +1,56 @@
+"""Renders chats, and hands the core their text. Plain prompts pass through."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+from raytok.chat.masking import Masking
+from raytok.chat.request import Chat
+from raytok.core.core import Core
+from raytok.core.prompt import Prompt
+from raytok.errors import EngineError, InputError
+from raytok.tokens import Ids
+
+
+def encode(core: Core, request: Prompt | Chat) -> Ids:
+    return (
+        core.encode_prompt(request)
+        if isinstance(request, Prompt)
+        else encode_all(core, [request])[0]
+    )
+
+
+def encode_unmeasured(core: Core, request: Prompt | Chat) -> Ids:
+    """A chat's text is checked only once something is wrong with it."""
+    try:
+        return encode(core, request)
+    except (InputError, EngineError):
+        _ = request.nbytes  # raises again, with the name of the message
+        raise
+
+
+def encode_all(core: Core, requests: Sequence[Prompt | Chat]) -> list[Ids]:
+    """All their text goes to the engine together."""
+    prompts, finishes = zip(*(_prepared(core, request) for request in requests), strict=True)
+    encoded = zip(core.encode_prompts(prompts), finishes, strict=True)
+    return [finish(ids) if finish else ids for ids, finish in encoded]
+
+
+def warm_up(core: Core) -> None:
+    """Do now what some request would otherwise wait for."""
+    core.warm_up()
+    if core.spec.chat_templates:
+        import_module("raytok.chat.jinja.environment")
+
+
+def _prepared(core: Core, chat: Prompt | Chat) -> tuple[Prompt, Callable[[Ids], Ids] | None]:
+    """What to encode, and what is still to be done with its ids."""
+    if isinstance(chat, Prompt):
+        return chat, None
+    options, template = chat.options, chat.template_of(core.spec)
+    masking = Masking.of(core, chat.sanitize, False)
+    text = template.render(masking.mask(chat.variables), chat.continued_field)
+    if not masking.is_on and options.max_length is None:
+        return Prompt((text,), options, len(text), "chat"), None
+    split = options.split_special_tokens
+    prompt = Prompt(masking.parts(text, split), options.bare, len(text), "chat")
+    return prompt, lambda ids: options.join([masking.checked(ids, text, split)], spares_bos=True)

@@ -1,0 +1,64 @@
+"""Makes flags of declared options, and words an option as its flag."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import MISSING, Field
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Option
+
+from raytok.options import Options
+
+Command = Callable[..., None]
+
+
+def as_flag(name: str, value: object) -> str:
+    flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+    return flag if value in (None, ...) or isinstance(value, bool) else f"{flag} {value}"
+
+
+def with_flags(kind: type[Options], only: Collection[str] = ()) -> Callable[[Command], Command]:
+    """The command's `options` become a flag each: all, or `only` those of some groups and names."""
+    declared = {
+        name: field
+        for name, field in kind.declared().items()
+        if not only or name in only or field.metadata["group"] in only
+    }
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            chosen = {name: given.pop(name) for name in declared}
+            lists = {name: ",".join(v) for name, v in chosen.items() if isinstance(v, list)}
+            command(options=kind(**chosen | lists), **given)
+
+        parameters = [
+            each.replace(kind=each.KEYWORD_ONLY)
+            for own in inspect.signature(command).parameters.values()
+            for each in (map(_parameter, declared.values()) if own.name == "options" else [own])
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+def _parameter(field: Field[Any]) -> inspect.Parameter:
+    kind: Any = str if isinstance(field.default, str) else field.type  # a size is typed as text
+    default = inspect.Parameter.empty if field.default is MISSING else field.default
+    if default == ():
+        kind, default = list[str] | None, None
+    flag = Option(
+        *[as_flag(field.name, None)] * (default is False),  # so it gets no --no- twin
+        help=field.metadata["help"],
+        metavar=field.metadata["metavar"],
+        rich_help_panel=field.metadata["group"],
+    )
+    return inspect.Parameter(
+        field.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=default,
+        annotation=Annotated[kind, flag],
+    )

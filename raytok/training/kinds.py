@@ -1,0 +1,61 @@
+"""The kinds of row that a job takes, and the example that it makes of one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raytok.data.documents import Documents
+from raytok.engines.options import Span
+from raytok.errors import InputError
+from raytok.options import option
+from raytok.training.options import ExampleOptions
+
+Record = dict[str, Any]
+"""A row's values, under the names that the options give."""
+
+
+class Kind(Enum):
+    TEXT = auto()
+    COMPLETION = auto()
+    PAIR = auto()
+    CHAT = auto()
+    CHAT_PAIR = auto()
+
+    @classmethod
+    def of(cls, values: Sequence[object], options: ExampleOptions) -> "Kind":
+        """Of a row with this prompt and these answers."""
+        if list in map(type, values):
+            return cls.CHAT_PAIR if options.rejected_column else cls.CHAT
+        if options.labels and not options.prompt_column:
+            raise InputError(
+                f"it is text, not a chat, so {option('labels')} needs a {option('prompt_column')}"
+            )
+        if options.rejected_column:
+            return cls.PAIR
+        return cls.COMPLETION if options.prompt_column else cls.TEXT
+
+
+class Example(NamedTuple):
+    kind: Kind
+    texts: tuple[str, ...]
+    """One; or a pair's whole chosen text, its whole rejected text, and its prompt."""
+    learned: list[Span] | None = None
+    drops_calls: bool = False
+
+
+@dataclass(frozen=True)
+class ExampleBatch:
+    """Every field has an entry for each row."""
+
+    documents: Documents
+    nulls: NDArray[np.bool_]
+    """These have an empty document."""
+    examples: NDArray[np.object_]
+    """An `Example` whose first text is the document, or None for plain text."""
+
+    def take(self, rows: list[int]) -> "ExampleBatch":
+        return ExampleBatch(self.documents.take(rows), self.nulls[rows], self.examples[rows])
