@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import re
 from collections import Counter
 
 import pyarrow as pa
@@ -50,8 +51,15 @@ def check_cuts(cuts, oracle, texts):
         assert_same(joined, [ids[whole] for whole, *_ in known], names)
 
 
+def spoiled(text):
+    """`ByteFallback` gives U+FFFD for every byte of a run that has a bad one. By then a stream has
+    given the run's good characters."""
+    return re.compile(re.escape(text).replace("\ufffd", ".?"), re.DOTALL)
+
+
 def check_decoding(tokenizer, oracle, case):
     known = sorted(set(oracle.get_vocab().values()))
+    falls_back = "ByteFallback" in repr(oracle.decoder)
     rows = [case.random.choices(known, k=case.random.randrange(8)) for _ in range(60)]
     for skip in (False, True):
         wanted = oracle.decode_batch(rows, skip)
@@ -60,7 +68,10 @@ def check_decoding(tokenizer, oracle, case):
         for row, text in zip(rows, wanted, strict=True):
             streamer = tokenizer.streamer(skip_special_tokens=skip)
             streamed = "".join(map(streamer.put, row)) + streamer.finish()
-            assert streamed == text, row
+            if streamed != text:
+                assert falls_back and "\ufffd" in streamed and spoiled(text).fullmatch(streamed), (
+                    row
+                )
 
 
 def check(seed, folder, engine):
@@ -123,6 +134,6 @@ def test_the_cpu_engine_serves_most_and_none_wrongly(request, tmp_path):
 
 
 @pytest.mark.timeout(0)
-def test_the_kernels_serve_some_and_none_wrongly(request, tmp_path):
+def test_the_kernels_serve_their_share_and_none_wrongly(request, tmp_path):
     count = request.config.getoption("--random-tokenizers")
     assert check_all(range(count), tmp_path, "cuda")["served"] >= count / 12

@@ -6,11 +6,13 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from inspect import signature
 
 import httpx
 import pytest
 
 from raytok.server import bodies, process, replies
+from raytok.server.connections import protocol_for
 from raytok.server.limits import BODIES_HELD, Limits
 from raytok.server.local import LocalService
 from tests.assets import eventually, expected
@@ -76,6 +78,26 @@ def test_a_connection_that_never_finishes_a_header_is_closed(sent):
         server.config.timeout_keep_alive = NEVER
         with connect(client, sent) as connection:
             assert connection.makefile("rb").read().count(b"200 OK") <= sent.count(b"health")
+
+
+def test_a_request_that_is_under_way_outlasts_the_timeout_for_headers():
+    """It takes uvicorn's own state to tell such a connection from an idle one."""
+    request = post(b'{"prompt": "a"}')
+    with serving(header_s=SOON) as (_, client), connect(client, request[:-1]) as slow:
+        for _ in range(2):  # the clock
+            with connect(client) as idle:
+                assert idle.recv(1) == b""
+        slow.sendall(request[-1:])
+        assert status_of(slow) == 200
+
+
+def test_uvicorn_has_the_methods_that_we_override():
+    ours = protocol_for(Limits(None, BODY_BYTES, None, False))
+    overrides = {name: method for name, method in vars(ours).items() if not name.startswith("_")}
+    assert overrides
+    for name, method in overrides.items():
+        theirs = vars(ours.__base__)[name]
+        assert len(signature(method).parameters) == len(signature(theirs).parameters), name
 
 
 def test_a_body_that_never_arrives_gets_408():

@@ -13,7 +13,6 @@ from msgspec import Struct, convert, to_builtins
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output.store import Store
 from raytok.errors import DatasetError
-from raytok.options import option
 from raytok.settings import MIB
 
 FORMAT_VERSION = 1

@@ -1,11 +1,14 @@
 """The sandbox's shortcuts give what Jinja's own sandbox gives, and refuse what it refuses."""
 
 import copy
+from inspect import signature
 
 import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from raytok.chat.jinja.environment import new_environment
+from raytok.chat.jinja.sandbox import Generator, Sandbox
+from raytok.chat.jinja.tracing import _ReportingGenerator, compile_traced
 
 VALUES = {
     "text": " a{0.real} ",
@@ -84,3 +87,21 @@ def test_a_loops_counters_are_only_a_loops(name):
     for other in "text", "number", f"{{'{name}': 7}}":
         check(f"{{% set loop = {other} %}}{{{{ loop.{name} is callable or loop.{name} }}}}")
     check(f"{{{{ loop.{name} }}}}")
+
+
+@pytest.mark.parametrize("ours", [Generator, Sandbox, _ReportingGenerator])
+def test_jinja_has_the_methods_that_we_override(ours):
+    theirs = next(kind for kind in ours.__mro__ if kind.__module__.startswith("jinja2"))
+    overrides = [name for name in vars(ours) if not name.startswith("_")]
+    assert overrides
+    for name in overrides:
+        kinds = (signature(getattr(each, name)).parameters.values() for each in (ours, theirs))
+        assert len({tuple(parameter.kind for parameter in each) for each in kinds}) == 1, name
+
+
+def test_jinja_compiles_with_our_generators():
+    assert "type(held :=" in new_environment().compile("{{ a.role }}", raw=True)
+    chat = [{"role": "a"}, {"role": "bc"}]
+    traced = compile_traced("<{% for m in chat %}{{ m.role }}{% endfor %}>", "")
+    text, segments, _ = traced.render({"chat": chat})
+    assert (text, [each[:3] for each in segments]) == ("<abc>", [(1, 2, chat[0]), (2, 4, chat[1])])

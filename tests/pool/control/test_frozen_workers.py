@@ -4,13 +4,17 @@ import asyncio
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pyarrow as pa
 import pytest
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import TaskCancelledError
 
 from raytok import Pool, Settings
+from raytok.core.prompt import Prompt
+from raytok.engines.options import EncodeOptions
+from raytok.pool.protocol import Request
 from tests.assets import eventually, expected
 from tests.hard_text import prose
 from tests.jobs import parts, run, write_jsonl
@@ -46,19 +50,31 @@ def frozen(pool):
     eventually(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in victims))
 
 
-def test_refs_finish_or_fail_and_async_calls_finish(pool, frozen):
+def test_async_calls_finish(pool, frozen):
     async def encode_all():
         return await asyncio.gather(*map(pool.encode_async, TEXTS))
 
-    refs, wanted = list(map(pool.encode, TEXTS)), expected(small("plain"), TEXTS)
-    assert asyncio.run(encode_all()) == wanted
-    for ref, ids in zip(refs, wanted, strict=True):
-        try:
-            result = ray.get(ref)
-        except RayError:
-            continue
-        assert result == ids
-    pool._dispatcher.wait_until_idle()  # as `close` does
+    assert asyncio.run(encode_all()) == expected(small("plain"), TEXTS)
+
+
+def test_only_the_refs_at_a_frozen_worker_may_be_given_up(pool):
+    await_whole(pool, 2)
+    victim, other = pool.metrics()["workers"]
+    os.kill(victim["pid"], signal.SIGSTOP)
+    dispatcher, wanted = pool._dispatcher, expected(small("plain"), TEXTS)
+    prompts = [Prompt.of(text, EncodeOptions.of(pool._spec)) for text in TEXTS]
+    stuck, free = (
+        [dispatcher.send_to(route, Request("encode", each, each.nbytes)).ref for each in prompts]
+        for route in (dispatcher.policy.routes[worker["name"]] for worker in (victim, other))
+    )
+    assert ray.get(free) == wanted
+    for ref, ids in zip(stuck, wanted, strict=True):
+        with suppress(TaskCancelledError):  # unless its worker's restart came first
+            assert ray.get(ref) == ids
+    dispatcher.wait_until_idle()  # as `close` does
+    await_whole(pool, 2)
+    assert victim["pid"] not in pids(pool)
+    assert ray.get(list(map(pool.encode, TEXTS))) == wanted
 
 
 def test_a_table_and_a_file_job_finish_on_the_other_worker(tmp_path):
