@@ -239,6 +239,24 @@ class Case:
         return {token: step * index for index, token in enumerate(dict.fromkeys(tokens))}
 
 
+class KernelCase(Case):
+    """Mostly of the parts that the CUDA engine has kernels for."""
+
+    def model(self):
+        while (model := super().model())["type"] != "BPE":
+            pass
+        return model
+
+    def bpe(self, tokens, merges, fallback):
+        every_byte = sorted(ByteLevel.alphabet()) + [f"<0x{byte:02X}>" for byte in range(256)]
+        model = super().bpe(tokens + every_byte, merges, fallback or not self.byte_level)
+        return model | {"ignore_merges": model["ignore_merges"] and self.byte_level}
+
+    def normalizer(self):
+        spaces = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+        return self.pick({"type": "NFC"}, {"type": "NFKC"}, *[spaces] * (not self.byte_level))
+
+
 def charsmap(replacements):
     """A `Precompiled` normalizer's trie, with a block of 256 units for each node."""
     blocks, units, texts = {b"": 256}, {0: 256 << 10}, b""

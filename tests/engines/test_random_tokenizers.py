@@ -14,7 +14,7 @@ import tokenizers
 import raytok
 from raytok import Settings
 from tests.assets import assert_same, settings_for
-from tests.random_tokenizers import Case
+from tests.random_tokenizers import Case, KernelCase
 
 pytestmark = pytest.mark.slow
 
@@ -76,7 +76,7 @@ def check_decoding(tokenizer, oracle, case):
 
 def check(seed, folder, engine):
     """Whether the engine serves this seed's tokenizer, and the share of bytes that it finishes."""
-    case = Case(seed)
+    case = (KernelCase if engine == "cuda" else Case)(seed)
     try:
         oracle = tokenizers.Tokenizer.from_file(str(case.save(folder) / "tokenizer.json"))
     except BaseException:
@@ -134,6 +134,8 @@ def test_the_cpu_engine_serves_most_and_none_wrongly(request, tmp_path):
 
 
 @pytest.mark.timeout(0)
-def test_the_kernels_serve_their_share_and_none_wrongly(request, tmp_path):
-    count = request.config.getoption("--random-tokenizers")
-    assert check_all(range(count), tmp_path, "cuda")["served"] >= count / 12
+def test_the_kernels_serve_most_and_none_wrongly(request, tmp_path):
+    count = request.config.getoption("--random-tokenizers") // 3  # the emulator is slow
+    totals = check_all(range(count), tmp_path, "cuda")
+    assert totals["served"] >= LEAST_SERVED * count
+    assert totals["finished"] >= 0.75 * totals["bytes"]

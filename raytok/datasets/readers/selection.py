@@ -34,7 +34,8 @@ class Selection:
         for name, kind in kinds.items() if options.text_template is None else ():
             if not holds_text(kind) and not _holds_messages(kind):
                 raise InputError(
-                    f'column "{name}" holds {kind}, not text or messages; pass {option("column", ...)}'
+                    f'column "{name}" holds {kind}, not text or messages; '
+                    f"pass {option('column', ...)}"
                 )
         is_text = options.takes_text and holds_text(kinds[options.column])
         for name in () if is_text else CHAT_COLUMNS:

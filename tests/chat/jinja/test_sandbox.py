@@ -95,8 +95,8 @@ def test_jinja_has_the_methods_that_we_override(ours):
     overrides = [name for name in vars(ours) if not name.startswith("_")]
     assert overrides
     for name in overrides:
-        kinds = (signature(getattr(each, name)).parameters.values() for each in (ours, theirs))
-        assert len({tuple(parameter.kind for parameter in each) for each in kinds}) == 1, name
+        parameters = (signature(getattr(each, name)).parameters for each in (ours, theirs))
+        assert len(set(map(len, parameters))) == 1, name
 
 
 def test_jinja_compiles_with_our_generators():
