@@ -50,6 +50,12 @@ def stages(arguments, benchmark_file, scratch):
     for tool in () if arguments.rehearse else ("memcheck", "racecheck", "synccheck"):
         checks[tool] = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *every_kernel]
     checks |= {name: tests(name, "tests/test_real_tokenizers.py") for name in BPE}
+    if arguments.quick:  # the suite runs these tests itself, so here they need only be found
+        files = {word for check in checks.values() for word in check if word.startswith("tests/")}
+        yield 1, {"first contact": every_kernel}
+        yield 1, {"selections": [*tests("", *sorted(files)), "--setup-plan"]}
+        yield 4, {"benchmark": benchmark}
+        return
     yield 2, {"build": ["sh", "-ec", BUILD, sys.executable, Path(scratch, "build")]}
     yield 1, {"first contact": every_kernel}
     yield 4, {"benchmark": benchmark}
@@ -70,7 +76,7 @@ def run(command, deadline, environment):
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             output = f"{process.communicate()[0]}\nstopped after {timeout_s:.0f} s"
-    nothing_ran = "pytest" in command and " passed" not in output
+    nothing_ran = "pytest" in command and "--setup-plan" not in command and " passed" not in output
     passed = process.returncode == 0 and not nothing_ran
     lines = output.splitlines()[-1 if passed else -60 :]
     return {"passed": passed, "seconds": time.monotonic() - started, "output": lines}
@@ -81,6 +87,7 @@ def main():
     parser.add_argument(
         "--rehearse", action="store_true", help="under the emulator, with no sanitizer"
     )
+    parser.add_argument("--quick", action="store_true", help="no build, and few tests: for CI")
     parser.add_argument("--tokenizers-1", help="a Python that has tokenizers 1.0")
     parser.add_argument("--seconds", type=float, default=580, help="for all the steps together")
     parser.set_defaults(json=Path("gpu.json"))
@@ -93,7 +100,7 @@ def main():
         benchmark_file.unlink(missing_ok=True)
         environment = os.environ | {
             "HF_HUB_OFFLINE": "1",
-            "RAYTOK_COMPILE_CACHE_DIR": scratch,
+            "RAYTOK_COMPILE_CACHE_DIR": os.getenv("RAYTOK_COMPILE_CACHE_DIR", scratch),
             "RAYTOK_CUDA_EMULATOR": str(int(arguments.rehearse)),
         }
         plan = list(stages(arguments, benchmark_file, scratch))

@@ -7,6 +7,7 @@ one that `TEST_ASSETS` names.
 
 import json
 import os
+import random
 import subprocess
 import sys
 import tarfile
@@ -36,6 +37,16 @@ ALL = [*BPE, "bert", "t5"]
 CORPORA = ["prose", "code", "multilingual"]
 
 DEVICES = ["emulator", pytest.param("card", marks=pytest.mark.gpu)]
+
+
+is_exhaustive = False
+
+
+def sample(items, count):
+    """So many of a sweep's cases, in order and the same each time. With `--exhaustive`, all."""
+    if is_exhaustive or len(items := list(items)) <= count:
+        return list(items)
+    return [items[at] for at in sorted(random.Random(0).sample(range(len(items)), count))]
 
 
 def missing(what):
@@ -76,7 +87,8 @@ def folder(name):
 
 @cache
 def corpus(name):
-    return pq.read_table(shared(f"corpus/{name}.parquet"))["text"].to_pylist()
+    texts = pq.read_table(shared(f"corpus/{name}.parquet"))["text"].to_pylist()
+    return sample(texts, len(texts) // 12)
 
 
 def field_report(kind):
@@ -88,7 +100,7 @@ def openai_cases():
     return list(map(json.loads, shared("cases/openai_chats.jsonl").read_text().splitlines()))
 
 
-@lru_cache(4)
+@lru_cache(12)
 def oracle(path):
     """Straight from `tokenizers`, with none of raytok in between."""
     tokenizer = tokenizers.Tokenizer.from_file(str(Path(path) / "tokenizer.json"))
@@ -103,6 +115,21 @@ def expected(path, texts, add_special_tokens=True, split_special_tokens=False):
     return [
         e.ids for e in tokenizer.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
     ]
+
+
+@cache
+def renderer(name):
+    """transformers with a model's config, on a vocabulary that takes no time to load."""
+    from transformers import PreTrainedTokenizerFast
+
+    config = json.loads((folder(name) / "tokenizer_config.json").read_text())
+    named = {
+        key: value["content"] if isinstance(value, dict) else value
+        for key, value in config.items()
+        if key in ("bos_token", "eos_token", "chat_template")
+    }
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **named)
 
 
 def settings_for(device, **others):

@@ -51,13 +51,16 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--exhaustive", action="store_true", help="try every Unicode scalar value")
-    parser.addoption("--random-tokenizers", type=int, default=60, help="how many to try")
+    parser.addoption("--exhaustive", action="store_true", help="run the sweeps whole, not a sample")
+    parser.addoption("--random-tokenizers", type=int, default=24, help="how many to try")
     parser.addoption("--extension", type=Path, help="another build of the C++ extension")
     parser.addoption("--kuberay-crds", type=Path, help="KubeRay's ray-operator/config/crd/bases")
 
 
 def pytest_configure(config):
+    from tests import assets
+
+    assets.is_exhaustive = config.getoption("--exhaustive")
     if path := config.getoption("--extension"):
         spec = importlib.util.spec_from_file_location("raytok.engines.native._native", path)
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))

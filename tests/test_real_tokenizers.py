@@ -108,7 +108,7 @@ def test_anything_may_straddle_the_edge_of_a_chunk_or_a_block(subject, engine):
     for edge in (CHUNK_BYTES * 2, BLOCK_BYTES):
         for text in straddlers:
             # A job starts at position 0, so each offset needs a call. One has a document end too.
-            for back in range(min(len(text.encode()), 14) + 1):
+            for back in assets.sample(range(min(len(text.encode()), 14) + 1), 4):
                 head = filler[: edge - back]
                 for texts in ([head + text + " end"], [head, "", text, "x"]):
                     assert_same(
@@ -138,7 +138,7 @@ def test_any_ids_decode_natively_as_the_reference_decodes_them(subject, engine, 
     tokenizer, reference, generator = subject.load(engine), oracle(subject.folder), random.Random(0)
     known = sorted(reference.get_vocab().values())
     odd = known[:600] + known[-300:]  # bytes and special tokens
-    rows = [known[start : start + 9000] for start in range(0, len(known), 9000)]
+    rows = assets.sample((known[at : at + 9000] for at in range(0, len(known), 9000)), 4)
     rows += [generator.choices(ids, k=n % 9) for n in range(900) for ids in (known, odd)]
     if engine == "cpu":
         assert tokenizer._core.engine.decoder
@@ -186,14 +186,11 @@ def test_the_vocabulary_is_the_references(subject):
 
 
 def test_a_chat_is_the_references_ids_of_the_text_that_transformers_renders(subject):
-    from transformers import PreTrainedTokenizerFast  # benchmarks/gpu.sh runs this file without it
-
-    from tests.chat.test_chat import TURNS
+    from tests.chat.test_chat import TURNS  # benchmarks/gpu.sh runs this file without transformers
 
     messages = [{"role": "user", "content": text} for text in hard_texts(9, subject.tokens)]
     template = {"chat_template": "{{ bos_token }}" + TURNS}
-    theirs = PreTrainedTokenizerFast.from_pretrained(subject.folder)
-    text = theirs.apply_chat_template(messages, tokenize=False, **template)
+    text = assets.renderer(subject.name).apply_chat_template(messages, tokenize=False, **template)
     tokenizer, [ids] = subject.load("cpu"), expected(subject.folder, [text], False)
     assert tokenizer.render_chat(messages, **template) == text
     assert tokenizer.encode_chat(messages, **template) == ids

@@ -1,4 +1,6 @@
-"""What earlier releases wrote still opens. `stored/format-1` was written by commit c05585e."""
+"""What earlier releases wrote still opens. `stored/format-1` was written by commit c05585e, and
+its folder `c921e2d` by that commit.
+"""
 
 import json
 import os
@@ -8,11 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from raytok.datasets.jobs.inspect import inspect
 from raytok.datasets.jobs.merge import merge
+from raytok.datasets.output.finished import Finished
 from tests.assets import expected, oracle
-from tests.jobs import pack, read_ids, read_megatron, run, write_jsonl
+from tests.jobs import pack, read_ids, read_megatron, read_table, run, write_jsonl
 
 STORED = Path(__file__).parent / "stored/format-1"
+LATER = STORED / "c921e2d"
 TEXTS = [json.loads(line)["text"] for line in (STORED / "tides.jsonl").read_text().splitlines()]
 
 
@@ -20,9 +25,9 @@ def wanted():
     return [[*ids, oracle(STORED).token_to_id("</s>")] for ids in expected(STORED, TEXTS)]
 
 
-def copy_of(name, tmp_path):
+def copy_of(name, tmp_path, source="tides.jsonl"):
     """An old folder and its input, as if the job had run here."""
-    source = Path(shutil.copy(STORED / "tides.jsonl", tmp_path))
+    source = Path(shutil.copy(STORED / source, tmp_path))
     out = shutil.copytree(STORED / name, tmp_path / "out")
     manifest = json.loads((out / "_manifest.json").read_text())
     manifest["inputs"][0] |= {"name": str(source), "modified_ns": source.stat().st_mtime_ns}
@@ -68,3 +73,29 @@ def test_an_old_folder_is_appended_to(tmp_path):
 
 def test_old_pickled_ids_load():
     assert [pickle.loads((STORED / "ids.pickle").read_bytes())] == expected(STORED, ["the tide"])
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "options"),
+    [
+        ("text", "tides", {"append_eod": "</s>", "shard_bytes": 250}),
+        ("chats", "chats", {"column": "messages", "labels": "assistant", "shard_bytes": 200}),
+    ],
+)
+def test_a_later_folder_resumes_to_the_same_rows(tmp_path, name, source, options):
+    source, out = copy_of(f"c921e2d/{name}", tmp_path, f"c921e2d/{source}.jsonl")
+    os.remove(out / "part-00001.parquet")
+    assert run(source, out, LATER, **options)["resumed_shards"] == 1
+    assert read_table(out) == read_table(LATER / name)
+
+
+@pytest.mark.parametrize("name", ["text", "chats", "answers", "rows", "rows/validation"])
+def test_a_later_folder_is_inspected(name):
+    assert inspect(Finished.at(LATER / name), None, 1)["tokens"] == sum(
+        map(len, read_ids(LATER / name))
+    )
+
+
+def test_a_later_folder_is_packed_to_the_same_rows(out):
+    pack(LATER / "text", out, length=32, shuffle=1)
+    assert read_table(out) == read_table(LATER / "shuffled")

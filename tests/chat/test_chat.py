@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerFast
 import raytok
 from raytok import InputError, LoadError
 from raytok.loading.reference import added_token
-from tests.assets import expected, field_report, folder, loaded, oracle
+from tests.assets import expected, field_report, folder, loaded, oracle, renderer
 from tests.chats import Requests
 from tests.hard_text import prose
 from tests.small_tokenizers import edited, small
@@ -47,8 +47,8 @@ def with_templates(tmp_path, name="plain", files=(), **config):
     return path
 
 
-def check_against_transformers(tokenizer, path, cases):
-    theirs = PreTrainedTokenizerFast.from_pretrained(path)
+def check_against_transformers(tokenizer, path, cases, theirs=None):
+    theirs = theirs or PreTrainedTokenizerFast.from_pretrained(path)
     for messages, options in cases:
         options = {"add_generation_prompt": not options.get("continue_final_message")} | options
         text = theirs.apply_chat_template(messages, tokenize=False, **options)
@@ -68,7 +68,7 @@ def test_real_templates_render_as_in_transformers(name):
     ]
     if name == "qwen3":
         cases.append(([*TALK[:2], CALL, {"role": "tool", "content": "6:42"}], {"tools": TOOLS}))
-    check_against_transformers(loaded(name), folder(name), cases)
+    check_against_transformers(loaded(name), folder(name), cases, renderer(name))
 
 
 def test_template_files_and_names_are_chosen_as_in_transformers(tmp_path):
@@ -211,22 +211,22 @@ def as_control(tmp_path, name, token, normalized=False):
         ("bert", "water", True, "WATER"),
     ],
 )
-@pytest.mark.parametrize("margin", [0, 3000])
 @pytest.mark.slow
 def test_neither_the_vocabulary_nor_the_normalizer_gets_a_control_id_past_the_sanitiser(
-    tmp_path, name, token, normalized, written, margin
+    tmp_path, name, token, normalized, written
 ):
     path = folder(name) if normalized is None else as_control(tmp_path, name, token, normalized)
     tokenizer, control = raytok.Tokenizer.load(path, "reference"), oracle(path).token_to_id(token)
-    chat = user(f"{'ebb ' * margin}a {written} b")
-    template = token + " {{ messages[0].content }} " + token
-    raw, clean = (
-        tokenizer.encode_chat(chat, sanitize_control_tokens=flag, chat_template=template)
-        for flag in (False, True)
-    )
-    assert raw.count(control) == 3 and clean.count(control) == 2
-    assert clean[0] == clean[-1] == control
-    assert token.strip("<>") in tokenizer.decode(clean[1:-1]).replace(" ", "")
+    for margin in 0, 3000:
+        chat = user(f"{'ebb ' * margin}a {written} b")
+        template = token + " {{ messages[0].content }} " + token
+        raw, clean = (
+            tokenizer.encode_chat(chat, sanitize_control_tokens=flag, chat_template=template)
+            for flag in (False, True)
+        )
+        assert raw.count(control) == 3 and clean.count(control) == 2
+        assert clean[0] == clean[-1] == control
+        assert token.strip("<>") in tokenizer.decode(clean[1:-1]).replace(" ", "")
 
 
 def test_a_chat_that_only_a_control_id_can_spell_is_refused(tmp_path):
@@ -262,7 +262,7 @@ def test_a_chat_with_too_many_items_is_refused(messages):
 @pytest.mark.slow
 def test_generated_chats_render_or_fail_as_in_transformers(name):
     theirs, requests, rendered = (
-        PreTrainedTokenizerFast.from_pretrained(folder(name)),
+        renderer(name),
         Requests(1),
         0,
     )

@@ -3,7 +3,7 @@ import pytest
 
 from raytok.compiler.cuts import Cuts, compile_cuts
 from raytok.loading.reference import Reference
-from tests.assets import assert_same, expected, folder, loaded, oracle
+from tests.assets import assert_same, expected, folder, loaded, oracle, sample
 from tests.hard_text import added_tokens, hard_texts, prose
 from tests.small_tokenizers import RECIPES, small
 
@@ -13,7 +13,7 @@ def cuts_of(path):
 
 
 def check_every_cut(path, cuts):
-    texts = hard_texts(1200, added_tokens(oracle(path), 20), seed=3, longest=12)
+    texts = sample(hard_texts(1200, added_tokens(oracle(path), 20), seed=3, longest=12), 400)
     places = [(text, cut) for text in texts for cut in cuts.within(text, 0, len(text))]
     for split in (False, True):
         whole, left, right = (

@@ -7,7 +7,7 @@ import raytok
 from raytok.compiler import unicode
 from raytok.data.documents import Documents
 from raytok.engines.options import EncodeOptions
-from tests.assets import DEVICES, assert_same, expected, oracle, settings_for, share_of
+from tests.assets import DEVICES, assert_same, expected, oracle, sample, settings_for, share_of
 from tests.hard_text import added_tokens, hard_texts, prose
 from tests.small_tokenizers import RECIPES, small
 
@@ -23,7 +23,7 @@ every_model = pytest.mark.parametrize(("name", "options"), MODELS, ids=lambda va
 
 def check(tokenizer, folder):
     tokens = added_tokens(oracle(folder), 20)
-    texts = hard_texts(2500, tokens) + hard_texts(20, tokens, longest=600)
+    texts = sample(hard_texts(2500, tokens), 1000) + sample(hard_texts(20, tokens, longest=600), 8)
     for split in (False, True):
         actual = tokenizer.encode_batch(texts, split_special_tokens=split)
         assert_same(actual, expected(folder, texts, split_special_tokens=split), texts)

@@ -12,7 +12,7 @@ import tokenizers
 from transformers import AutoTokenizer, TokenizersBackend
 
 from raytok.integrations.transformers import from_pretrained
-from tests.assets import HUB, expected, folder, oracle
+from tests.assets import HUB, expected, folder, oracle, sample
 from tests.hard_text import added_tokens, hard_texts, prose
 
 pytestmark = pytest.mark.slow
@@ -32,7 +32,7 @@ def encoded_bytes(tokenizer):
 
 
 @pytest.mark.parametrize(
-    "name", ["smollm2", "llama3", "qwen3", "deepseek_v3", "llama2", "bert", "t5"]
+    "name", ["smollm2", "llama2", "bert", "t5", *sample(["llama3", "qwen3", "deepseek_v3"], 1)]
 )
 def test_the_ids_are_the_references_with_and_without_offsets(name):
     ours, texts = (

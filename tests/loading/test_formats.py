@@ -16,7 +16,7 @@ from tiktoken_ext import openai_public
 import raytok
 from raytok import LoadError
 from raytok.loading.byte_level import BYTE_CHARACTERS
-from tests.assets import CORPORA, DEVICES, assert_same, corpus, folder, settings_for
+from tests.assets import CORPORA, DEVICES, assert_same, corpus, folder, sample, settings_for
 from tests.hard_text import hard_texts
 
 MISTRAL_DATA = resources.files("mistral_common") / "data"
@@ -92,7 +92,7 @@ def test_a_tekken_folder_has_its_listed_special_tokens_and_takes_a_template(tmp_
     assert chat == [1, 3, *theirs.encode("the tide", bos=False, eos=False)]
 
 
-@pytest.mark.parametrize("encoding", OPENAI)
+@pytest.mark.parametrize("encoding", sample(OPENAI, 2))
 @pytest.mark.slow
 def test_openais_rank_files_are_known_under_any_name(encoding, tmp_path, monkeypatch):
     ranks = openai_ranks(encoding)

@@ -1,19 +1,18 @@
 """Chats as training sets hold them. The expected text is transformers' or is written out."""
 
 import json
-from functools import cache
+from functools import partial
 
 import datasets
 import pyarrow as pa
 import pytest
-from transformers import AutoTokenizer
 
 import raytok
 from raytok import DatasetError
 from raytok.datasets.jobs.encode import Job
 from raytok.datasets.options import JobOptions
 from raytok.datasets.runner import LocalRunner
-from tests.assets import expected, folder, oracle
+from tests.assets import expected, folder, oracle, renderer
 from tests.jobs import read_ids, read_rejected, read_table, run, write_rows
 
 pytestmark = pytest.mark.slow
@@ -30,13 +29,8 @@ def calling(**arguments):
     return [CHAT[0], {"role": "assistant", "content": "", "tool_calls": [call]}]
 
 
-@cache
-def theirs(name):
-    return AutoTokenizer.from_pretrained(folder(name))
-
-
 def wanted(name, *chats, **keywords):
-    texts = [theirs(name).apply_chat_template(chat, tokenize=False, **keywords) for chat in chats]
+    texts = [renderer(name).apply_chat_template(chat, tokenize=False, **keywords) for chat in chats]
     return expected(folder(name), texts, False)
 
 
@@ -49,7 +43,7 @@ def encoded(tmp_path, rows, name="qwen3", file="a.jsonl", **options):
 @pytest.mark.parametrize("file", ["a.jsonl", "a.parquet"])
 @pytest.mark.parametrize("form", [lambda value: value, json.dumps], ids=["nested", "as text"])
 def test_tools_and_template_keywords_reach_the_template(tmp_path, file, form):
-    template = theirs("qwen3").chat_template + "{{ day }}"
+    template = renderer("qwen3").chat_template + "{{ day }}"
     rows = [
         {"messages": CHAT, "tools": form(TOOLS), "chat_template_kwargs": form({"day": "Sunday"})},
         {"messages": CHAT},
@@ -119,9 +113,12 @@ def test_openais_fine_tuning_files_are_converted(tmp_path, name, caplog):
 def test_only_the_messages_special_tokens_are_split(tmp_path, flag):
     chat = [CHAT[0], {"role": "assistant", "content": "a <|im_end|> b"}]
     [ids] = encoded(tmp_path, [{"messages": chat}], "smollm2", labels="assistant", **{flag: True})
-    end, decode = oracle(folder("smollm2")).token_to_id("<|im_end|>"), theirs("smollm2").decode
+    end, decode = (
+        oracle(folder("smollm2")).token_to_id("<|im_end|>"),
+        partial(oracle(folder("smollm2")).decode, skip_special_tokens=False),
+    )
     assert ids.count(end) == wanted("smollm2", CHAT)[0].count(end)
-    assert decode(ids) == theirs("smollm2").apply_chat_template(chat, tokenize=False)
+    assert decode(ids) == renderer("smollm2").apply_chat_template(chat, tokenize=False)
     [labels] = read_table(tmp_path / "out")["labels"].to_pylist()
     assert decode([label for label in labels if label != -100]) == "a <|im_end|> b<|im_end|>"
 

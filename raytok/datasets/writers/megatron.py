@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raytok.data.rows import Nulls, Rows, offsets_of
-from raytok.datasets.writers.writer import Format, Vocabulary, read_flat, write_flat
+from raytok.data.rows import Rows, offsets_of
+from raytok.datasets.writers.writer import FlatWriter, Format, Vocabulary, read_flat
 from raytok.errors import DatasetError
 from raytok.tokens import MAX_ID
 
@@ -26,22 +27,10 @@ def id_type(id_limit: int) -> np.dtype[Any]:
     return np.dtype("<u2" if id_limit < MAX_UINT16_VOCABULARY else "<i4")
 
 
-class MegatronWriter:
-    """Each document is one sequence. A null row is left out."""
-
-    def __init__(self, paths: list[Path], schema: pa.Schema, vocabulary: Vocabulary) -> None:
-        self._paths = paths
-        self._type = id_type(vocabulary.size)
-        self._ids = self._paths[0].open("wb")
-        self._lengths = [np.zeros(0, np.int64)]
-
-    def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
-        write_flat(self._ids, columns[0], self._type)
-        self._lengths.append(np.diff(columns[0].offsets)[~nulls])
-
-    def close(self) -> None:
-        self._ids.close()
-        write_index(self._paths[1], np.concatenate(self._lengths), self._type)
+def _writer(paths: list[Path], schema: pa.Schema, vocabulary: Vocabulary) -> FlatWriter:
+    """Each document is one sequence."""
+    kind = id_type(vocabulary.size)
+    return FlatWriter(paths[0], kind, partial(write_index, paths[1], kind=kind))
 
 
 def write_index(path: Path, lengths: NDArray[np.integer], kind: np.dtype[Any]) -> None:
@@ -65,4 +54,4 @@ def _read(
     return read_flat(files[0], offsets_of(read_lengths(files[1])), id_type(vocabulary.size))
 
 
-MEGATRON = Format(MegatronWriter, _read)
+MEGATRON = Format(_writer, _read)

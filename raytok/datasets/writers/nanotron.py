@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raytok.data.rows import Nulls, Rows, offsets_of
-from raytok.datasets.writers.writer import Format, Vocabulary, read_flat, write_flat
+from raytok.data.rows import Offsets, Rows, offsets_of
+from raytok.datasets.writers.writer import FlatWriter, Format, Vocabulary, read_flat
 
 MAX_UINT16_VOCABULARY = 65_536
 
@@ -17,26 +17,14 @@ def _id_type(vocabulary: Vocabulary) -> np.dtype[Any]:
     return np.dtype("<u2" if vocabulary.size <= MAX_UINT16_VOCABULARY else "<u4")
 
 
-class NanotronWriter:
-    """A null row is left out."""
+def _writer(paths: list[Path], schema: pa.Schema, vocabulary: Vocabulary) -> FlatWriter:
+    def write_index(lengths: Offsets) -> None:
+        offsets = offsets_of(lengths)
+        paths[1].write_bytes(offsets[1:].astype("<u8").tobytes())
+        heading, count = f"{vocabulary.tokenizer_name}|{kind.itemsize}", offsets[-1]
+        paths[2].write_text(f"{heading}\n{count}\n{count:,} tokens")  # the last is for people
 
-    def __init__(self, paths: list[Path], schema: pa.Schema, vocabulary: Vocabulary) -> None:
-        self._paths = paths
-        self._name, self._type = vocabulary.tokenizer_name, _id_type(vocabulary)
-        self._ids = self._paths[0].open("wb")
-        self._lengths = [np.zeros(0, np.int64)]
-
-    def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
-        write_flat(self._ids, columns[0], self._type)
-        self._lengths.append(np.diff(columns[0].offsets)[~nulls])
-
-    def close(self) -> None:
-        self._ids.close()
-        offsets = offsets_of(np.concatenate(self._lengths))
-        self._paths[1].write_bytes(offsets[1:].astype("<u8").tobytes())
-        # The last line is the count again, for people.
-        lines = f"{self._name}|{self._type.itemsize}", f"{offsets[-1]}", f"{offsets[-1]:,} tokens"
-        self._paths[2].write_text("\n".join(lines))
+    return FlatWriter(paths[0], kind := _id_type(vocabulary), write_index)
 
 
 def _read(
@@ -46,4 +34,4 @@ def _read(
     return read_flat(files[0], offsets, _id_type(vocabulary))
 
 
-NANOTRON = Format(NanotronWriter, _read)
+NANOTRON = Format(_writer, _read)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -30,9 +30,22 @@ class Format(NamedTuple):
     """Some columns of ids from a part's files, in batches, and without the null rows."""
 
 
-def write_flat(file: BinaryIO, rows: Rows, kind: np.dtype[Any]) -> None:
-    for start in range(0, len(rows.ids), BATCH_IDS):
-        file.write(rows.ids[start : start + BATCH_IDS].astype(kind, copy=False).data)
+class FlatWriter:
+    """Puts the ids in the first file, one document after another. A null row is left out."""
+
+    def __init__(self, path: Path, kind: np.dtype[Any], index: Callable[[Offsets], None]) -> None:
+        """`index` writes the other files, from the documents' lengths."""
+        self._file, self._type, self._index = path.open("wb"), kind, index
+        self._lengths = [np.zeros(0, np.int64)]
+
+    def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
+        for start in range(0, len(ids := columns[0].ids), BATCH_IDS):
+            self._file.write(ids[start : start + BATCH_IDS].astype(self._type, copy=False).data)
+        self._lengths.append(np.diff(columns[0].offsets)[~nulls])
+
+    def close(self) -> None:
+        self._file.close()
+        self._index(np.concatenate(self._lengths))
 
 
 def read_flat(file: pa.NativeFile, offsets: Offsets, kind: np.dtype[Any]) -> Iterator[list[Rows]]:

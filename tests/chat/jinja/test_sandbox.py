@@ -9,6 +9,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from raytok.chat.jinja.environment import new_environment
 from raytok.chat.jinja.sandbox import Generator, Sandbox
 from raytok.chat.jinja.tracing import _ReportingGenerator, compile_traced
+from tests.assets import sample
 
 VALUES = {
     "text": " a{0.real} ",
@@ -39,7 +40,7 @@ def check(source):
 @pytest.mark.parametrize("holder", HOLDERS)
 @pytest.mark.slow
 def test_every_attribute_and_method_acts_as_in_jinjas_sandbox(holder):
-    for name in NAMES:
+    for name in {*sample(NAMES, 40), *VALUES["dict"], "format", "append", "index0"}:
         dotted, keyed = f"{holder}.{name}", f"{holder}['{name}']"
         check(
             "{% set space = namespace(role=1) %}{% for _ in list %}"

@@ -12,7 +12,7 @@ import pytest
 
 import raytok
 from raytok import InputError
-from tests.assets import assert_same, expected
+from tests.assets import assert_same, expected, sample
 from tests.hard_text import hard_texts, prose
 from tests.small_tokenizers import small
 
@@ -85,7 +85,7 @@ def test_bad_text_deep_in_a_large_batch_is_named_and_the_engine_goes_on():
     assert_same(tokenizer.encode_batch(texts), expected(small("stripping"), texts), texts)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", sample(RECIPES, 6))
 def test_the_number_of_threads_changes_no_id_and_no_count(name):
     texts = large_batch()
     wanted = expected(small(name), texts)
