@@ -16,6 +16,8 @@ from pathlib import Path
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import raytok
+from raytok.chat.drops import DROPS
+from raytok.chat.template import Template
 from raytok.training.chats import TrainingTemplate
 
 TOOL = {
@@ -69,14 +71,15 @@ def tagged(paths, tokens):
 
 
 def verdict(path, spec, theirs):
-    template = TrainingTemplate(spec, path.read_text(), path.name, {})
+    template = TrainingTemplate(Template.of(spec, path.read_text(), False), path.name, {}, DROPS)
     agreements, rendered = [], 0
     for messages, tools in chats():
         answers = [
             index for index, message in enumerate(messages) if message["role"] == "assistant"
         ]
         try:
-            text, spans, _ = template.render_labelled(template.messages(messages), tools, answers)
+            template.check(variables := template.variables(messages, tools), answers, True)
+            text, spans = template.labeller.render(variables, answers)
         except raytok.LoadError:
             return "refused"
         except raytok.InputError:

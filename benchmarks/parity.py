@@ -10,7 +10,7 @@ A request that only the other side refuses is counted apart: it has no ids to di
 import argparse
 import json
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +18,7 @@ import httpx
 from transformers import PreTrainedTokenizerFast
 
 import raytok
+from raytok.chat.drops import DROPS
 from tests.chats import Requests
 
 
@@ -26,6 +27,9 @@ def outcome(compute):
         return compute()
     except Exception:
         return None
+
+
+UNPROTECTED = {"sanitize_control_tokens": False}
 
 
 def verdict(ours, theirs):
@@ -42,14 +46,14 @@ def main():
     parser.add_argument("--requests", type=int, default=30, help="for each template")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    ours = raytok.Tokenizer.load(arguments.tokenizer, added_tokens="config")
+    ours = raytok.Tokenizer.load(arguments.tokenizer)
     theirs = PreTrainedTokenizerFast.from_pretrained(arguments.tokenizer)
     client = httpx.Client(base_url=arguments.vllm or "", trust_env=False, timeout=60)
-    counts = {"transformers": Counter(), "vllm": Counter()}
+    counts = defaultdict(Counter)
 
     def note(peer, path, request, mine, others):
         counts[peer][result := verdict(outcome(mine), outcome(others))] += 1
-        if result in ("DIFFERENT", "only we refuse"):
+        if result in ("DIFFERENT", "only we refuse") and "parts" not in peer:
             print(json.dumps([peer, result, path.name, request]))
 
     def from_vllm(body):
@@ -59,16 +63,24 @@ def main():
         requests, template = Requests(path.name), {"chat_template": path.read_text()}
         for _ in range(arguments.requests):
             messages, options = requests.chat()
-            mine = partial(ours.render_chat, messages, **options, **template)
+            mine = partial(ours.render_chat, messages, drop=DROPS, **options, **template)
             others = partial(theirs.apply_chat_template, messages, **options, **template)
-            note("transformers", path, [messages, options], mine, partial(others, tokenize=False))
+            # raytok joins parts into text for a template that would mangle them.
+            has_parts = any(isinstance(each.get("content"), list) for each in messages)
+            peer = "transformers, with parts" if has_parts else "transformers"
+            note(peer, path, [messages, options], mine, partial(others, tokenize=False))
             if arguments.vllm:
                 whole = (body := requests.body()) | template
                 note(
                     "vllm",
                     path,
                     body,
-                    partial(ours.encode_openai, whole),
+                    partial(
+                        ours.encode_openai,
+                        whole | UNPROTECTED,
+                        trust_chat_template=True,
+                        drop=DROPS,
+                    ),
                     partial(from_vllm, whole),
                 )
     print(json.dumps(counts))

@@ -66,7 +66,8 @@ def describe_command(name, command):
     for given in command.params:
         is_flag = given.opts[0].startswith("-")
         names = [*given.opts, *given.secondary_opts] if is_flag else [given.name.upper()]
-        default = "" if given.default is None or given.default is False else f"`{given.default}`"
+        value = ",".join(given.default) if isinstance(given.default, list) else given.default
+        default = "" if value is None or value is False else f"`{value}`"
         cells = ", ".join(map("`{}`".format, names)), "Required" if given.required else default
         rows.append("| {} | {} | {} |".format(*cells, given.help.replace("|", "\\|")))
     yield "\n".join(rows)

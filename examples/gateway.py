@@ -22,16 +22,14 @@ SAMPLING = ("model", "max_tokens", "temperature", "top_p", "seed")
 
 app = FastAPI()
 upstream = httpx.AsyncClient(base_url=os.environ["UPSTREAM"], timeout=600)
-tokenizer = raytok.Tokenizer.load(
-    os.getenv("TOKENIZER", "HuggingFaceTB/SmolLM2-135M-Instruct"), added_tokens="config"
-)
+tokenizer = raytok.Tokenizer.load(os.getenv("TOKENIZER", "HuggingFaceTB/SmolLM2-135M-Instruct"))
 
 
 @app.post("/v1/chat/completions")
 @app.post("/v1/completions")
 async def complete(body: dict):
-    if body.get("chat_template"):
-        raise HTTPException(400, "a request may not bring a template, which is a program")
+    if body.get("sanitize_control_tokens") is False:
+        raise HTTPException(400, "a request may not turn sanitize_control_tokens off")
     try:
         ids = await asyncio.to_thread(tokenizer.encode_openai, body)
         streamer = tokenizer.streamer(ids, True, skip_unknown=True, stop=body.get("stop"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, cast
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 from raytok.arguments import IdsLike, PromptLike, Records, Texts, Tools
 from raytok.chat import openai
 from raytok.chat.encoding import encode_unmeasured
-from raytok.chat.request import Chat
+from raytok.chat.request import CHAT_OPTIONS, Chat
 from raytok.core.core import Core
 from raytok.core.prompt import Prompt
 from raytok.core.streamer import Streamer, known_ids
@@ -51,7 +51,7 @@ class Tokenizer:
         *,
         add_bos: Override = None,
         add_eos: Override = None,
-        added_tokens: AddedTokens = None,
+        added_tokens: AddedTokens = "config",
         revision: str | None = None,
         cache_dir: files.Source | None = None,
         token: str | bool | None = None,
@@ -63,8 +63,8 @@ class Tokenizer:
         `"reference"` takes that one or raises. With a GPU, `"auto"` still gives the CPU the calls
         that it would finish sooner. BOS and EOS follow the file's post-processor,
         unless `add_bos` or `add_eos` is True, False, or `"config"` to follow
-        `tokenizer_config.json`. `added_tokens="config"` also takes the tokens that only that file
-        lists, as transformers and vLLM do. `revision`, `cache_dir` and `token` go to the hub
+        `tokenizer_config.json`. Tokens that only that file lists are whole, as in transformers
+        and vLLM, unless `added_tokens="file"`. `revision`, `cache_dir` and `token` go to the hub
         client.
         """
         settings, kinds = settings or Settings(), candidates(engine)
@@ -151,21 +151,24 @@ class Tokenizer:
         messages: Records,
         tools: Tools | None = None,
         add_generation_prompt: bool = True,
-        sanitize_control_tokens: bool = False,
+        sanitize_control_tokens: bool | None = None,
         *,
         continue_final_message: bool | str = False,
         chat_template: str | None = None,
         split_special_tokens: bool = False,
         max_length: int | None = None,
         truncation_side: Side = "right",
+        drop: Collection[str] = (),
         **variables: object,
     ) -> TokenIds:
         """Render the model's chat template as transformers does, and encode the result.
 
-        `sanitize_control_tokens` encodes control-token text inside the chat as ordinary text.
-        `continue_final_message` leaves the last message open. `chat_template` is the name of one
-        of the model's templates, or a template's text. Other keywords are variables for the
-        template. It alone adds special tokens.
+        A special token in a user's or a tool's message is ordinary text. With
+        `sanitize_control_tokens=True` so is any added token, anywhere in the chat, and with False
+        none is. A chat that the template would leave something out of is refused, unless `drop`
+        has its kind: `"messages"`, `"tools"` or `"reasoning"`. `continue_final_message` leaves the
+        last message open. `chat_template` is the name of one of the model's templates, or a
+        template's text. Other keywords are variables for the template.
 
         >>> tokenizer = Tokenizer.load("HuggingFaceTB/SmolLM2-135M-Instruct")
         >>> tokenizer.decode(tokenizer.encode_chat([{"role": "system", "content": "Hi"}]))
@@ -175,7 +178,7 @@ class Tokenizer:
             self._core.spec, messages, tools, add_generation_prompt, sanitize_control_tokens,
             continue_final_message=continue_final_message, chat_template=chat_template,
             split_special_tokens=split_special_tokens, max_length=max_length,
-            truncation_side=truncation_side, **variables,
+            truncation_side=truncation_side, drop=drop, **variables,
         )  # fmt: skip
         return TokenIds(encode_unmeasured(self._core, chat))
 
@@ -187,6 +190,7 @@ class Tokenizer:
         *,
         continue_final_message: bool | str = False,
         chat_template: str | None = None,
+        drop: Collection[str] = (),
         **variables: object,
     ) -> str:
         """The text that `encode_chat` encodes.
@@ -195,20 +199,37 @@ class Tokenizer:
         >>> tokenizer.render_chat([{"role": "system", "content": "Hi"}], None, False)
         '<|im_start|>system\\nHi<|im_end|>\\n'
         """
+        if unused := min(variables.keys() & {*CHAT_OPTIONS}, default=None):
+            raise InputError(f"{unused} is for encode_chat, and cannot change the text")
+        if variables.get("tokenize") is False:
+            del variables["tokenize"]
         chat = Chat.of(
-            self._core.spec, messages, tools, add_generation_prompt,
+            spec := self._core.spec, messages, tools, add_generation_prompt, drop=drop,
             continue_final_message=continue_final_message, chat_template=chat_template,
             **cast(Any, variables),
         )  # fmt: skip
-        return chat.template_of(self._core.spec).render(chat.variables, chat.continued_field)
+        return chat.template_of(spec).render(chat.checked_variables(spec), chat.continued_field)
 
-    def encode_openai(self, body: Mapping[str, Any]) -> TokenIds:
+    def encode_openai(
+        self,
+        body: Mapping[str, Any],
+        *,
+        trust_chat_template: bool = False,
+        drop: Collection[str] = (),
+    ) -> TokenIds:
         """The ids that vLLM computes for an OpenAI-style chat or completion request.
+
+        Control tokens and `drop` are as in `encode_chat`. A template's text in the body is a
+        program, and runs only with `trust_chat_template`.
 
         >>> Tokenizer.load("openai-community/gpt2").encode_openai({"prompt": "Hi", "n": 2})
         TokenIds([17250])
         """
-        return TokenIds(encode_unmeasured(self._core, openai.read_one(self._core.spec, body)))
+        return TokenIds(
+            encode_unmeasured(
+                self._core, openai.read_one(self._core.spec, body, trust_chat_template, drop)
+            )
+        )
 
     def decode(
         self, ids: IdsLike, skip_special_tokens: bool = False, *, skip_unknown: bool = False
@@ -245,14 +266,17 @@ class Tokenizer:
     ) -> Streamer:
         """Decodes the ids that follow `prompt_ids` as they come, never half a character.
 
-        The text ends before the first `stop` string, and what might begin one is held back.
+        The text ends before the `stop` string that is complete first, and what might begin one is
+        held back. A special token's text counts, even if it is skipped.
 
         >>> streamer = Tokenizer.load("openai-community/gpt2").streamer([17250])
         >>> [streamer.put(token) for token in (12520, 234, 232)], streamer.finish()
         ([' ', '', '🌊'], '')
         """
-        vocabulary = self._core.reference if skip_unknown else None
-        return Streamer(self._core.decoder, prompt_ids, skip_special_tokens, stop, vocabulary)
+        core = self._core
+        return Streamer(
+            core.decoder, core.reference, prompt_ids, skip_special_tokens, skip_unknown, stop
+        )
 
     def token_to_id(self, token: str) -> int | None:
         """The id of a token as the vocabulary spells it, or None.

@@ -136,3 +136,10 @@ def as_ids(ids: Any) -> Ids:
             if not (np.issubdtype(type(item), np.integer) and 0 <= item <= MAX_ID):
                 raise InputError(f"position {position} holds {item!r:.40}, not a token id")
     return array.astype(np.int32).reshape(-1)
+
+
+def shared_length(first: Ids, second: Ids) -> int:
+    """How many ids both begin with."""
+    limit = min(len(first), len(second))
+    differs = first[:limit] != second[:limit]
+    return int(differs.argmax()) if differs.any() else limit

@@ -13,6 +13,7 @@ import sys
 import tarfile
 import time
 from functools import cache, lru_cache
+from importlib import metadata
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -94,6 +95,10 @@ def corpus(name):
 def field_report(kind):
     reports = map(json.loads, shared("cases/field_reports.jsonl").read_text().splitlines())
     return next(report for report in reports if report["kind"] == kind)
+
+
+def trl_templates():
+    return metadata.distribution("trl").locate_file("trl/chat_templates")
 
 
 def openai_cases():

@@ -25,6 +25,9 @@ os.environ.update(
     HOME=str(HOME),
     RAY_TMPDIR=str(HOME),
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_enable_worker_prestart="0",  # each would cost a second of CPU, and most are never used
+    RAY_prestart_worker_first_driver="0",
+    OPENBLAS_NUM_THREADS="1",
     RAY_USAGE_STATS_ENABLED="0",
     RAY_USAGE_STATS_REPORT_URL="off",
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",

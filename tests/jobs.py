@@ -15,6 +15,7 @@ from raytok.datasets.jobs.encode import Job
 from raytok.datasets.jobs.pack.job import PackJob
 from raytok.datasets.options import JobOptions, PackOptions
 from raytok.datasets.runner import LocalRunner
+from tests.assets import folder, oracle
 from tests.small_tokenizers import small
 
 
@@ -96,3 +97,35 @@ def read_megatron(prefix):
 
 def parts(folder):
     return {part.name: part.read_bytes() for part in folder.glob("part-*")}
+
+
+def said(role):
+    return lambda content, **others: {"role": role, "content": content, **others}
+
+
+U, A, S = map(said, ("user", "assistant", "system"))
+
+
+def call(arguments, name="tide"):
+    return {
+        "id": "a1b2c3d4e",
+        "type": "function",
+        "function": {"name": name, "arguments": arguments},
+    }
+
+
+def learned(out, name):
+    """Each row's learned stretches, as text."""
+    rows = []
+    for row in read_table(out).to_pylist():
+        stretches = [[]]
+        for token_id, label in zip(row["input_ids"], row["labels"], strict=True):
+            assert label in (token_id, -100)
+            stretches[-1].append(label) if label != -100 else stretches.append([])
+        rows.append([oracle(folder(name)).decode(ids, False) for ids in stretches if ids])
+    return rows
+
+
+def job(tmp_path, rows, name="smollm2", file="a.jsonl", **options):
+    source = write_rows(tmp_path / file, rows)
+    return run(source, tmp_path / "out", folder(name), overwrite=True, **options)

@@ -17,7 +17,10 @@ ON_THE_MACHINE = {"raytok", "cupy-cuda12x", "cuda-pathfinder", "nanobind", "type
 HIDE = """
 from importlib.machinery import PathFinder
 find = PathFinder.find_spec
-PathFinder.find_spec = classmethod(lambda _, name, *rest: None if name in {} else find(name, *rest))
+def hiding(cls, name, *others):
+    found = find(name, *others)
+    return None if name in {} and "/ray/" not in str(found) else found  # Ray brings a few itself
+PathFinder.find_spec = classmethod(hiding)
 """
 
 

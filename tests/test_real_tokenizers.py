@@ -193,8 +193,9 @@ def test_a_chat_is_the_references_ids_of_the_text_that_transformers_renders(subj
     text = assets.renderer(subject.name).apply_chat_template(messages, tokenize=False, **template)
     tokenizer, [ids] = subject.load("cpu"), expected(subject.folder, [text], False)
     assert tokenizer.render_chat(messages, **template) == text
-    assert tokenizer.encode_chat(messages, **template) == ids
-    assert tokenizer.encode_openai({"messages": messages} | template) == ids
+    assert tokenizer.encode_chat(messages, sanitize_control_tokens=False, **template) == ids
+    body = {"messages": messages, "sanitize_control_tokens": False} | template
+    assert tokenizer.encode_openai(body, trust_chat_template=True) == ids
 
 
 def test_unknown_ids_are_passed_over_on_request_as_the_reference_does(subject):
@@ -216,4 +217,5 @@ def test_a_stream_ends_before_its_first_stop_string(subject):
         stops = [text[at : at + generator.randint(1, 9)] for at in starts] + [text[-2:] + "!"]
         streamer = tokenizer.streamer(stop=stops)
         streamed = "".join(map(streamer.put, ids)) + streamer.finish()
-        assert streamed == text[: min(map(text.find, stops[:2]))] and streamer.stopped
+        first = min(stops[:2], key=lambda stop: (text.find(stop) + len(stop), -len(stop)))
+        assert (streamed, streamer.stop_string) == (text[: text.find(first)], first)

@@ -6,15 +6,28 @@ import json
 import os
 import pickle
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from raytok import DatasetError
 from raytok.datasets.jobs.inspect import inspect
 from raytok.datasets.jobs.merge import merge
 from raytok.datasets.output.finished import Finished
 from tests.assets import expected, oracle
-from tests.jobs import pack, read_ids, read_megatron, read_table, run, write_jsonl
+from tests.jobs import (
+    A,
+    U,
+    pack,
+    parts,
+    read_ids,
+    read_megatron,
+    read_table,
+    run,
+    write_jsonl,
+    write_rows,
+)
 
 STORED = Path(__file__).parent / "stored/format-1"
 LATER = STORED / "c921e2d"
@@ -99,3 +112,53 @@ def test_a_later_folder_is_inspected(name):
 def test_a_later_folder_is_packed_to_the_same_rows(out):
     pack(LATER / "text", out, length=32, shuffle=1)
     assert read_table(out) == read_table(LATER / "shuffled")
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("answers", {"prompt_column": "prompt"}), ("forged", {"column": "messages"})],
+)
+def test_rows_made_under_two_rules_are_never_mixed(tmp_path, name, options):
+    source, out = copy_of(f"c921e2d/{name}", tmp_path, f"c921e2d/{name}.jsonl")
+    (more := tmp_path / "more.jsonl").write_text(source.read_text().splitlines()[1])
+    for inputs, append in (source, False), (more, True):
+        with pytest.raises(DatasetError, match=r"earlier release.* would not have the same ids"):
+            run(inputs, out, LATER, append=append, **options)
+    assert parts(out) == parts(LATER / name)
+    run(source, tmp_path / "new", LATER, **options)
+    if name == "answers":
+        with pytest.raises(DatasetError, match="ends its completions with EOS"):
+            pack([out, tmp_path / "new"], tmp_path / "rows", length=99)
+
+
+def test_text_is_appended_to_even_if_its_input_is_gone_but_chats_are_not(tmp_path):
+    for name, source, row, options in [
+        ("text", "tides", {"text": "ebb"}, {"append_eod": "</s>", "shard_bytes": 250}),
+        (
+            "chats",
+            "chats",
+            {"messages": [U("a"), A("b")]},
+            {"column": "messages", "labels": "assistant", "shard_bytes": 200},
+        ),
+    ]:
+        (here := tmp_path / name).mkdir()
+        source, out = copy_of(f"c921e2d/{name}", here, f"c921e2d/{source}.jsonl")
+        append = partial(
+            run, write_rows(here / "more.jsonl", [row]), out, LATER, append=True, **options
+        )
+        if name == "chats":
+            source.rename(here / "away")
+            with pytest.raises(DatasetError, match="or its input is gone"):
+                append()
+            (here / "away").rename(source)
+        else:
+            source.unlink()
+        assert append()["documents"] == len(read_ids(LATER / name)) + 1
+
+
+def test_a_validation_split_inside_an_old_folder_is_not_left_to_leak(tmp_path):
+    out = shutil.copytree(LATER / "rows", tmp_path / "rows")
+    with pytest.raises(DatasetError, match="overwrite"):
+        pack(LATER / "text", out, length=32, validation=0.2)
+    pack(LATER / "text", out, length=32, validation=0.5, overwrite=True)
+    assert not list(out.glob("validation/*")) and read_ids(tmp_path / "rows-validation")

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
-from raytok.chat.masking import Masking
+from raytok.chat.masking import ControlTokens
 from raytok.chat.request import Chat
 from raytok.core.core import Core
 from raytok.core.prompt import Prompt
+from raytok.data.rows import Rows
+from raytok.engines.options import EncodeOptions
 from raytok.errors import EngineError, InputError
-from raytok.tokens import Ids
+from raytok.tokens import Ids, shared_length
 
 
 def encode(core: Core, request: Prompt | Chat) -> Ids:
@@ -47,10 +49,25 @@ def _prepared(core: Core, chat: Prompt | Chat) -> tuple[Prompt, Callable[[Ids], 
     if isinstance(chat, Prompt):
         return chat, None
     options, template = chat.options, chat.template_of(core.spec)
-    masking = Masking.of(core, chat.sanitize, False)
-    text = template.render(masking.mask(chat.variables), chat.continued_field)
-    if not masking.is_on and options.max_length is None:
+    variables, sanitizer = core.derived(ControlTokens).mask(
+        template, chat.checked_variables(core.spec), chat.sanitize, options.split_special_tokens
+    )
+    text = template.render(variables, chat.continued_field)
+    if not sanitizer and options.max_length is None:
         return Prompt((text,), options, len(text), "chat"), None
-    split = options.split_special_tokens
-    prompt = Prompt(masking.parts(text, split), options.bare, len(text), "chat")
-    return prompt, lambda ids: options.join([masking.checked(ids, text, split)], spares_bos=True)
+
+    def finish(ids: Ids) -> Ids:
+        ids, ending = sanitizer.checked(ids, text) if sanitizer else ids, 0
+        keeps = chat.keeps_generation_prompt and variables["add_generation_prompt"]
+        if keeps and options.would_cut(Rows.one(ids)).any():
+            rest = template.render(variables | {"add_generation_prompt": False})
+            others = (
+                sanitizer.encode(core, rest)
+                if sanitizer
+                else core.encode_text(rest, EncodeOptions())
+            )
+            ending = len(ids) - shared_length(ids, others)
+        return options.join([ids], spares_bos=True, spared_ending=ending)
+
+    parts = tuple(sanitizer.parts(core, text)) if sanitizer else (text,)
+    return Prompt(parts, EncodeOptions(), len(text), "chat"), finish

@@ -1,28 +1,27 @@
 """Reads an OpenAI-style chat or completion request into the prompts that vLLM makes of it."""
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct, ValidationError, convert
 
+import raytok.options
+from raytok.chat.drops import Loss, checked_drops, refusal
 from raytok.chat.messages import convert_chat, convert_tool
 from raytok.chat.plain import plain
-from raytok.chat.request import CHAT_OPTIONS, Chat
+from raytok.chat.request import CHAT_OPTIONS, Chat, refuse_unread, resembled
 from raytok.chat.template import Template
 from raytok.core.prompt import Prompt
 from raytok.data.rows import Side
 from raytok.engines.options import CUTS_ADDED_TOKENS, EncodeOptions, as_vllm_truncates
 from raytok.errors import InputError
 from raytok.loading.spec import Spec
-from raytok.tokens import as_ids
-
-logger = logging.getLogger("raytok")
+from raytok.options import option
+from raytok.tokens import Ids, as_ids
 
 _OVERRULED = ("add_generation_prompt", "continue_final_message")
-_RESERVED = {*CHAT_OPTIONS, "add_special_tokens"} - {"tools", *_OVERRULED}
+_RESERVED = {*CHAT_OPTIONS} - {"tools", *_OVERRULED}
 
 Fields = TypeVar("Fields", bound=Struct)
 
@@ -34,6 +33,8 @@ class Body(Struct):
     suffix: Any = None
     messages: Any = None
     tools: list[dict[str, Any]] | None = None
+    functions: Any = None
+    system: Any = None
     documents: list[dict[str, Any]] | None = None
     chat_template: str | None = None
     chat_template_kwargs: dict[str, Any] | None = None
@@ -50,6 +51,13 @@ class Body(Struct):
     return_prompt_text: Any = None
 
 
+_KNOWN_FIELDS = {*Body.__struct_fields__, "skip_special_tokens", "function_call"}
+_NOT_ENCODED = {
+    "text_pair": "a request has one text",
+    "prompt_embeds": "only text can",
+}
+
+
 def checked(body: object, kind: type[Fields]) -> Fields:
     try:
         return convert(body, kind)
@@ -58,17 +66,42 @@ def checked(body: object, kind: type[Fields]) -> Fields:
         raise InputError(f"{path.removesuffix('`') or 'body'}: {cause}") from None
 
 
-def read_one(spec: Spec, body: Any) -> Prompt | Chat:
+def read_body(body: Any) -> Body:
+    """Other fields are for sampling, and are passed over, unless one is nearly one of these."""
+    fields = checked(body, Body)
+    for name in body.keys() - _KNOWN_FIELDS:
+        if meant := resembled(name, Body.__struct_fields__, 0.85):
+            raise InputError(f"{name!r:.64} is not a field; did you mean {meant}?")
+    for name in _NOT_ENCODED:
+        if body.get(name):
+            raise InputError(f"{name} cannot be encoded; {_NOT_ENCODED[name]}")
+    return fields
+
+
+def read_one(spec: Spec, body: Any, trust_chat_template: bool, drop: Any) -> Prompt | Chat:
     """For a caller in Python, whose request may hold any objects."""
     if isinstance(body, Mapping) and body.get("messages") is not None:
         body = plain(dict(body))
-    prompts = read(spec, checked(body, Body), spec.model_max_length)
+    fields = read_body(body)
+    if not trust_chat_template:
+        refuse_own_template(spec, fields, "trust_chat_template")
+    prompts = read(spec, fields, spec.model_max_length, checked_drops(drop))
     if len(prompts) != 1:
         raise InputError(f"the request has {len(prompts)} prompts; send one at a time")
     return prompts[0]
 
 
-def read(spec: Spec, body: Body, max_model_len: int | None) -> list[Prompt | Chat]:
+def refuse_own_template(spec: Spec, body: Body, switch: str) -> None:
+    if body.chat_template and body.chat_template not in spec.chat_templates:
+        raise InputError(
+            f"a request may bring a chat_template, which is a program, only with "
+            f"{option(switch, True)}"
+        )
+
+
+def read(
+    spec: Spec, body: Body, max_model_len: int | None, drop: frozenset[str]
+) -> list[Prompt | Chat]:
     """A chat must be made of JSON's types already."""
     if (is_chat := body.prompt is None) == (body.messages is None):
         raise InputError('expected either "prompt" or "messages"')
@@ -77,11 +110,11 @@ def read(spec: Spec, body: Body, max_model_len: int | None) -> list[Prompt | Cha
     prompts: list[Prompt | Chat] = []
     ids = (body.kv_transfer_params or {}).get("prompt_token_ids")
     if not is_chat:
-        prompts += [Prompt.of(prompt, options) for prompt in _completion_prompts(body)]
+        prompts += [_completion(prompt, body, options) for prompt in _completion_prompts(body)]
     elif ids and not (body.echo or body.return_prompt_text):
         return [Prompt.of(as_ids(ids), options)]  # a prefill node has tokenized it
     else:
-        prompts.append(_chat(spec, body, options))
+        prompts.append(_chat(spec, body, options, drop))
     if (length := body.truncate_prompt_tokens) is None:
         return prompts
     if length == -1:
@@ -106,23 +139,55 @@ def _completion_prompts(body: Body) -> list[Any]:
     raise InputError("prompt: Input should be a valid string, token ids, or a list of either")
 
 
-def _chat(spec: Spec, body: Body, options: EncodeOptions) -> Chat:
+def _completion(prompt: str | Ids, body: Body, options: EncodeOptions) -> Prompt | Chat:
+    if not (body.sanitize_control_tokens and isinstance(prompt, str)):
+        return Prompt.of(prompt, options)
+    variables: dict[str, Any] = {"messages": [{"role": "user", "content": prompt}], "tools": None}
+    variables["add_generation_prompt"] = False
+    return Chat(variables, "{{ messages[0].content }}", None, True, options)
+
+
+def _chat(spec: Spec, body: Body, options: EncodeOptions, drop: frozenset[str]) -> Chat:
     is_continued, given = bool(body.continue_final_message), body.add_generation_prompt
     prompts_generation = not is_continued if given is None else given
     if is_continued and prompts_generation:
         raise InputError("continue_final_message and add_generation_prompt cannot both be true")
-    if spec.own_renderer:
-        _warn_of_own_renderer(spec.name, spec.own_renderer)
+    if spec.own_renderer and not body.chat_template:
+        raise InputError(
+            f"vLLM renders the chats of {spec.name} with {spec.own_renderer}, which raytok lacks; "
+            'let vLLM tokenize them, or ask for the template with "chat_template": "default"'
+        )
     variables, template = _variables(body), body.chat_template or None
     chosen = Template.of(spec, template, variables["tools"] is not None)
     messages = convert_chat(body.messages, chosen.source, chosen.takes_parts)
+    given_names = (body.chat_template_kwargs or {}).items()
+    refuse_unread({k: v for k, v in given_names if k not in CHAT_OPTIONS}, chosen)
+    for loss in _unconverted(body):
+        if loss.kind not in drop:
+            raise refusal("vLLM's conversion", loss, raytok.options.wording)
     return Chat(
         variables | {"messages": messages, "add_generation_prompt": prompts_generation},
         template,
         "content" if is_continued else None,
-        bool(body.sanitize_control_tokens),
+        body.sanitize_control_tokens,
         options,
+        drop,
+        keeps_generation_prompt="messages" not in drop,
     )
+
+
+def _unconverted(body: Body) -> Iterator[Loss]:
+    """What never reaches the template."""
+    if body.functions:
+        yield Loss("tools", None, "functions, which are the older form of tools")
+    if body.system:
+        yield Loss("messages", None, "system, which is no message")
+    for index, message in enumerate(body.messages):
+        if len(message) > 2 or "content" not in message:
+            if message.get("function_call"):
+                yield Loss("tools", index, f"messages[{index}].function_call, an older form")
+            if message.get("tool_calls") and message["role"] != "assistant":
+                yield Loss("tools", index, f"messages[{index}].tool_calls, as it is no answer")
 
 
 def _variables(body: Body) -> dict[str, Any]:
@@ -150,11 +215,3 @@ def _truncated(prompt: Prompt | Chat, length: int, side: Side | None) -> Prompt 
     if before or after:
         raise InputError(CUTS_ADDED_TOKENS)
     return replace(prompt, options=options)
-
-
-@lru_cache(64)
-def _warn_of_own_renderer(tokenizer_name: str, renderer: str) -> None:
-    logger.warning(
-        f"{tokenizer_name}: vLLM renders this model's chats with {renderer}, and raytok with the "
-        "chat template, so the ids may differ"
-    )

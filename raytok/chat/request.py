@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import difflib
-import logging
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+import raytok.options
+from raytok.chat.audit import audit_of
+from raytok.chat.drops import checked_drops
 from raytok.chat.plain import plain, text_bytes, with_schemas
-from raytok.chat.template import Template
+from raytok.chat.template import Template, left_open
 from raytok.core.prefix_cache import MIN_PROMPT_CHARACTERS
 from raytok.core.prompt import HASHED_CHARACTERS, PrefixHashes
 from raytok.data.rows import Side
@@ -17,15 +20,26 @@ from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
 from raytok.forks import lazy
 from raytok.loading.spec import Spec
-
-logger = logging.getLogger("raytok")
+from raytok.options import Wording
 
 CHAT_OPTIONS = (
     *("messages", "tools", "add_generation_prompt", "sanitize_control_tokens"),
     *("continue_final_message", "chat_template", "split_special_tokens"),
-    *("max_length", "truncation_side"),
+    *("max_length", "truncation_side", "drop"),
 )
 """The arguments of `encode_chat` that are not just variables for the template."""
+
+_NOT_HONOURED: dict[str, tuple[bool | None, str]] = {
+    "tokenize": (True, "render_chat gives the text, and encode_chat the ids"),
+    "add_special_tokens": (False, "only the template adds them"),
+    "truncation": (False, "pass max_length alone"),
+    "padding": (False, "pad the ids yourself"),
+    "return_tensors": (None, "the ids go to any framework through DLPack"),
+    "return_dict": (False, "only the ids are returned"),
+    "return_assistant_tokens_mask": (False, "a file job and encode_dataset give labels"),
+    "tokenizer_kwargs": (None, "pass each option by its own name"),
+}
+"""Keywords of transformers, each with the value that asks for nothing, and what to do."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +50,13 @@ class Chat:
     """All that the template gets from the caller, `messages` and `tools` included."""
     template: str | None
     continued_field: str | None
-    sanitize: bool
+    sanitize: bool | None
     options: EncodeOptions
+    drop: frozenset[str] = frozenset()
+    keeps_generation_prompt: bool = True
+    """When it is truncated."""
+    wording: Wording = field(default_factory=lambda: raytok.options.wording)
+    """The caller's, for a worker's messages."""
 
     @classmethod
     def of(
@@ -47,25 +66,25 @@ class Chat:
         messages: Any,
         tools: Any = None,
         add_generation_prompt: bool = True,
-        sanitize_control_tokens: bool = False,
+        sanitize_control_tokens: bool | None = None,
         *,
         continue_final_message: bool | str = False,
         chat_template: str | None = None,
         split_special_tokens: bool = False,
         max_length: int | None = None,
         truncation_side: Side = "right",
+        drop: Collection[str] = (),
         **variables: Any,
     ) -> Chat:
         copy = plain(variables | {"messages": messages, "tools": with_schemas(tools)})
         copy["messages"] = checked_messages(copy["messages"])
-        field = "content" if continue_final_message is True else continue_final_message or None
-        copy["add_generation_prompt"] = bool(add_generation_prompt) and not field
+        continued = "content" if continue_final_message is True else continue_final_message or None
+        copy["add_generation_prompt"] = bool(add_generation_prompt) and not continued
         options = EncodeOptions.of(spec, False, split_special_tokens, max_length, truncation_side)
-        chat = cls(copy, chat_template, field, bool(sanitize_control_tokens), options)
-        for name in filter(_resembled_option, variables):
-            if name not in chat.template_of(spec).variables:
-                advice = f"did you mean {_resembled_option(name)}?"
-                logger.warning(f"the chat template never reads {name}; {advice}")
+        sanitize = None if sanitize_control_tokens is None else bool(sanitize_control_tokens)
+        chat = cls(copy, chat_template, continued, sanitize, options, checked_drops(drop))
+        if variables:
+            refuse_unread(variables, chat.template_of(spec))
         return chat
 
     @lazy
@@ -80,6 +99,15 @@ class Chat:
 
     def template_of(self, spec: Spec) -> Template:
         return Template.of(spec, self.template, self.variables["tools"] is not None)
+
+    def checked_variables(self, spec: Spec) -> dict[str, Any]:
+        """Refuses a chat that the template would leave something out of."""
+        if self.continued_field:  # which says better what is wrong than the template would
+            left_open(self.variables["messages"][-1], self.continued_field)
+        name = f"the chat template of {spec.name}"
+        return audit_of(self.template_of(spec)).checked(
+            self.variables, self.drop, name, self.wording
+        )
 
     def prefix_hashes(self) -> PrefixHashes:
         marks, key, size, next_size = [], 0, 0, MIN_PROMPT_CHARACTERS
@@ -96,11 +124,23 @@ def checked_messages(messages: Any) -> list[dict[str, Any]]:
     if not isinstance(messages, list | tuple) or not messages:
         raise InputError(f"messages is {messages!r:.40}; expected a list of at least one")
     for index, message in enumerate(messages):
-        if not isinstance(message, dict) or message.get("role") is None:
+        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise InputError(f'messages[{index}] is {message!r:.40}, not a dict with a "role"')
     return list(messages)
 
 
-@lru_cache(256)
-def _resembled_option(name: str) -> str | None:
-    return next(iter(difflib.get_close_matches(name, CHAT_OPTIONS, 1, 0.8)), None)
+def refuse_unread(variables: dict[str, Any], template: Template) -> None:
+    """Any other variable may be one for another model's template."""
+    for name, value in variables.items():
+        if name in _NOT_HONOURED:
+            harmless, advice = _NOT_HONOURED[name]
+            advice = "" if value is None or value is harmless else advice
+        else:
+            advice = (meant := resembled(name, CHAT_OPTIONS, 0.8)) and f"did you mean {meant}?"
+        if advice and name not in template.variables:
+            raise InputError(f"neither raytok nor the chat template reads {name}; {advice}")
+
+
+@lru_cache(1024)
+def resembled(name: str, known: tuple[str, ...], least: float) -> str:
+    return "".join(difflib.get_close_matches(str(name)[:64].lower(), known, 1, least))

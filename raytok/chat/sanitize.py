@@ -2,8 +2,9 @@
 
 Before rendering, the first character of each such token is swapped for a stand-in, so every
 control token in the rendered text is the template's own. Around the stand-ins, between two safe
-cuts, the text goes to a twin of the reference in which control tokens have secret names: the
-template's are renamed to match, and the messages' are restored and match nothing.
+cuts, the text is encoded with special tokens split. Where that would not do, it goes to a twin of
+the reference in which control tokens have secret names: the template's are renamed to match, and
+the messages' are restored and match nothing.
 
 Text can become a control id in other ways: the model's own vocabulary may spell the token, and a
 normalizer may make it of other characters. The twin does neither. So the ids are checked, and a
@@ -12,17 +13,20 @@ chat that has any control id but the template's goes to the twin whole.
 
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raytok.compiler.cuts import Cuts
 from raytok.compiler.model import FALLBACK_TOKENS
+from raytok.core.core import Core
+from raytok.core.prompt import Part, Prompt
+from raytok.data.documents import Documents
+from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
 from raytok.forks import lazy
-from raytok.loading.reference import Reference
+from raytok.loading.reference import Reference, flatten
 from raytok.tokens import Ids
 
 # The end of the last private-use plane, which no font and no normalizer has a use for.
@@ -32,71 +36,95 @@ _NAME_FIELDS = ("role", "type")
 
 
 class Sanitizer:
-    def __init__(self, reference: Reference) -> None:
-        self._reference = reference
-        self._ids = {
-            token["content"]: token["id"]
-            for token in reference.layout["added_tokens"]
-            # Some models keep runs of whitespace as added tokens. Those control nothing.
-            if token["special"] or token["content"].replace("▁", " ").strip()
-        }
+    """For some of a tokenizer's added tokens."""
+
+    def __init__(self, reference: Reference, tokens: frozenset[str]) -> None:
+        self._reference, self.tokens = reference, tokens
+        self._added = {t["content"]: t for t in reference.layout["added_tokens"]}
+        self._ids = {name: t["id"] for name, t in self._added.items() if name in tokens}
         self._all_ids = np.array(list(self._ids.values()), np.int32)
-        self._lengths = sorted({len(token) for token in self._ids}, reverse=True)
-        self._beginnings = {token[:n] for token in self._ids for n in range(1, len(token))}
-        firsts = sorted({token[0] for token in self._ids})
+        self._lengths = sorted({len(token) for token in tokens}, reverse=True)
+        firsts = sorted({token[0] for token in tokens})
         self._stand_ins = {first: chr(_LAST_STAND_IN - i) for i, first in enumerate(firsts)}
         self._restore = str.maketrans({mask: first for first, mask in self._stand_ins.items()})
         self._first = re.compile("|".join(map(re.escape, firsts)) or "(?!)")
         self._stand_in = re.compile("|".join(self._stand_ins.values()) or "(?!)")
+        self._opening = re.compile("|".join({re.escape(t[:2]) for t in tokens}) or "(?!)")
 
-    def mask(self, value: Any, only_special: bool = False, field: str = "") -> Any:
-        """A copy of a chat's variables with the control tokens masked, or only the special ones."""
+    def finds_any(self, text: str) -> bool:
+        if not any(first in text for first in self._stand_ins):  # far quicker than a regex
+            return False
+        position = 0
+        while found := self._opening.search(text, position):
+            if self._token_at(text, position := found.start()):
+                return True
+            position += 1
+        return False
+
+    def mask(self, value: Any, only: Collection[str] | None = None, field: str = "") -> Any:
+        """A copy of some text or of a chat, with the tokens masked: all of them, or `only` some."""
         if isinstance(value, list | tuple):
-            return type(value)(self.mask(item, only_special) for item in value)
+            return type(value)(self.mask(item, only) for item in value)
         if isinstance(value, dict):
-            return {
-                self.mask(key, only_special, "type"): self.mask(item, only_special, key)
-                for key, item in value.items()
-            }
+            return {self.mask(k, only, "type"): self.mask(v, only, k) for k, v in value.items()}
         if not isinstance(value, str):
             return value
         if reserved := self._stand_in.search(value):
-            raise InputError(f"U+{ord(reserved[0]):X} cannot be in a chat that is sanitised")
+            raise InputError(f"U+{ord(reserved[0]):X} cannot be in text that is sanitised")
         end = len(value.rstrip())
 
         def masked(first: re.Match[str]) -> str:
+            token = self._token_at(value, first.start())
             # A token may also begin at the end of one text and be finished by the next.
             rest = value[first.start() : min(end, first.start() + self._lengths[0])]
             unfinished = field not in _NAME_FIELDS and rest in self._beginnings
-            token = self._token_at(value, first.start())
-            if unfinished or (token in self._special if only_special else token):
-                return self._stand_ins[first[0]]
-            return first[0]
+            hides = (token or unfinished) if only is None else token in only
+            return self._stand_ins[first[0]] if hides else first[0]
 
         return self._first.sub(masked, value)
 
-    def parts(self, masked: str, cuts: Cuts | None, split_special: bool) -> Iterator[str | Ids]:
+    def parts(self, core: Core, masked: str) -> Iterator[Part]:
         """Text that is safe to encode as it is, and ids for the rest, in order."""
-        masked = self.unescaped(masked)
+        masked, cuts = self.unescaped(masked), core.cascade.cuts
         places = [(found.start(), found.start()) for found in self._stand_in.finditer(masked)]
         if not places:
             yield masked
             return
         text = self.restored(masked)
         for (start, stop), odd in cuts.isolate(text, places) if cuts else [((0, len(text)), True)]:
-            yield self._encode(masked[start:stop], split_special) if odd else text[start:stop]
+            yield self._encode_around_own(core, masked[start:stop]) if odd else text[start:stop]
 
-    def checked(self, ids: Ids, masked: str, split_special: bool) -> Ids:
+    def _encode_around_own(self, core: Core, masked: str) -> Ids:
+        """An engine can take special tokens for text, which saves making the twin."""
+        own = list(self._tokens(masked))
+        if not self._are_all_special or not all(self._stands_alone(token) for _, token in own):
+            return self._encode(masked)
+        bounds = [0, *(at for start, token in own for at in (start, start + len(token))), None]
+        texts = [self.restored(masked[a:b]) for a, b in zip(bounds[::2], bounds[1::2], strict=True)]
+        rows = core.encode_documents(Documents(texts), EncodeOptions(split_special_tokens=True))
+        return np.insert(rows.ids, rows.offsets[1:-1], [self._ids[token] for _, token in own])
+
+    def _stands_alone(self, token: str) -> bool:
+        """Whether the text on each side of it is encoded as it would be by itself."""
+        steps = flatten(self._reference.layout["pre_tokenizer"])
+        flags = map(self._added[token].get, ("single_word", "lstrip", "rstrip", "normalized"))
+        return not any(flags) and all(step.get("prepend_scheme") != "first" for step in steps)
+
+    def checked(self, ids: Ids, masked: str) -> Ids:
         """`ids`, which are those of `parts`, or better ones."""
-        own = np.array([self._ids[token] for _, token in self._tokens(masked, split_special)])
+        own = np.array([self._ids[token] for _, token in self._tokens(masked)])
         if self._has_only(own, ids):
             return ids
-        if self._has_only(own, ids := self._encode(self.unescaped(masked), split_special)):
+        if self._has_only(own, ids := self._encode(self.unescaped(masked))):
             return ids
         raise InputError(
             f"this chat cannot be sanitised: {self._reference.name} has no way to spell some of "
             "its text but as a control token"
         )
+
+    def encode(self, core: Core, masked: str) -> Ids:
+        prompt = Prompt(tuple(self.parts(core, masked)), EncodeOptions(), len(masked), "chat")
+        return self.checked(core.encode_prompt(prompt), masked)
 
     def _has_only(self, own: Ids, ids: Ids) -> bool:
         found = ids[np.isin(ids, self._all_ids)]
@@ -116,12 +144,12 @@ class Sanitizer:
         candidates = (text[start : start + length] for length in self._lengths)
         return next((token for token in candidates if token in self._ids), None)
 
-    def _tokens(self, masked: str, split_special: bool) -> Iterator[tuple[int, str]]:
+    def _tokens(self, masked: str) -> Iterator[tuple[int, str]]:
         """The template's own, each with its start."""
         done = 0
         for first in self._first.finditer(masked):
             token = first.start() >= done and self._token_at(masked, first.start())
-            if token and not (split_special and token in self._special):
+            if token:
                 yield first.start(), token
                 done = first.start() + len(token)
 
@@ -131,31 +159,35 @@ class Sanitizer:
     def offsets(self, masked: str) -> NDArray[np.int64]:
         """Where each id of `encode` starts and stops in the text."""
         twin, names, _ = self._twin
-        _, offsets = twin.encode_with_offsets(self._renamed(masked, False))
+        _, offsets = twin.encode_with_offsets(self._renamed(masked))
         here, there, growth = [0], [0], 0
-        for start, token in self._tokens(masked, False):
+        for start, token in self._tokens(masked):
             here += [start, start + len(token)]
             there += [start + growth, start + growth + len(names[token])]
             growth += len(names[token]) - len(token)
         places = np.interp(offsets, [*there, len(masked) + growth], [*here, len(masked)])
         return np.asarray(places.round(), np.int64).reshape(-1, 2)
 
-    def _encode(self, masked: str, split_special: bool) -> Ids:
+    def _encode(self, masked: str) -> Ids:
         twin, _, real_ids = self._twin
-        [ids] = twin.encode([self._renamed(masked, split_special)])
+        [ids] = twin.encode([self._renamed(masked)])
         return np.array([real_ids.get(token_id, token_id) for token_id in ids], np.int32)
 
-    def _renamed(self, masked: str, split_special: bool) -> str:
+    def _renamed(self, masked: str) -> str:
         """As the twin must see it."""
         names, pieces, done = self._twin[1], [], 0
-        for start, token in self._tokens(masked, split_special):
+        for start, token in self._tokens(masked):
             pieces += [masked[done:start], names[token]]
             done = start + len(token)
         return self.restored("".join([*pieces, masked[done:]]))
 
     @lazy
-    def _special(self) -> set[str]:
-        return {t["content"] for t in self._reference.layout["added_tokens"] if t["special"]}
+    def _beginnings(self) -> set[str]:
+        return {token[:n] for token in self.tokens for n in range(1, len(token))}
+
+    @lazy
+    def _are_all_special(self) -> bool:
+        return self.tokens == {name for name, token in self._added.items() if token["special"]}
 
     @lazy
     def _fallback_ids(self) -> list[int]:

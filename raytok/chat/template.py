@@ -21,6 +21,7 @@ Messages = list[dict[str, Any]]
 Output = TypeVar("Output")
 
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+TOOL_ROLES = ("tool", "function", "ipython")
 MAX_TEMPLATES = 64
 # The space shows whether the template trims the message.
 _CONTINUE_HERE = f"HERE{secrets.token_hex(8)} "
@@ -41,12 +42,19 @@ class Template:
         """`continued_field` is left open, in the last message."""
         if not continued_field:
             return self._run(self._compiled.render, variables)[0]
-        *earlier, last = for_template(variables["messages"])
-        text = self.render(variables | {"messages": [*earlier, _mark_end(last, continued_field)]})
+        *earlier, last = variables["messages"]
+        text = self.render(variables | {"messages": [*earlier, left_open(last, continued_field)]})
         head, found, tail = text.rpartition(_CONTINUE_HERE.strip())
         if not found:
             raise InputError(f"the template leaves out the {continued_field!r} to be continued")
         return head if tail.startswith(" ") else head.rstrip()
+
+    def shows(self, variables: dict[str, Any], text: str) -> bool:
+        """Whether it takes this chat, and writes this text."""
+        try:
+            return text in self.render(variables)
+        except InputError:
+            return False
 
     def trace(self, variables: dict[str, Any]) -> tuple[Trace, Messages]:
         """And the messages, as the trace knows them."""
@@ -129,8 +137,10 @@ def for_template(messages: Messages) -> Messages:
     return prepared
 
 
-def _mark_end(message: dict[str, Any], field: str) -> dict[str, Any]:
-    message, value = copy.deepcopy(message), message.get(field)
+def left_open(message: dict[str, Any], field: str) -> dict[str, Any]:
+    """With a mark where its text is to be continued."""
+    [message] = for_template([copy.deepcopy(message)])
+    value = message.get(field)
     if isinstance(value, str):
         for alias in REASONING_FIELDS if field in REASONING_FIELDS else [field]:
             if message.get(alias) == value:

@@ -48,6 +48,8 @@ def _print_table(report: dict[str, Any], by: str | None) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
+    from raytok.datasets.output.manifest import DROPPED_COUNTS
+
     names = ["documents", "tokens", *report["lengths"]]
     table = Table(
         Column(Text(by or "")), *(Column(name, justify="right") for name in names), box=None
@@ -56,6 +58,6 @@ def _print_table(report: dict[str, Any], by: str | None) -> None:
         numbers = counts["documents"], counts["tokens"], *counts["lengths"].values()
         table.add_row(Text(shared.printable(f"{name:.60}")), *(f"{number:,}" for number in numbers))
     Console(width=200).print(table)
-    for name in "learned", "unlearned", "truncated", "nulls", "rejected":
+    for name in "learned", "unlearned", "truncated", "nulls", "rejected", *DROPPED_COUNTS:
         if report.get(name):
             print(f"{name}: {report[name]:,}")

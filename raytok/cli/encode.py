@@ -48,7 +48,10 @@ def _closing_line(summary: dict[str, Any], output: str) -> str:
     notes = {
         "parts were done already": summary["resumed_shards"],
         "tokens are learned": summary["learned"],
-        "rows have nothing to learn": summary["unlearned"],
+        "rows with nothing to learn were dropped": summary["unlearned"],
+        "chats have tools left out": summary["dropped_calls"],
+        "chats have reasoning left out": summary["dropped_reasoning"],
+        "chats have messages left out": summary["dropped_messages"],
         "truncated documents": summary["truncated"],
         "null rows": summary["nulls"],
         "rejected rows": summary["rejected"],

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from raytok.errors import SettingsError
 from raytok.options import Options
 
 Command = Callable[..., None]
@@ -15,6 +16,7 @@ Command = Callable[..., None]
 
 def as_flag(name: str, value: object) -> str:
     flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+    value = ",".join(value) if isinstance(value, list) else value
     return flag if value in (None, ...) or isinstance(value, bool) else f"{flag} {value}"
 
 
@@ -30,8 +32,8 @@ def with_flags(kind: type[Options], only: Collection[str] = ()) -> Callable[[Com
         @wraps(command)
         def run(**given: Any) -> None:
             chosen = {name: given.pop(name) for name in declared}
-            lists = {name: ",".join(v) for name, v in chosen.items() if isinstance(v, list)}
-            command(options=kind(**chosen | lists), **given)
+            chosen = {name: _joined(declared[name], value) for name, value in chosen.items()}
+            command(options=kind(**chosen), **given)
 
         parameters = [
             each.replace(kind=each.KEYWORD_ONLY)
@@ -45,11 +47,23 @@ def with_flags(kind: type[Options], only: Collection[str] = ()) -> Callable[[Com
     return decorate
 
 
+def _joined(field: Field[Any], value: Any) -> Any:
+    """A flag that names a column is collected too, or a second one would replace the first."""
+    if not isinstance(value, list):
+        return value
+    if len(value) > 1 and field.default != ():
+        raise SettingsError(
+            f"{as_flag(field.name, None)} is given {len(value)} times, and takes one column; "
+            "--text-template joins several"
+        )
+    return ",".join(value)
+
+
 def _parameter(field: Field[Any]) -> inspect.Parameter:
     kind: Any = str if isinstance(field.default, str) else field.type  # a size is typed as text
     default = inspect.Parameter.empty if field.default is MISSING else field.default
-    if default == ():
-        kind, default = list[str] | None, None
+    if default == () or field.name.endswith("column"):
+        kind, default = list[str] | None, [default] if default else None
     flag = Option(
         *[as_flag(field.name, None)] * (default is False),  # so it gets no --no- twin
         help=field.metadata["help"],

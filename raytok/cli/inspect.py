@@ -10,6 +10,7 @@ _BAR_WIDTH = 40
 _COUNTS = (
     *("parts", "rows", "documents", "sequences", "tokens", "learned"),
     *("unlearned", "truncated", "nulls", "rejected", "surrogates"),
+    *("dropped_calls", "dropped_reasoning", "dropped_messages"),
 )
 
 
@@ -31,13 +32,13 @@ def inspect(
     finished = Finished.at(folder, may_be_unfinished=True)
     try:
         found = files.find(tokenizer or finished.vocabulary.tokenizer_name, revision)
-        _, reference = load(found, Settings())
+        loaded = load(found, Settings())
     except LoadError as error:
         if tokenizer:
             raise
         logging.getLogger("raytok").warning(f"ids are shown; for text, pass --tokenizer ({error})")
-        reference = None
-    report = inspect(finished, reference, rows)
+        loaded = None
+    report = inspect(finished, loaded, rows)
     _print_counts(report)
     _print_examples(report["examples"])
 

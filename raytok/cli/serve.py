@@ -26,6 +26,12 @@ def serve(
     trust_request_chat_template: Annotated[
         bool, Option("--trust-request-chat-template", help="Run templates that requests bring.")
     ] = False,
+    trust_control_tokens: Annotated[
+        bool, Option("--trust-control-tokens", help="Let requests turn sanitising off.")
+    ] = False,
+    drop: Annotated[
+        list[str] | None, Option(help="What a template may leave out, as tools,messages.")
+    ] = None,
     no_ray: Annotated[bool, Option("--no-ray", help="Serve from this process's threads.")] = False,
     cpu_workers: shared.CpuWorkers = None,
     gpu_workers: shared.GpuWorkers = None,
@@ -47,15 +53,23 @@ def serve(
         raise SettingsError(
             f'serving needs {error.name}; install raytok with its extra, pip install ".[serve]"'
         ) from None
+    from raytok.chat.drops import checked_drops
     from raytok.loading import files
     from raytok.loading.spec import load
     from raytok.settings import Settings
 
     settings = Settings()
     body_bytes = checked_size("max_body_bytes", max_body_bytes)
-    limits = Limits(api_key, body_bytes, max_model_len, trust_request_chat_template)
+    limits = Limits(
+        api_key,
+        body_bytes,
+        max_model_len,
+        trust_request_chat_template,
+        trust_control_tokens=trust_control_tokens,
+        drop=checked_drops(",".join(drop) if drop else ()),
+    )
     with process.bind(host, port) as listener, ExitStack() as on_exit:  # binding fails quickest
-        loaded = [load(files.find(s, revision), settings, added_tokens="config") for s in sources]
+        loaded = [load(files.find(s, revision), settings) for s in sources]
         if no_ray:
             from raytok.server.local import start_service
 

@@ -196,5 +196,8 @@ class Core:
         if (lookup := plan.lookup) and self.cascade.cuts:
             new = pieces[len(lookup.path) - 1 :]
             self._caches[prompt.cache].store(lookup, new, self.cascade.cuts)
+        if len(prompt.parts) > 1 and (prompt.options.before or prompt.options.after):
+            rows = Rows.one(np.concatenate(pieces))
+            pieces = [rows.between(*prompt.options.inside_own(rows)).ids]
         opens_with_ids = bool(prompt.parts) and not isinstance(prompt.parts[0], str)
         return prompt.options.join(pieces, opens_with_ids)

@@ -1,13 +1,14 @@
 """Ends a stream of text before the first of some stop strings."""
 
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any
 
 from raytok.errors import SettingsError
 
 
 class Stops:
-    """The first is the one that starts first, however the text is divided into pieces."""
+    """The first is the one that ends first, so it does not matter how the text is divided."""
 
     def __init__(self, given: str | Iterable[str]) -> None:
         self._strings: tuple[Any, ...] = (
@@ -15,21 +16,22 @@ class Stops:
         )
         if not all(isinstance(string, str) and string for string in self._strings):
             raise SettingsError(f"stop is {given!r:.60}; expected strings that are not empty")
-        self._held = ""
+        self._held, self._shown = "", b""
+        """With a flag for each character."""
         self.found: str | None = None
 
-    def put(self, piece: str, is_final: bool = False) -> str:
-        """The text that is sure to come before any of them."""
+    def put(self, piece: str, is_final: bool = False, is_shown: bool = True) -> str:
+        """The text that is sure to come before any of them. What is not shown can only match."""
         if self.found:
             return ""
-        text = self._held + piece
-        matches = [(at, len(s), s) for s in self._strings if (at := text.find(s)) >= 0]
-        start, _, string = min(matches, default=(len(text), 0, None))
-        unsure = len(text) if is_final else self._unfinished(text)
-        if start <= unsure:
-            self.found = string
-        self._held = text[min(start, unsure) :]
-        return text[: min(start, unsure)]
+        text, shown = self._held + piece, self._shown + bytes([is_shown]) * len(piece)
+        matches = [(at + len(s), at, s) for s in self._strings if (at := text.find(s)) >= 0]
+        if matches:
+            _, end, self.found = min(matches)
+        else:
+            end = len(text) if is_final else self._unfinished(text)
+        self._held, self._shown = text[end:], shown[end:]
+        return "".join(compress(text[:end], shown)) if 0 in shown else text[:end]
 
     def _unfinished(self, text: str) -> int:
         """Where the longest end of the text starts that one of them begins with."""

@@ -1,6 +1,7 @@
 """Turns generated ids into text as they arrive."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,15 +26,21 @@ class Streamer:
     def __init__(
         self,
         decoder: Decoder,
+        reference: Reference,
         prompt_ids: IdsLike,
         skip_special_tokens: bool,
-        stop: str | Sequence[str] | None = None,
-        vocabulary: Reference | None = None,
+        skip_unknown: bool,
+        stop: str | Sequence[str] | None,
     ) -> None:
-        """Ids that `vocabulary` lacks are passed over. Without one, they are errors."""
-        self._stream, self._vocabulary = decoder.stream(skip_special_tokens), vocabulary
-        self._stops = None if stop is None else Stops(stop)
-        prompt = known_ids(prompt_ids, vocabulary) if vocabulary else as_ids(prompt_ids)
+        self._stream, self._reference = decoder.stream(skip_special_tokens), reference
+        self._skips_unknown, self._skipped = skip_unknown, set[int]()
+        # The first sees skipped tokens too. The second sees a string that one of them is inside.
+        self._stops = (
+            [] if stop is None else [Stops(stop) for _ in range(1 + bool(skip_special_tokens))]
+        )
+        if self._stops and skip_special_tokens:
+            self._skipped.update(decoder.skipped_ids.tolist())
+        prompt = known_ids(prompt_ids, reference) if skip_unknown else as_ids(prompt_ids)
         if skip_special_tokens:
             prompt = prompt[~np.isin(prompt, decoder.skipped_ids)]
         if isinstance(self._stream, WindowStream):
@@ -43,23 +50,51 @@ class Streamer:
 
     def put(self, ids: int | IdsLike) -> str:
         """The text that one id, or several, complete. An unknown id is refused with no effect."""
+        if self._skipped:
+            return self._put_each(ids)
         try:
             text = self._stream.put(ids)
         except InputError:
-            if not self._vocabulary:
+            if not self._skips_unknown:
                 raise
-            text = self._stream.put(known_ids(ids, self._vocabulary))
-        return self._stops.put(text) if self._stops else text
+            text = self._stream.put(known_ids(ids, self._reference))
+        return self._until_a_stop(text) if self._stops else text
+
+    def _put_each(self, ids: Any) -> str:
+        if isinstance(ids, int) and ids not in self._skipped:
+            with suppress(InputError):
+                return self._until_a_stop(self._stream.put(ids))
+        known = known_ids(ids, self._reference)
+        if not self._skips_unknown:
+            self._reference.check_ids(as_ids([ids] if isinstance(ids, int | np.integer) else ids))
+        return "".join(
+            self._until_a_stop(self._reference.token_text(token), is_shown=False)
+            if token in self._skipped
+            else self._until_a_stop(self._stream.put(token))
+            for token in known.tolist()
+        )
+
+    def _until_a_stop(self, text: str, is_final: bool = False, is_shown: bool = True) -> str:
+        if self.stopped:
+            return ""
+        for stops in self._stops:
+            text = stops.put(text, is_final, is_shown)
+            is_final, is_shown = is_final or bool(stops.found), True
+        return text
 
     def finish(self) -> str:
         """What is left: text that was held back, and U+FFFD for an unfinished character."""
-        text = self._stream.finish()
-        return self._stops.put(text, is_final=True) if self._stops else text
+        return self._until_a_stop(self._stream.finish(), is_final=True)
+
+    @property
+    def stop_string(self) -> str | None:
+        """The stop string that ended the text, or None."""
+        return next((stops.found for stops in reversed(self._stops) if stops.found), None)
 
     @property
     def stopped(self) -> bool:
         """Whether a stop string has come. From then on, there is no more text."""
-        return bool(self._stops and self._stops.found)
+        return self.stop_string is not None
 
 
 def known_ids(ids: Any, vocabulary: Reference) -> Ids:

@@ -90,6 +90,10 @@ class Rows:
     def row(self, index: int) -> Ids:
         return self.ids[self.offsets[index] : self.offsets[index + 1]]
 
+    def count(self, token_id: int) -> Offsets:
+        """In each row."""
+        return np.diff(np.searchsorted(np.flatnonzero(self.ids == token_id), self.offsets))
+
     def slice(self, start: int, stop: int) -> Rows:
         offsets = self.offsets[start : stop + 1]
         return Rows(self.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
@@ -130,8 +134,14 @@ class Rows:
             return self
         left = side == "left"
         cuts = np.maximum(starts, stops - length) if left else np.minimum(stops, starts + length)
-        halves = Rows(self.ids, np.append(np.column_stack([starts, cuts]), stops[-1]))
-        return halves.take(np.arange(int(left), len(halves), 2))
+        return self.between(cuts, stops) if left else self.between(starts, cuts)
+
+    def between(self, starts: Offsets, stops: Offsets) -> Rows:
+        """A stretch of each row, by its positions in `ids`."""
+        if (stops - starts).sum() == len(self.ids):
+            return self
+        bounds = np.r_[0, np.column_stack([starts, stops]).ravel()]
+        return Rows(self.ids, bounds).take(np.arange(1, len(bounds) - 1, 2))
 
     def to_arrow(self, nulls: Nulls | None = None) -> pa.LargeListArray:
         buffers = [validity(nulls), pa.py_buffer(self.offsets)]

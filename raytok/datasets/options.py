@@ -68,16 +68,20 @@ class JobOptions(ExampleOptions, OutputOptions):
 @dataclass(frozen=True, kw_only=True)
 class PackOptions(OutputOptions):
     length: int = declare("The ids in a row.")
-    strategy: str = declare(
-        "concat fills every row; best-fit keeps documents whole.",
-        "concat", choices=("concat", "best-fit"),
+    strategy: str | None = declare(
+        "concat fills every row; best-fit cuts no document that fits in one. "
+        "Default: best-fit with labels, else concat.",
+        None, choices=("concat", "best-fit"),
     )  # fmt: skip
-    overlong: str = declare(
-        "For a document longer than a row: split, truncate or drop.",
-        "split", choices=("split", "truncate", "drop"),
+    overlong: str | None = declare(
+        "For a document longer than a row: split, truncate or drop. "
+        "Default: split, but best-fit refuses one that has labels.",
+        None, choices=("split", "truncate", "drop"),
     )  # fmt: skip
     shuffle: int | None = declare("Shuffle the documents of all the input.", None, metavar="SEED")
-    validation: float = declare("Set this share of the documents aside.", 0, metavar="SHARE")
+    validation: float = declare(
+        "Set about this share of the documents aside, in OUTPUT-validation.", 0, metavar="SHARE"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

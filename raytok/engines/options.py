@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from raytok.data.rows import Rows, Side
+from raytok.data.rows import Offsets, Rows, Side
 from raytok.errors import InputError, SettingsError
 from raytok.loading.spec import Spec
 from raytok.tokens import Ids
@@ -44,10 +44,12 @@ class EncodeOptions(NamedTuple):
         max_length: int | None = None,
         truncation_side: Side = "right",
         *,
-        eod: tuple[int, ...] = (),
+        ends: Sequence[int] = (),
     ) -> EncodeOptions:
-        """A caller's options, checked. `eod` ends every document, after any EOS."""
-        before, after = (spec.before, spec.after + eod) if add_special_tokens else ((), eod)
+        """A caller's options, checked. Each of `ends` follows any EOS, unless it is that one."""
+        before, after = (spec.before, spec.after) if add_special_tokens else ((), ())
+        for token_id in ends:
+            after += (token_id,) * (after[-1:] != (token_id,))
         least = len(before) + len(after)
         if max_length is not None and not (
             np.issubdtype(type(max_length), np.integer) and max_length >= least
@@ -80,8 +82,8 @@ class EncodeOptions(NamedTuple):
             rows = rows.truncate(room, self.truncation_side)
         return rows.frame(self.before, self.after)
 
-    def join(self, parts: Sequence[Ids], spares_bos: bool) -> Ids:
-        """`finish`, for one document in parts."""
+    def join(self, parts: Sequence[Ids], spares_bos: bool, spared_ending: int = 0) -> Ids:
+        """`finish`, for one document in parts. Truncation spares so many of its last ids."""
         if self.max_length is None:
             return np.concatenate([_array(self.before), *parts, _array(self.after)])
         options, own_bos, ids = (
@@ -90,18 +92,43 @@ class EncodeOptions(NamedTuple):
             np.concatenate([_array(()), *parts]),
         )
         fits = len(own_bos + self.after) <= self.max_length
-        if own_bos and fits and tuple(ids[: len(own_bos)]) == own_bos:
+        if own_bos and fits and not self.before and tuple(ids[: len(own_bos)]) == own_bos:
             options, ids = self._replace(before=own_bos), ids[len(own_bos) :]
+        if spared_ending:
+            ids, ending = ids[:-spared_ending], tuple(ids[-spared_ending:].tolist())
+            options = options._replace(after=ending + self.after)
+            if (least := len(options.before + options.after)) > self.max_length:
+                raise InputError(
+                    f"a chat cannot be cut to {self.max_length} ids, because its generation prompt "
+                    f"and special tokens take {least}"
+                )
         return options.finish(Rows.one(ids)).ids
 
-    def finish_labels(self, labels: Rows, ignored: int, ends_are_learned: bool) -> Rows:
+    def inside_own(self, rows: Rows) -> tuple[Offsets, Offsets]:
+        """Where each bare row starts and stops, without a BOS, EOS or EOD that its text has where
+        these options put one."""
+        return self._inside(rows.ids, rows.offsets[:-1], rows.offsets[1:])
+
+    def doubles(self, framed: Rows) -> NDArray[np.bool_]:
+        """Which finished rows have a special token twice, or nothing else."""
+        starts, stops = framed.offsets[:-1] + len(self.before), framed.offsets[1:] - len(self.after)
+        inner_starts, inner_stops = self._inside(framed.ids, starts, stops)
+        return np.asarray((inner_starts > starts) | (inner_stops < stops) | (starts == stops))
+
+    def _inside(self, ids: Ids, starts: Offsets, stops: Offsets) -> tuple[Offsets, Offsets]:
+        for token in self.before * bool(len(ids)):
+            starts = starts + ((starts < stops) & (ids.take(starts, mode="clip") == token))
+        for token in self.after[::-1] * bool(len(ids)):
+            stops = stops - ((starts < stops) & (ids.take(stops - 1, mode="clip") == token))
+        return starts, stops
+
+    def finish_labels(self, labels: Rows, ignored: int, learns_end: NDArray[np.bool_]) -> Rows:
         """`finish`. A BOS is never learned, and nor is the end of a row that was cut short."""
         before, after = ((ignored,) * len(ids) for ids in (self.before, self.after))
         finished = self._replace(before=before, after=after).finish(labels)
-        if ends_are_learned:
-            ends = finished.offsets[1:][~self.would_cut(labels) | (self.truncation_side == "left")]
-            for distance, token_id in enumerate(reversed(self.after), 1):
-                finished.ids[ends - distance] = token_id
+        has_its_end = ~self.would_cut(labels) | (self.truncation_side == "left")
+        for distance, token_id in enumerate(reversed(self.after), 1):
+            finished.ids[finished.offsets[1:][learns_end & has_its_end] - distance] = token_id
         return finished
 
     def would_cut(self, rows: Rows) -> NDArray[np.bool_]:

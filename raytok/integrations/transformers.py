@@ -71,7 +71,8 @@ def adapt(tokenizer: Any) -> None:
 
 def _restore_pipeline(tokenizer: Any, source: files.Source, options: dict[str, Any]) -> None:
     """Put the file's own pipeline in, so that calls left to transformers give the same ids."""
-    found = files.find(source, *map(options.get, ("revision", "cache_dir", "token")))
+    hub_options = options.keys() & {"revision", "cache_dir", "token", "local_files_only"}
+    found = files.find(source, **{name: options[name] for name in hub_options})
     try:
         text = found.text("/".join(filter(None, [options.get("subfolder"), files.TOKENIZER_FILE])))
     except LoadError:
@@ -91,10 +92,13 @@ def _restore_pipeline(tokenizer: Any, source: files.Source, options: dict[str, A
             raise LoadError(f"{source}: its files disagree about the id of {token.content!r}")
     if any(original.encode(probe).ids != rebuilt.encode(probe).ids for probe in TEXTS):
         logger.warning(f"{source}: raytok follows tokenizer.json; AutoTokenizer gives other ids")
-    tokenizer._tokenizer = original
+    tokenizer._tokenizer, tokenizer._rebuilt = original, (rebuilt.normalizer, rebuilt.pre_tokenizer)
 
 
 class _Adapter(TokenizersBackend):  # type: ignore[misc]
+    _tokenizer: Any
+    _rebuilt: Any = None
+
     @property
     def all_special_tokens_extended(self) -> list[Any]:
         """transformers 5 dropped it, and benchmark clients still ask for it."""
@@ -105,9 +109,15 @@ class _Adapter(TokenizersBackend):  # type: ignore[misc]
         return _blank, (self._original_class,), self.__dict__
 
     def _add_tokens(self, *arguments: Any, **options: Any) -> Any:
+        """What a new token matches depends on the pipeline. No file holds this tokenizer now, so
+        it goes back to the one that transformers built."""
+        backend, known = self._tokenizer, len(self.added_tokens_decoder)
         try:
             return super()._add_tokens(*arguments, **options)
         finally:
+            if len(self.added_tokens_decoder) > known and self._rebuilt:
+                backend.normalizer, backend.pre_tokenizer = self._rebuilt
+                self._rebuilt = None
             self._compiled.forget()
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> Any:

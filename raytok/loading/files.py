@@ -14,6 +14,7 @@ Source = str | os.PathLike[str]
 
 TOKENIZER_FILE = "tokenizer.json"
 CONFIG_FILE = "tokenizer_config.json"
+_SOURCE = "pretrained_model_name_or_path"
 _FILE_SUFFIXES = (".json", ".tiktoken", ".model")
 
 
@@ -26,6 +27,8 @@ class Files:
     list_folder: Callable[[str], list[str]]
     contents: dict[str, str] = field(default_factory=dict)
     """Files that are on no disk."""
+    origin: dict[str, Any] = field(default_factory=dict)
+    """The arguments with which transformers finds the same files."""
 
     def text(self, filename: str) -> str | None:
         if filename in self.contents:
@@ -53,6 +56,7 @@ def find(
     revision: str | None = None,
     cache_dir: Source | None = None,
     token: str | bool | None = None,
+    local_files_only: bool = False,
 ) -> Files:
     if not isinstance(source, str | os.PathLike) or source == "":
         raise LoadError(f"expected a hub id, a folder or a file, got {source!r:.60}")
@@ -66,8 +70,11 @@ def find(
     if names_a_path or name.count("/") > 1 or not isinstance(source, str):
         raise LoadError(f"{name}: no such file or folder")
     hub_options = {"revision": revision, "cache_dir": cache_dir, "token": token}
+    hub_options |= {"local_files_only": True} if local_files_only else {}
     download = cache(partial(_download, name, hub_options))
-    return Files(name, download, partial(_list, name, hub_options))
+    return Files(
+        name, download, partial(_list, name, hub_options), origin={_SOURCE: name, **hub_options}
+    )
 
 
 def in_memory(name: str, tokenizer_json: str) -> Files:
@@ -81,26 +88,30 @@ def _local_files(name: str, tokenizer_file: Path) -> Files:
         path = tokenizer_file if filename == TOKENIZER_FILE else folder / filename
         return path if os.path.lexists(path) else None
 
-    return Files(name, locate, lambda inner: [path.name for path in (folder / inner).glob("*")])
+    def list_folder(inner: str) -> list[str]:
+        return [path.name for path in (folder / inner).glob("*")]
+
+    return Files(name, locate, list_folder, origin={_SOURCE: folder})
 
 
 def _list(repository: str, options: dict[str, Any], folder: str) -> list[str]:
     import huggingface_hub as hub
 
     try:
-        entries = hub.list_repo_tree(
-            repository, folder or None, revision=options["revision"], token=options["token"]
-        )
-        return [Path(entry.path).name for entry in entries]
+        if not options.get("local_files_only"):
+            entries = hub.list_repo_tree(
+                repository, folder or None, revision=options["revision"], token=options["token"]
+            )
+            return [Path(entry.path).name for entry in entries]
     except Exception as error:  # no such folder, or offline: then the cache has all there is
         if _is_outage(error):
             raise LoadError(
                 f"{repository}: the hub did not list its files: {_why(error)}"
             ) from None
-        for filename in (TOKENIZER_FILE, CONFIG_FILE):
-            if isinstance(path := _in_cache(repository, options, filename), str):
-                return [found.name for found in (Path(path).parent / folder).glob("*")]
-        return []
+    for filename in (TOKENIZER_FILE, CONFIG_FILE):
+        if isinstance(path := _in_cache(repository, options, filename), str):
+            return [found.name for found in (Path(path).parent / folder).glob("*")]
+    return []
 
 
 def _download(repository: str, options: dict[str, Any], filename: str) -> Path | None:

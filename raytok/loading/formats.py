@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from raytok.errors import LoadError
-from raytok.loading import tekken, tiktoken
+from raytok.loading import converted, tekken, tiktoken
 from raytok.loading.files import TOKENIZER_FILE, Files
 
 # A rank file or a SentencePiece model, and not, say, a file of weights.
@@ -18,10 +19,12 @@ _CONVERT = (
 
 def read_definition(files: Files, config: dict[str, Any]) -> tuple[str, dict[str, str]]:
     """The text of a `tokenizer.json`, and the `bos_token` and the like that the format implies."""
-    obstacle = f"has no {TOKENIZER_FILE}, tekken.json or tiktoken rank file; {_CONVERT}"
+    obstacle = f"has no {TOKENIZER_FILE}, nor any other file that defines a tokenizer"
     for filename in _candidates(files):
-        if _is_sentencepiece(files, filename):
-            obstacle = f"holds a SentencePiece model, which raytok does not read; {_CONVERT}"
+        path = files.locate(filename)
+        if path and (path.name in converted.VOCABULARY_FILES or _is_sentencepiece(path)):
+            if "AutoTokenizer" not in config.get("auto_map", ()):
+                return converted.convert(files, path.name)
         elif (text := files.text(filename)) is None:
             continue
         elif tekken.is_tekken(text):
@@ -33,7 +36,7 @@ def read_definition(files: Files, config: dict[str, Any]) -> tuple[str, dict[str
         else:
             obstacle = f"holds a rank file that is not one of OpenAI's; {tiktoken.HOW_TO_DESCRIBE}"
     if "auto_map" in config:
-        obstacle = f"needs custom code, which raytok never runs. It {obstacle}"
+        obstacle = f"needs custom code, which raytok never runs; {_CONVERT}. It {obstacle}"
     raise LoadError(f"{files.name} {obstacle}")
 
 
@@ -48,13 +51,13 @@ def _candidates(files: Files) -> Iterator[str]:
         raise LoadError(f"{files.name} holds {' and '.join(rank_files)}; name the file to load")
     yield from rank_files
     yield from filter(_MODEL_FILE.fullmatch, names)
+    yield from (name for name in converted.VOCABULARY_FILES if name in names)
 
 
-def _is_sentencepiece(files: Files, filename: str) -> bool:
+def _is_sentencepiece(path: Path) -> bool:
     """It is a protocol buffer whose first field is a message, whose first field is a string."""
-    path = files.locate(filename)
     try:
-        with open(path or "", "rb") as file:
+        with path.open("rb") as file:
             return file.read(3)[::2] == b"\n\n" and b"\x15" in file.read(64)
     except OSError:  # `Files.text` says what is wrong
         return False

@@ -1,6 +1,5 @@
 """Turns a tokenizer's files into one frozen description that can be sent to a worker."""
 
-import logging
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,10 +11,8 @@ from raytok.loading.reference import Reference
 from raytok.loading.renderers import own_renderer
 from raytok.settings import Settings
 
-logger = logging.getLogger("raytok")
-
 Override = bool | Literal["config"] | None
-AddedTokens = Literal["config"] | None
+AddedTokens = Literal["config", "file"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +34,8 @@ class Spec:
     """`fingerprint`, without the tokens that the config adds."""
     overrides: tuple[bool | None, bool | None] = None, None
     """What the caller said about adding BOS and EOS."""
+    eos_id: int | None = None
+    """As the model's files name it, whether or not it is added."""
     own_renderer: str | None = None
     """What vLLM renders this model's chats with, if that is not the template."""
 
@@ -46,24 +45,17 @@ def load(
     settings: Settings,
     add_bos: Override = None,
     add_eos: Override = None,
-    added_tokens: AddedTokens = None,
+    added_tokens: AddedTokens = "config",
 ) -> tuple[Spec, Reference]:
     """The spec, and the reference that it was read from."""
     config = files.mapping(CONFIG_FILE)
     text, implied_tokens = read_definition(files, config)
     reference = Reference(text, files.name, settings)
     file_fingerprint = reference.fingerprint
-    if added_tokens not in (None, "config"):
-        raise SettingsError(f'added_tokens is {added_tokens!r}; expected None or "config"')
-    if (extra := only_in_config(config, reference)) and added_tokens:
+    if added_tokens not in ("config", "file"):
+        raise SettingsError(f'added_tokens is {added_tokens!r}; expected "config" or "file"')
+    if added_tokens == "config" and (extra := only_in_config(config, reference)):
         reference = Reference(text := with_tokens(text, extra), files.name, settings)
-    elif extra:
-        logger.warning(
-            f"{files.name}: only {CONFIG_FILE} lists {extra[0]['content']!r}"
-            + f" and {len(extra) - 1} more" * (len(extra) > 1)
-            + " as a token, so raytok splits it and transformers does not; "
-            + 'pass added_tokens="config"'
-        )
     named_tokens = implied_tokens | (
         _named_tokens(config) or _named_tokens(files.mapping("special_tokens_map.json"))
     )
@@ -77,7 +69,16 @@ def load(
             return ids
         if not isinstance(override, bool):
             raise SettingsError(f'add_{role} is {override!r}; expected True, False or "config"')
-        return (ids or (_special_id(role, files, named_tokens, reference),)) if override else ()
+        if ids or not override:
+            return ids * override
+        if (token_id := _special_id(role, files, named_tokens, reference)) is None:
+            token = named_tokens.get(key := f"{role}_token")
+            cause = f"{token!r} is not in the vocabulary" if token else "none is named"
+            raise LoadError(
+                f"{files.name}: add_{role} needs a {key}, but {cause}; "
+                f'set "{key}" in tokenizer_config.json'
+            )
+        return (token_id,)
 
     before, after = reference.frame
     templates = _chat_templates(files, config)
@@ -94,6 +95,7 @@ def load(
         model_max_length=length if isinstance(length, int) and length < 1 << 31 else None,
         file_fingerprint=file_fingerprint,
         overrides=(_flag(add_bos), _flag(add_eos)),
+        eos_id=_special_id("eos", files, named_tokens, reference),
         own_renderer=own_renderer(files, reference, bool(templates)),
     )
     return spec, reference
@@ -121,7 +123,7 @@ def _chat_templates(files: Files, config: dict[str, Any]) -> dict[str, str]:
         names = sorted(name for name in files.list_folder(folder) if name.endswith(".jinja"))
         others = {name.removesuffix(".jinja"): files.text(f"{folder}/{name}") for name in names}
         return {"default": default} | {name: text for name, text in others.items() if text}
-    match config.get("chat_template"):
+    match config.get("chat_template") or files.mapping("chat_template.json").get("chat_template"):
         case str(template):
             return {"default": template}
         case list(entries) if all(isinstance(e, dict) and "template" in e for e in entries):
@@ -129,14 +131,9 @@ def _chat_templates(files: Files, config: dict[str, Any]) -> dict[str, str]:
     return {}
 
 
-def _special_id(role: str, files: Files, named: dict[str, str], reference: Reference) -> int:
-    key = f"{role}_token"
-    token = named.get(key)
-    token_id = reference.token_id(token) if token else files.mapping("config.json").get(f"{key}_id")
-    if not isinstance(token_id, int):
-        cause = f"{token!r} is not in the vocabulary" if token else "none is named"
-        raise LoadError(
-            f"{files.name}: add_{role} needs a {key}, but {cause}; "
-            f'set "{key}" in tokenizer_config.json'
-        )
-    return token_id
+def _special_id(role: str, files: Files, named: dict[str, str], reference: Reference) -> int | None:
+    token = named.get(f"{role}_token")
+    found = (
+        reference.token_id(token) if token else files.mapping("config.json").get(f"{role}_token_id")
+    )
+    return found if isinstance(found, int) else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -78,7 +78,7 @@ class Pool:
         address: str | None = None,
         add_bos: Override = None,
         add_eos: Override = None,
-        added_tokens: AddedTokens = None,
+        added_tokens: AddedTokens = "config",
         revision: str | None = None,
         cache_dir: files.Source | None = None,
         token: str | bool | None = None,
@@ -191,13 +191,14 @@ class Pool:
         messages: Records,
         tools: Tools | None = None,
         add_generation_prompt: bool = True,
-        sanitize_control_tokens: bool = False,
+        sanitize_control_tokens: bool | None = None,
         *,
         continue_final_message: bool | str = False,
         chat_template: str | None = None,
         split_special_tokens: bool = False,
         max_length: int | None = None,
         truncation_side: Side = "right",
+        drop: Collection[str] = (),
         **variables: object,
     ) -> ObjectRef[TokenIds]:
         """A ref to the ids of a chat, as `Tokenizer.encode_chat` gives them. The worker renders
@@ -206,13 +207,21 @@ class Pool:
             self._spec, messages, tools, add_generation_prompt, sanitize_control_tokens,
             continue_final_message=continue_final_message, chat_template=chat_template,
             split_special_tokens=split_special_tokens, max_length=max_length,
-            truncation_side=truncation_side, **variables,
+            truncation_side=truncation_side, drop=drop, **variables,
         )  # fmt: skip
         return self._client.send_prompt(chat)
 
-    def encode_openai(self, body: Mapping[str, Any]) -> ObjectRef[TokenIds]:
+    def encode_openai(
+        self,
+        body: Mapping[str, Any],
+        *,
+        trust_chat_template: bool = False,
+        drop: Collection[str] = (),
+    ) -> ObjectRef[TokenIds]:
         """A ref to the ids that vLLM computes for an OpenAI-style chat or completion request."""
-        return self._client.send_prompt(openai.read_one(self._spec, body))
+        return self._client.send_prompt(
+            openai.read_one(self._spec, body, trust_chat_template, drop)
+        )
 
     def decode(
         self, ids: IdsLike, skip_special_tokens: bool = False, *, skip_unknown: bool = False
@@ -245,13 +254,14 @@ class Pool:
         messages: Records,
         tools: Tools | None = None,
         add_generation_prompt: bool = True,
-        sanitize_control_tokens: bool = False,
+        sanitize_control_tokens: bool | None = None,
         *,
         continue_final_message: bool | str = False,
         chat_template: str | None = None,
         split_special_tokens: bool = False,
         max_length: int | None = None,
         truncation_side: Side = "right",
+        drop: Collection[str] = (),
         **variables: object,
     ) -> TokenIds:
         """`encode_chat` for servers, batched and retried as `encode_async` is."""
@@ -259,13 +269,19 @@ class Pool:
             Chat.of, self._spec, messages, tools, add_generation_prompt, sanitize_control_tokens,
             continue_final_message=continue_final_message, chat_template=chat_template,
             split_special_tokens=split_special_tokens, max_length=max_length,
-            truncation_side=truncation_side, **variables,
+            truncation_side=truncation_side, drop=drop, **variables,
         )  # fmt: skip
         return await self._client.async_encoder.read_and_encode(read)
 
-    async def encode_openai_async(self, body: Mapping[str, Any]) -> TokenIds:
+    async def encode_openai_async(
+        self,
+        body: Mapping[str, Any],
+        *,
+        trust_chat_template: bool = False,
+        drop: Collection[str] = (),
+    ) -> TokenIds:
         """`encode_openai` for servers, batched and retried as `encode_async` is."""
-        read = partial(openai.read_one, self._spec, body)
+        read = partial(openai.read_one, self._spec, body, trust_chat_template, drop)
         return await self._client.async_encoder.read_and_encode(read)
 
     def cancel(self, ref: ObjectRef[Any]) -> bool:
@@ -352,7 +368,8 @@ class Pool:
 
     def inspect(self, folder: Location, *, rows: int = 3) -> dict[str, Any]:
         """What `raytok inspect` shows: a folder's counts, its lengths, and its first `rows`."""
-        return inspect(Finished.at(folder, may_be_unfinished=True), self._client.reference, rows)
+        finished = Finished.at(folder, may_be_unfinished=True)
+        return inspect(finished, (self._spec, self._client.reference), rows)
 
     # ---- Control
 

@@ -13,6 +13,7 @@ from raytok.chat.request import Chat
 from raytok.core.prompt import Prompt
 from raytok.errors import InputError
 from raytok.loading.spec import Spec
+from raytok.options import option
 from raytok.server.limits import Limits
 from raytok.tokens import Ids, as_ids
 
@@ -46,12 +47,13 @@ def _check_brackets(document: bytearray) -> None:
 
 
 def as_prompts(body: Body, nbytes: int, spec: Spec, limits: Limits) -> list[Prompt | Chat]:
-    template = body.chat_template
-    if template and template not in spec.chat_templates and not limits.trust_request_chat_template:
-        raise InputError(
-            "a request may bring a chat_template only with --trust-request-chat-template"
-        )
-    prompts = openai.read(spec, body, limits.model_length(spec))
+    if not limits.trust_request_chat_template:
+        openai.refuse_own_template(spec, body, "trust_request_chat_template")
+    may_forge = body.sanitize_control_tokens is False and body.messages is not None
+    if may_forge and not limits.trust_control_tokens:
+        switch = option("trust_control_tokens", True)
+        raise InputError(f"a request may turn sanitize_control_tokens off only with {switch}")
+    prompts = openai.read(spec, body, limits.model_length(spec), limits.drop)
     return [prompt.sized(nbytes) if isinstance(prompt, Chat) else prompt for prompt in prompts]
 
 

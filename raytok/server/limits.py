@@ -31,6 +31,8 @@ class Limits:
     body_timeout_s: float = 60
     reply_timeout_s: float = 30
     """How long a client may take none of its reply."""
+    trust_control_tokens: bool = False
+    drop: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         if self.api_key is not None and not (self.api_key.isascii() and self.api_key.strip()):

@@ -1,6 +1,5 @@
 """Finds or starts the pool behind a server. Nothing else in the server knows Ray."""
 
-import logging
 import time
 from contextlib import ExitStack
 
@@ -11,8 +10,6 @@ from raytok.pool.control.deployment import NameTaken
 from raytok.pool.pool import Pool, client_of
 from raytok.server.service import Service
 from raytok.settings import Settings
-
-logger = logging.getLogger("raytok")
 
 
 def join_or_start(
@@ -42,11 +39,12 @@ def join_or_start(
 
 def _checked(pool: Pool, name: str, spec: Spec | None) -> Pool:
     served = client_of(pool).spec
-    if spec is not None and spec.file_fingerprint != served.file_fingerprint:
-        pool.close()
-        raise SettingsError(f"the pool {name!r} serves {served.name}, not {spec.name}")
     if spec is not None and spec.fingerprint != served.fingerprint:
-        logger.warning(f'the pool {name!r} lacks added_tokens="config", so ids may not be vLLM\'s')
+        pool.close()
+        raise SettingsError(
+            f"the pool {name!r} serves {served.name}, not {spec.name}"
+            + ", or has other added_tokens" * (spec.file_fingerprint == served.file_fingerprint)
+        )
     return pool
 
 

@@ -93,6 +93,10 @@ def _sampling(
     """Only what the request sets. The model's own defaults are the engine's to apply."""
     if body.get("use_beam_search"):
         raise InputError("use_beam_search cannot be rendered")
+    if body.get("tool_choice") not in (None, "auto", "none"):
+        raise InputError(
+            "this route cannot enforce that tool_choice; use auto, with structured_outputs"
+        )
     sampling = {name: body[name] for name in _SAMPLING_FIELDS if body.get(name) is not None}
     if isinstance(sampling.get("stop"), str):
         sampling["stop"] = [sampling["stop"]]

@@ -17,7 +17,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from raytok.chat.openai import Body, checked
+from raytok.chat.openai import checked, read_body
 from raytok.chat.request import Chat
 from raytok.core.prompt import Prompt
 from raytok.errors import InputError, LoadError, Overloaded, PoolError, RaytokError, SettingsError
@@ -150,9 +150,7 @@ class _Routes:
         if isinstance(given, list) and len(given) > MAX_PROMPTS and type(given[0]) is not int:
             raise InputError(f"a request may have at most {MAX_PROMPTS} prompts")
         try:
-            prompts = bodies.as_prompts(
-                checked(body, Body), len(content), service.spec, self._limits
-            )
+            prompts = bodies.as_prompts(read_body(body), len(content), service.spec, self._limits)
         except LoadError as error:
             raise _blamed(error, service, body) from None
         return _Call(service, body, prompts)

@@ -1,158 +1,109 @@
-"""Renders the chats of a training set: in the forms that such files have, and losing no message."""
+"""Renders the chats of a training set, and loses nothing of them that was not given up by name."""
 
-import json
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from raytok.chat.marks import mark, with_marks
-from raytok.chat.messages import convert, with_known_roles
+from raytok import options
+from raytok.chat.audit import MAX_REMEMBERED_SHAPES, find_losses, shape_of
+from raytok.chat.drops import refusal
+from raytok.chat.marks import Marked, mark
+from raytok.chat.messages import with_known_roles
 from raytok.chat.request import checked_messages
-from raytok.chat.template import Messages, Template
-from raytok.engines.options import Span
+from raytok.chat.template import TOOL_ROLES, Messages, Template
 from raytok.errors import InputError
+from raytok.forks import lazy
+from raytok.training.forms import for_a_template, read_message, with_system
 from raytok.training.labels import Labeller
 
-MAX_REMEMBERED_SHAPES = 4096
-
-_ROLES = {
-    **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
-    "human": "user",
-    "gpt": "assistant",
-    "observation": "tool",
+_ASKED = {"role": "user", "content": "a"}
+_COUNTS = {
+    "tools": "dropped_calls",
+    "reasoning": "dropped_reasoning",
+    "messages": "dropped_messages",
 }
-_MEDIA = ("image", "image_url", "audio", "input_audio", "video", "video_url")
 
 
-class Rendered(NamedTuple):
-    text: str
-    learned: list[Span]
-    drops_calls: bool
-    """The template writes a message, but not its tool calls."""
+class Verdict(NamedTuple):
+    """On chats of one shape."""
 
-
-class _Finding(NamedTuple):
-    fault: str
-    drops_calls: bool
+    learned: tuple[int, ...]
+    """Without the answers of which the template leaves nothing."""
+    counts: tuple[str, ...]
+    """Those that such a chat adds one to."""
 
 
 class TrainingTemplate:
     """One template, with one set of variables besides the messages and the tools."""
 
-    def __init__(self, template: Template, name: str, variables: dict[str, Any]) -> None:
-        self._template, self._name, self._takes_parts = template, name, template.takes_parts
+    def __init__(
+        self, template: Template, name: str, variables: dict[str, Any], drop: Collection[str] = ()
+    ) -> None:
+        self.template, self._name, self._drop = template, name, drop
         self._variables = {"tools": None, **variables, "add_generation_prompt": False}
-        self._needs_parts = self._takes_parts and not self._takes_text()
-        self._labeller: Labeller | None = None
-        self._findings: LRUCache[object, _Finding] = LRUCache(MAX_REMEMBERED_SHAPES)
+        self._needs_parts = template.takes_parts and not self._shows("user", [], False)
+        self._verdicts: LRUCache[Hashable, Verdict] = LRUCache(MAX_REMEMBERED_SHAPES)
 
-    def messages(self, given: Any) -> Messages:
-        """ShareGPT's and OpenAI's, as the template expects them."""
+    def variables(self, given: Any, tools: Any, system: Any = None) -> dict[str, Any]:
+        """For the template, of a row's messages in any form."""
         if not isinstance(given, list) or not given:
             checked_messages(given)
-        messages = [self._message(message, index) for index, message in enumerate(given)]
-        return with_known_roles(messages, self._template.source)
-
-    def render(self, messages: Messages, tools: Any, is_prompt: bool = False) -> Rendered:
-        variables = self._with(messages, tools) | {"add_generation_prompt": is_prompt}
-        return Rendered(self._template.render(variables), [], self._checked(variables, None))
-
-    def render_labelled(self, messages: Messages, tools: Any, learned: Collection[int]) -> Rendered:
-        """And where the messages with these indices are to be learned."""
-        if self._labeller is None:
-            self._labeller = Labeller(
-                self._template, self._name, self._variables, self._needs_parts
-            )
-        text, spans = self._labeller.render(variables := self._with(messages, tools), learned)
-        return Rendered(text, spans, self._checked(variables, learned))
-
-    def _with(self, messages: Messages, tools: Any) -> dict[str, Any]:
+        messages = list(map(read_message, given, range(len(given))))
+        if system is not None:
+            messages = with_system(messages, system)
+        for index, message in enumerate(messages):
+            if message["role"] in TOOL_ROLES and message["role"] not in self._tool_roles:
+                message = messages[index] = message | {"role": "tool"}
+            if len(message) != 2 or type(message.get("content")) is not str or self._needs_parts:
+                takes_parts = self.template.takes_parts
+                messages[index] = for_a_template(message, index, takes_parts, self._needs_parts)
+        messages = with_known_roles(messages, self.template.source)
         return self._variables | {"messages": messages, "tools": tools or self._variables["tools"]}
 
-    def _takes_text(self) -> bool:
-        try:
-            return mark(0) in self._template.render(
-                self._with([{"role": "user", "content": mark(0)}], None)
-            )
-        except InputError:
-            return False
+    def check(
+        self, variables: dict[str, Any], learned: Sequence[int], is_labelled: bool
+    ) -> Verdict:
+        """`learned` are the indices of some answers."""
+        key = shape_of(variables), is_labelled, *learned
+        if (verdict := self._verdicts.get(key)) is None:
+            verdict = self._verdicts[key] = self._examine(variables, learned, is_labelled)
+        return verdict
 
-    def _message(self, message: Any, index: int) -> dict[str, Any]:
-        if type(message) is not dict or not isinstance(message.get("role"), str):
-            message = _from_sharegpt(message, index)
-        role, content = message["role"], message.get("content")
-        if (usual := _ROLES.get(role) or _ROLES.get(role.strip().lower(), role)) != role:
-            message = message | {"role": usual}
-        if len(message) == 2 and type(content) is str and not self._needs_parts:
-            return message  # type: ignore[no-any-return]
-        # What is in a template's own form, and not in OpenAI's, reaches the template as it is.
-        own, calls = {}, message.get("tool_calls")
-        if isinstance(content, dict) or (self._takes_parts and _has_media(content)):
-            own["content"] = content
-        if isinstance(calls, list) and all(isinstance(c, dict) and "name" in c for c in calls):
-            own["tool_calls"] = calls
-        as_parts = self._takes_parts if isinstance(content, list) else self._needs_parts
-        converted = message | convert(message | dict.fromkeys(own), index, as_parts) | own
-        if not calls:
-            converted.pop("tool_calls", None)
-        return converted  # type: ignore[no-any-return]
+    def _examine(
+        self, variables: dict[str, Any], learned: Sequence[int], is_labelled: bool
+    ) -> Verdict:
+        losses = find_losses(self.template, variables)
+        for loss in losses:
+            # Templates leave out the reasoning of earlier turns by design.
+            is_design = loss.kind == "reasoning" and loss.message not in learned[-1:]
+            if loss.kind not in self._drop and not is_design:
+                raise refusal(self._name, loss, options.wording)
+        marked = Marked(variables)
+        if emptied := {loss.message for loss in losses if loss.kind != "reasoning"}:
+            with contextlib.suppress(InputError):
+                text = self.template.render(marked.variables)
+                emptied -= {each.message for each in marked.marks if each.text in text}
+        learned = tuple(index for index in learned if index not in emptied)
+        if is_labelled:
+            self.labeller.check(marked, learned)
+        return Verdict(learned, tuple({_COUNTS[loss.kind] for loss in losses}))
 
-    def _checked(self, variables: dict[str, Any], learned: Collection[int] | None) -> bool:
-        """Whether tool calls are dropped. A template treats chats of one shape alike, so only the
-        first is rendered again."""
-        shape = (
-            *map(_shape, variables["messages"]),
-            bool(variables["tools"]),
-            learned is not None and tuple(learned),
-        )
-        if (found := self._findings.get(shape)) is None:
-            found = self._findings[shape] = self._examine(variables, learned)
-        if found.fault:
-            raise InputError(found.fault)
-        return found.drops_calls
+    @lazy
+    def labeller(self) -> Labeller:
+        return Labeller(self.template, self._name, self._variables, self._needs_parts)
 
-    def _examine(self, variables: dict[str, Any], learned: Collection[int] | None) -> _Finding:
-        marked, drops_calls = with_marks(messages := variables["messages"]), False
-        try:
-            text = self._template.render(variables | {"messages": marked.messages})
-        except InputError:  # it looks into the text, which the marks have changed
-            return _Finding("", False)
-        for index, (message, marks) in enumerate(zip(messages, marked.marks, strict=True)):
-            shown = [each in text for each in marks]
-            if marks and message.get("content") and not any(shown):
-                role = f"{message['role']!r:.40}"
-                return _Finding(
-                    f"{self._name} leaves out messages[{index}], whose role is {role}", False
-                )
-            if calls := message.get("tool_calls"):
-                drops_calls |= not all(shown[-len(calls) :])
-        if self._labeller and learned is not None:
-            return _Finding(self._labeller.find_fault(variables, marked, learned), drops_calls)
-        return _Finding("", drops_calls)
+    @lazy
+    def _tool_roles(self) -> set[str]:
+        """The names for a tool's result that the template knows. Any other becomes `tool`."""
+        before = [_ASKED, _ASKED | {"role": "assistant"}]
+        return {
+            "tool",
+            *(role for role in TOOL_ROLES if self._shows(role, before, self._needs_parts)),
+        }
 
-
-def _shape(message: dict[str, Any]) -> object:
-    if len(message) == 2 and type(content := message["content"]) is str:
-        return message["role"], not content or content.isspace()
-    return message["role"], *((key, type(value), bool(value)) for key, value in message.items())
-
-
-def _from_sharegpt(message: Any, index: int) -> dict[str, Any]:
-    match message:
-        case {"from": "function_call", "value": str(text)}:
-            try:
-                calls = json.loads(text)
-            except ValueError:
-                raise InputError(f"messages[{index}] is a function_call, and not JSON") from None
-            calls = calls if isinstance(calls, list) else [calls]
-            tool_calls = [{"type": "function", "function": call} for call in calls]
-            return {"role": "assistant", "content": "", "tool_calls": tool_calls}
-        case {"from": str(role), "value": content, **others}:
-            return {**others, "role": role, "content": content}  # type: ignore[dict-item]
-    raise InputError(f'messages[{index}] is {message!r:.40}, not a dict with a "role"')
-
-
-def _has_media(content: Any) -> bool:
-    parts = content if isinstance(content, list) else ()
-    return any(isinstance(part, dict) and part.get("type") in _MEDIA for part in parts)
+    def _shows(self, role: str, before: Messages, as_parts: bool) -> bool:
+        messages = [*before, {"role": role, "content": mark(0)}]
+        messages = [for_a_template(each, 0, as_parts, as_parts) for each in messages]
+        return self.template.shows(self._variables | {"messages": messages}, mark(0))

@@ -1,121 +1,148 @@
 """Encodes examples into the columns that a job writes: ids, labels, or a preference pair."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from raytok.chat.masking import Masking
 from raytok.core.core import Core
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
+from raytok.tokens import shared_length
+from raytok.training.bare import Bare
 from raytok.training.kinds import ExampleBatch, Kind
 from raytok.training.masks import learned_tokens
 from raytok.training.options import IGNORED
 from raytok.training.recipe import Recipe
+
+Flags = NDArray[np.bool_]
 
 
 class Encoded(NamedTuple):
     columns: list[Rows]
     """The recipe's fields. A null row is empty in each."""
     counts: Counter[str]
+    dropped: Flags
+    """The rows that have nothing to learn. They are empty too."""
 
 
 def encode_rows(core: Core, recipe: Recipe[Any], batch: ExampleBatch) -> Encoded:
-    kinds = [each.kind if each else Kind.TEXT for each in batch.examples.tolist()]
-    counts = Counter(
-        documents=int((~batch.nulls).sum()),
-        nulls=int(batch.nulls.sum()),
-        bytes=batch.documents.nbytes,
-        dropped_calls=sum(each.drops_calls for each in batch.examples.tolist() if each),
-    )
-    columns = [Rows.empty(len(kinds))] * len(recipe.fields)
-    for kind in Kind:
-        if kinds.count(kind) == len(kinds) > 0 and not counts["nulls"]:
-            columns = _Encoder(core, recipe, kind, counts).encode(batch)
-        elif kind in kinds and (
-            rows := np.flatnonzero([k is kind for k in kinds] & ~batch.nulls).tolist()
-        ):
-            new = _Encoder(core, recipe, kind, counts).encode(batch.take(rows))
+    examples, nulls = batch.examples.tolist(), int(batch.nulls.sum())
+    kinds = [each.kind if each else Kind.TEXT for each in examples]
+    counts = Counter(name for each in filter(None, examples) for name in each.counts)
+    columns, dropped = [Rows.empty(len(kinds))] * len(recipe.fields), np.zeros(len(kinds), bool)
+    for kind in filter(kinds.__contains__, Kind):
+        if kinds.count(kind) == len(kinds) and not nulls:
+            columns, dropped = _Encoder(core, recipe, kind, counts).encode(batch)
+        elif rows := np.flatnonzero([each is kind for each in kinds] & ~batch.nulls).tolist():
+            new, dropped[rows] = _Encoder(core, recipe, kind, counts).encode(batch.take(rows))
             columns = [old.replace(rows, each) for old, each in zip(columns, new, strict=True)]
-    counted = columns[:1] if recipe.options.has_labels else columns
-    counts["tokens"] = sum(len(rows.ids) for rows in counted)
-    return Encoded(columns, counts)
+    if unlearned := int(dropped.sum()):
+        columns = [
+            each.between(each.offsets[:-1], np.where(dropped, each.offsets[:-1], each.offsets[1:]))
+            for each in columns
+        ]
+    counts.update(
+        documents=len(kinds) - nulls - unlearned,
+        tokens=sum(len(rows.ids) for rows in columns[: 1 if recipe.options.has_labels else None]),
+        bytes=batch.documents.nbytes,
+        nulls=nulls,
+        unlearned=unlearned,
+        chats=kinds.count(Kind.CHAT),
+    )
+    return Encoded(columns, counts, dropped)
 
 
 class _Encoder:
     """Encodes rows of one kind, and adds to `counts`."""
 
     def __init__(self, core: Core, recipe: Recipe[Any], kind: Kind, counts: Counter[str]) -> None:
-        self._core, self._job, self._kind, self._counts = core, recipe.options, kind, counts
-        if kind in (Kind.CHAT, Kind.CHAT_PAIR):
-            flags = self._job.sanitize_control_tokens, self._job.split_special_tokens
-            self._options, self._masking = recipe.for_chats, Masking.of(core, *flags)
-        else:
-            self._options, self._masking = recipe.for_text, Masking.of(core, False, False)
+        self._core, self._recipe, self._kind, self._counts = core, recipe, kind, counts
+        self._options = recipe.for_kind(kind)
+        self._eod = None if kind in (Kind.CHAT, Kind.CHAT_PAIR) else recipe.options.append_eod
 
-    def encode(self, batch: ExampleBatch) -> list[Rows]:
+    def encode(self, batch: ExampleBatch) -> tuple[list[Rows], Flags]:
+        """The columns, and which rows have nothing to learn."""
         if self._kind in (Kind.PAIR, Kind.CHAT_PAIR):
             return self._pairs(batch)
-        if self._job.has_labels:
-            columns = self._labelled(batch)
-        elif self._options.max_length is None and not self._masking.is_on:
-            columns = [self._core.encode_documents(batch.documents, self._options)]
-        else:
-            self._count_truncated(bare := self._bare(batch.documents))
-            columns = [self._options.finish(bare)]
-        if self._job.append_eod is not None and self._kind is not Kind.CHAT:  # it may end turns
-            frame = self._options.before + self._options.after
-            added = frame.count(eod := frame[-1]) * len(columns[0])
-            self._counts["literal_eods"] += int(np.count_nonzero(columns[0].ids == eod)) - added
-        return columns
+        if self._recipe.options.has_labels:
+            return self._labelled(batch)
+        is_quick = self._kind is Kind.TEXT and self._options.max_length is None
+        ids = self._framed_at_once(batch) if is_quick else self._unlabelled(batch)
+        return [ids], np.zeros(len(ids), bool)
 
-    def _bare(self, texts: Documents) -> Rows:
-        return self._masking.encode(texts, self._options.bare)
+    def _framed_at_once(self, batch: ExampleBatch) -> Rows:
+        """The engine adds the special tokens. Few documents have any, and those are done again."""
+        framed = self._core.encode_documents(batch.documents, self._options)
+        if not (frame := self._options.before + self._options.after):
+            return framed
+        are_odd = self._options.doubles(framed)
+        if self._eod is not None:
+            are_odd |= framed.count(frame[-1]) > frame.count(frame[-1])
+        rows = np.flatnonzero(are_odd).tolist()
+        return framed.replace(rows, self._unlabelled(batch.take(rows))) if rows else framed
+
+    def _unlabelled(self, batch: ExampleBatch) -> Rows:
+        bare = self._bare(batch.documents, batch).ids
+        inner = bare.between(*self._options.inside_own(bare))
+        self._count_truncated(inner)
+        rows = self._options.finish(inner)
+        ends_nothing = (np.diff(inner.offsets) == 0) & self._recipe.adds_eod
+        return rows.between(rows.offsets[:-1], rows.offsets[1:] - ends_nothing)
+
+    def _bare(self, texts: Documents, batch: ExampleBatch) -> Bare:
+        sanitizers = [each and each.sanitizer for each in batch.examples.tolist()]
+        bare = Bare.of(self._core, texts, sanitizers, self._options)
+        if self._eod is not None:
+            bare, count = bare.with_inner_token_as_text(self._eod)
+            self._counts["literal_eods"] += count
+        return bare
 
     def _count_truncated(self, *columns: Rows) -> None:
         are_cut = np.any(list(map(self._options.would_cut, columns)), axis=0)
         self._counts["truncated"] += int(are_cut.sum())
 
-    def _labelled(self, batch: ExampleBatch) -> list[Rows]:
-        options, texts, masking = self._options, batch.documents, self._masking
-        self._count_truncated(bare := self._bare(texts))
-        mask = learned_tokens(
-            self._core.decoder,
-            masking.restored(texts),
-            bare,
-            [example.learned for example in batch.examples.tolist()],
-            lambda row: masking.offsets(texts.strings[row], options.split_special_tokens),
-        )
-        labels = Rows(np.where(mask, bare.ids, np.int32(IGNORED)), bare.offsets)
-        labels = options.finish_labels(labels, IGNORED, self._kind is Kind.COMPLETION)
-        learned = np.searchsorted(np.flatnonzero(labels.ids != IGNORED), labels.offsets)
-        self._counts.update(learned=int(learned[-1]), unlearned=int((np.diff(learned) == 0).sum()))
-        return [options.finish(bare), labels]
+    def _labelled(self, batch: ExampleBatch) -> tuple[list[Rows], Flags]:
+        options, bare = self._options, self._bare(batch.documents, batch)
+        spans = [example.learned for example in batch.examples.tolist()]
+        mask = learned_tokens(self._core.decoder, bare.spelled(), bare.ids, spans, bare.offsets)
+        labels = Rows(np.where(mask, bare.ids.ids, np.int32(IGNORED)), bare.ids.offsets)
+        starts, stops = options.inside_own(bare.ids)
+        self._count_truncated(inner := bare.ids.between(starts, stops))
+        learns_end = stops < bare.ids.offsets[1:]
+        learns_end[learns_end] = mask[stops[learns_end]]
+        learns_end |= self._kind is Kind.COMPLETION
+        labels = options.finish_labels(labels.between(starts, stops), IGNORED, learns_end)
+        learned = np.diff(labels.offsets) - labels.count(IGNORED)
+        dropped = (learned == 0) | _are_unanswered(batch)
+        self._counts["learned"] += int(learned[~dropped].sum())
+        return [options.finish(inner), labels], dropped
 
-    def _pairs(self, batch: ExampleBatch) -> list[Rows]:
+    def _pairs(self, batch: ExampleBatch) -> tuple[list[Rows], Flags]:
         """The prompt's ids are those that all three texts begin with, so that they and either
         answer's are the ids of that whole text."""
+        options = self._options
         texts = zip(*(example.texts for example in batch.examples.tolist()), strict=True)
-        *answers, prompts = (self._bare(Documents(list(column))) for column in texts)
+        bare = [self._bare(Documents(list(column)), batch).ids for column in texts]
+        *answers, prompts = (rows.between(*options.inside_own(rows)) for rows in bare)
         self._count_truncated(*answers)
-        chosen, rejected = map(self._options.finish, answers)
-        prompts = prompts.frame(self._options.before, ())
-        shared = np.fromiter(_shared_lengths(prompts, chosen, rejected), np.int64)
-        halves = [
-            Rows(
-                rows.ids,
-                np.append(np.column_stack([at := rows.offsets[:-1], at + shared]), len(rows.ids)),
-            )
-            for rows in (chosen, rejected)
+        chosen, rejected = map(options.finish, answers)
+        triples = zip(prompts.frame(options.before, ()), chosen, rejected, strict=True)
+        shared = np.array([min(shared_length(p, a), shared_length(p, b)) for p, a, b in triples])
+        columns = [
+            chosen.between(chosen.offsets[:-1], chosen.offsets[:-1] + shared),
+            *(
+                rows.between(rows.offsets[:-1] + shared, rows.offsets[1:])
+                for rows in (chosen, rejected)
+            ),
         ]
-        even = np.arange(len(shared)) * 2
-        return [halves[0].take(even), halves[0].take(even + 1), halves[1].take(even + 1)]
+        are_cut = np.any(list(map(options.would_cut, answers)), axis=0)
+        are_alike = list(map(np.array_equal, *columns[1:]))
+        shortest = np.minimum(*(np.diff(rows.offsets) for rows in columns[1:]))
+        lost_answer = are_cut & ((shortest <= len(options.after)) | are_alike)
+        return columns, _are_unanswered(batch) | (shortest == 0) | lost_answer
 
 
-def _shared_lengths(prompts: Rows, chosen: Rows, rejected: Rows) -> Iterator[int]:
-    for prompt, first, second in zip(prompts, chosen, rejected, strict=True):
-        limit = min(len(prompt), len(first), len(second))
-        differs = (prompt[:limit] != first[:limit]) | (prompt[:limit] != second[:limit])
-        yield int(differs.argmax()) if differs.any() else limit
+def _are_unanswered(batch: ExampleBatch) -> Flags:
+    return np.array([example.is_unanswered for example in batch.examples.tolist()], bool)

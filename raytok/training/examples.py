@@ -1,18 +1,20 @@
 """Makes a training example of a row: its text, and which of that is learned."""
 
-import json
 from itertools import takewhile
 from typing import Any
 
 from cachetools import LRUCache
 
-from raytok.chat.masking import Masking
+from raytok.chat.masking import ControlTokens
+from raytok.chat.request import refuse_unread
+from raytok.chat.sanitize import Sanitizer
 from raytok.chat.template import MAX_TEMPLATES, Messages, Template
 from raytok.core.core import Core
-from raytok.engines.options import overrule_template
+from raytok.engines.options import Span, overrule_template
 from raytok.errors import InputError
 from raytok.options import option
-from raytok.training.chats import Rendered, TrainingTemplate
+from raytok.training.chats import TrainingTemplate
+from raytok.training.forms import as_chat, is_learned, json_value, read_message, tools_of
 from raytok.training.kinds import Example, Kind, Record
 from raytok.training.options import ExampleOptions
 
@@ -21,104 +23,165 @@ class Examples:
     def __init__(self, core: Core, options: ExampleOptions) -> None:
         self._core, self._spec, self._options = core, core.spec, options
         self._templates: LRUCache[object, TrainingTemplate] = LRUCache(MAX_TEMPLATES)
-        self._masking = Masking.of(
-            core, options.sanitize_control_tokens, options.split_special_tokens
-        )
+        self._text_template, self._has_labels = options.compiled_text_template, options.has_labels
+        self._tokens = core.derived(ControlTokens)
+        self._eod = self._tokens.all.intersection([options.append_eod])
 
     def of(self, record: Record) -> Example | None:
         """None for a row whose text is null."""
         options = self._options
-        if template := options.compiled_text_template:
-            answers = [template.render(record)]
+        if self._text_template:
+            answers = [self._text_template.render(record)]
         else:
-            answers = [_value(record, n) for n in (options.column, options.rejected_column) if n]
-        prompt = _value(record, options.prompt_column) if options.prompt_column else None
+            answers = [
+                self._value(record, n) for n in (options.column, options.rejected_column) if n
+            ]
         if None in answers:
             return None
-        kind = Kind.of([prompt, *answers], options)
-        if kind in (Kind.CHAT, Kind.CHAT_PAIR):
-            return self._of_chats(kind, prompt, answers, record)
-        texts = [(prompt or "") + answer for answer in answers]
+        name = options.prompt_column or ("prompt" if options.rejected_column else None)
+        prompt = self._value(record, name) if name else None
+        match kind := Kind.of([prompt, *answers], options):
+            case Kind.TEXT:
+                return Example(kind, (answers[0],))
+            case Kind.CHAT:
+                return self._chat(prompt, answers[0], record)
+            case Kind.CHAT_PAIR:
+                return self._chat_pair(prompt, answers, record)
+        if kind is Kind.PAIR and prompt and all(answer.startswith(prompt) for answer in answers):
+            answers = [answer.removeprefix(prompt) for answer in answers]
+        texts = [(prompt or "") + self._with_one_eos(answer) for answer in answers]
         if kind is Kind.PAIR:
-            return Example(kind, (*texts, texts[0] if prompt is None else prompt))
-        return Example(kind, (texts[0],), [(len(prompt or ""), len(texts[0]))])
+            texts.append(texts[0] if prompt is None else prompt)
+        learned = [(len(prompt or ""), len(texts[0]))]
+        return Example(kind, tuple(texts), learned, is_unanswered=not all(answers))
 
-    def _of_chats(self, kind: Kind, prompt: Any, answers: list[Any], record: Record) -> Example:
-        options, tools = self._options, _json_value(record, "tools", list)
-        variables = _json_value(record, "chat_template_kwargs", dict)
-        prompt, answers, tools, variables = self._masking.mask([prompt, answers, tools, variables])
-        template = self._template(tools is not None, variables)
-        opening = template.messages(_as_messages(prompt, "user")) if prompt else []
-        chats = [self._joined(template, opening, answer) for answer in answers]
-        if kind is Kind.CHAT_PAIR:
-            shared = _shared_messages(*chats)[: len(opening) or None]
-            pair = [self._framed(template.render(chat, tools)) for chat in chats]
-            asked = (
-                self._framed(template.render(shared, tools, True), False).texts if shared else [""]
-            )
-            texts = (*pair[0].texts, *pair[1].texts, *asked)
-            return Example(kind, texts, None, pair[0].drops_calls or pair[1].drops_calls)
-        if not options.has_labels:
-            return self._framed(template.render(chats[0], tools))
-        roles = [message["role"] for message in chats[0]]
-        answered = [index for index, role in enumerate(roles) if role == "assistant"]
-        del answered[: sum(message["role"] == "assistant" for message in opening)]
-        learned = [
-            index
-            for index in answered[-1 if options.labels == "last" else 0 :]
-            if chats[0][index].get("weight") != 0
+    def _value(self, record: Record, name: str) -> Any:
+        if isinstance(value := record.get(name), bytes):
+            value = value.decode()
+        if not isinstance(value, str | list | None):
+            raise InputError(f'"{name}" is {value!r:.40}, not text')
+        return as_chat(value) if isinstance(value, str) and not self._options.is_corpus else value
+
+    def _with_one_eos(self, answer: str) -> str:
+        """So that one that it has is at its very end, where it is not added again."""
+        eos, rest = self._spec.named_tokens.get("eos_token"), answer
+        while eos and (trimmed := rest.rstrip()).endswith(eos):
+            rest = trimmed.removesuffix(eos)
+        return answer if rest is answer else rest + (eos or "")
+
+    def _chat(self, prompt: Any, answer: Any, record: Record) -> Example:
+        template, [variables], given = self._read(prompt, [answer], record)
+        messages = variables["messages"]
+        learned = [index for index, each in enumerate(messages) if each["role"] == "assistant"]
+        del learned[: sum(each["role"] == "assistant" for each in given)]
+        if self._has_labels:
+            marked = [
+                i for i, each in enumerate(messages) if len(each) > 2 and not is_learned(each, i)
+            ]
+            learned = learned[-1 if self._options.labels == "last" else 0 :]
+            learned = [index for index in learned if index not in marked] if marked else learned
+        verdict = template.check(variables, learned, self._has_labels)
+        variables, sanitizer = self._mask(template, variables)
+        if self._has_labels:
+            text, spans = template.labeller.render(variables, verdict.learned)
+        else:
+            text, spans = template.template.render(variables), []
+        text, spans = self._finished(text, spans, sanitizer)
+        return Example(Kind.CHAT, (text,), spans, sanitizer, verdict.counts)
+
+    def _chat_pair(self, prompt: Any, answers: list[Any], record: Record) -> Example:
+        template, both, given = self._read(prompt, answers, record)
+        chats = [variables["messages"] for variables in both]
+        shared = _shared_count(*chats)
+        if given and chats[0][: len(given)] == given:
+            shared = min(shared, len(given))
+        verdicts = [
+            template.check(variables, _answers_from(shared, variables["messages"]), False)
+            for variables in both
         ]
-        return self._framed(template.render_labelled(chats[0], tools, learned))
+        masked, sanitizer = self._mask(template, both[0] | {"messages": chats[0] + chats[1]})
+        first, second = masked["messages"][: len(chats[0])], masked["messages"][len(chats[0]) :]
 
-    def _joined(self, template: TrainingTemplate, opening: Messages, answer: Any) -> Messages:
-        """Some sets repeat the prompt at the start of each answer."""
-        messages = template.messages(_as_messages(answer, "assistant"))
-        repeated = messages[len(messages) > 1 and messages[0]["role"] == "system" :]
-        if opening in (messages[: len(opening)], repeated[: len(opening)]):
-            return messages
-        return opening + messages
+        def text_of(messages: Messages, is_prompt: bool = False) -> str:
+            variables = masked | {"messages": messages, "add_generation_prompt": is_prompt}
+            return self._finished(
+                template.template.render(variables), [], sanitizer, not is_prompt
+            )[0]
+
+        texts = text_of(first), text_of(second), text_of(first[:shared], True) if shared else ""
+        is_answered = all(
+            any(chat[index]["content"] or len(chat[index]) > 2 for index in verdict.learned)
+            for chat, verdict in zip(chats, verdicts, strict=True)
+        )
+        counts = tuple({*verdicts[0].counts, *verdicts[1].counts})
+        return Example(Kind.CHAT_PAIR, texts, None, sanitizer, counts, not is_answered)
+
+    def _read(
+        self, prompt: Any, answers: list[Any], record: Record
+    ) -> tuple[TrainingTemplate, list[dict[str, Any]], Messages]:
+        """The template, its variables for the prompt with each answer, and the prompt alone."""
+        tools, system = tools_of(record), record.get("system")
+        template = self._template(
+            tools is not None, json_value(record, "chat_template_kwargs", dict)
+        )
+        opening = _as_messages(prompt, "user") if prompt else []
+        chats = [_as_messages(answer, "assistant") for answer in answers]
+        if not opening:
+            return template, [template.variables(chat, tools, system) for chat in chats], []
+        chats = [_joined(opening, chat) for chat in chats]
+        given = template.variables(opening, tools, system)["messages"]
+        return template, [template.variables(chat, tools, system) for chat in chats], given
 
     def _template(self, has_tools: bool, variables: dict[str, Any] | None) -> TrainingTemplate:
         key, given = (has_tools, variables and repr(variables)), self._options.chat_template
         if (found := self._templates.get(key)) is None:
             name = option("chat_template") if given else f"the chat template of {self._spec.name}"
             template = Template.of(self._spec, given, has_tools)
-            found = self._templates[key] = TrainingTemplate(template, name, variables or {})
+            refuse_unread(variables or {}, template)
+            found = TrainingTemplate(template, name, variables or {}, self._options.drop)
+            self._templates[key] = found
         return found
 
-    def _framed(self, rendered: Rendered, is_whole: bool = True) -> Example:
-        text, learned = self._masking.unescaped(rendered.text, rendered.learned)
-        spell = self._core.reference.token_text
-        text, learned = overrule_template(self._spec, spell, text, learned, is_whole)
-        return Example(Kind.CHAT, (text,), learned, rendered.drops_calls)
+    def _mask(
+        self, template: TrainingTemplate, variables: dict[str, Any]
+    ) -> tuple[dict[str, Any], Sanitizer | None]:
+        sanitize, split = self._options.sanitize_control_tokens, self._options.split_special_tokens
+        return self._tokens.mask(template.template, variables, sanitize, split, self._eod)
 
-
-def _value(record: Record, name: str) -> Any:
-    if isinstance(value := record[name], bytes):
-        return value.decode()
-    if not isinstance(value, str | list | None):
-        raise InputError(f'"{name}" is {value!r:.40}, not text')
-    return value
-
-
-def _json_value(record: Record, name: str, kind: type) -> Any:
-    """A file whose columns must each have one type holds it as JSON text."""
-    try:
-        value = record.get(name)
-        value = json.loads(value or "null") if isinstance(value, str | bytes) else value
-        if kind is list and isinstance(value, list):
-            value = [json.loads(item) if isinstance(item, str) else item for item in value]
-    except ValueError as error:
-        raise InputError(f'"{name}" is not valid JSON: {error}') from None
-    if value and not isinstance(value, kind):
-        raise InputError(f'"{name}" is {value!r:.40}, not a {kind.__name__}')
-    return value or None
+    def _finished(
+        self, text: str, spans: list[Span], sanitizer: Sanitizer | None, is_whole: bool = True
+    ) -> tuple[str, list[Span]]:
+        if sanitizer and text != (unescaped := sanitizer.unescaped)(text):
+            spans = [(len(unescaped(text[:a])), len(unescaped(text[:b]))) for a, b in spans]
+            text = unescaped(text)
+        return overrule_template(self._spec, self._core.reference.token_text, text, spans, is_whole)
 
 
 def _as_messages(value: Any, role: str) -> Any:
     return [{"role": role, "content": value}] if isinstance(value, str) else value
 
 
-def _shared_messages(first: Messages, second: Messages) -> Messages:
+def _joined(opening: Messages, answer: Messages) -> Messages:
+    """Some sets repeat the prompt in each answer: at its start, or as one of its user's turns."""
+    said, repeated = (
+        [(m["role"], m.get("content")) for m in map(read_message, each, range(len(each)))]
+        for each in (opening, answer)
+    )
+    after_system = repeated[len(repeated) > 1 and repeated[0][0] == "system" :]
+    is_one_turn = len(said) == 1 and said[0][0] == "user"
+    if said in (repeated[: len(said)], after_system[: len(said)]):
+        return answer
+    if is_one_turn and after_system and after_system[0][0] == "user":
+        turns = [str(content).strip() for role, content in after_system if role == "user"]
+        if str(said[0][1]).strip() in turns:
+            return answer
+    return opening + answer
+
+
+def _answers_from(start: int, messages: Messages) -> list[int]:
+    return [i for i in range(start, len(messages)) if messages[i]["role"] == "assistant"]
+
+
+def _shared_count(first: Messages, second: Messages) -> int:
     pairs = zip(first[:-1], second[:-1], strict=False)
-    return [message for message, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from raytok.chat.sanitize import Sanitizer
 from raytok.data.documents import Documents
 from raytok.engines.options import Span
 from raytok.errors import InputError
@@ -44,7 +45,11 @@ class Example(NamedTuple):
     texts: tuple[str, ...]
     """One; or a pair's whole chosen text, its whole rejected text, and its prompt."""
     learned: list[Span] | None = None
-    drops_calls: bool = False
+    sanitizer: Sanitizer | None = None
+    """If its texts are masked."""
+    counts: tuple[str, ...] = ()
+    """Those that it adds one to."""
+    is_unanswered: bool = False
 
 
 @dataclass(frozen=True)

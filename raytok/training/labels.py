@@ -13,7 +13,7 @@ from itertools import accumulate, takewhile
 from typing import TYPE_CHECKING, Any
 
 from raytok.chat.marks import Marked, mark
-from raytok.chat.template import Messages, Template
+from raytok.chat.template import TOOL_ROLES, Messages, Template
 from raytok.engines.options import Span
 from raytok.errors import InputError, LoadError
 from raytok.options import option
@@ -66,18 +66,15 @@ class Labeller:
                 previous = index
         return trace.text, [(start, stop) for start, stop in spans if start < stop]
 
-    def find_fault(
-        self, variables: dict[str, Any], marked: Marked, learned: Collection[int]
-    ) -> str:
-        """Nothing, if in a chat like this one the marks of just those messages would be learned."""
+    def check(self, marked: Marked, learned: Collection[int]) -> None:
+        """That in a chat like this one, the marks of just those messages would be learned."""
         if self._template.traced.has_tags:
-            return ""
-        text, spans = self.render(variables | {"messages": marked.messages}, learned)
+            return
+        text, spans = self.render(marked.variables, learned)
         inside = "\n".join(text[start:stop] for start, stop in spans)
-        for index, marks in enumerate(marked.marks):
-            if any((each in inside) != (index in learned) for each in marks if each in text):
-                return self._unsure(f"it mixes messages[{index}] with another message")
-        return ""
+        for each in marked.marks:
+            if each.text in text and (each.text in inside) != (each.message in learned):
+                raise InputError(self._unsure(f"it mixes {each.name} with another message"))
 
     def _tagged(
         self, trace: Trace, messages: Messages, indices: dict[int, int], learned: Collection[int]
@@ -129,8 +126,9 @@ class Labeller:
         return self._headers[role]
 
     def _find_header(self, previous_role: str) -> list[str]:
-        before = [self._probe(role, n) for n, role in enumerate(_LEADING_TO.get(previous_role, ()))]
-        if previous_role == "tool":
+        leading = _LEADING_TO.get(previous_role, ("user", "assistant", previous_role))
+        before = [self._probe(role, n) for n, role in enumerate(leading)]
+        if previous_role in TOOL_ROLES:
             before[1] = before[1] | {"tool_calls": [_CALL]}
             before[2] = before[2] | {"tool_call_id": _CALL["id"], "name": "f"}
         chat = [*before, self._probe("assistant", len(before)), self._probe("user", "last")]
@@ -185,10 +183,11 @@ class Labeller:
 
 _EXCHANGE = ("user", "assistant", "user")
 _LEADING_TO = {
+    "": (),
     "user": ("user",),
+    "developer": ("developer",),
     "system": ("system",),
     "assistant": ("user", "assistant"),
-    "tool": ("user", "assistant", "tool"),
 }
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from raytok.chat.drops import DROPS
 from raytok.errors import SettingsError
 from raytok.options import Options, declare, option
 
@@ -12,8 +13,10 @@ if TYPE_CHECKING:
 IDS_COLUMN = "input_ids"
 LABELS_COLUMN = "labels"
 PAIR_COLUMNS = ("prompt_ids", "chosen_ids", "rejected_ids")
-CHAT_COLUMNS = ("tools", "chat_template_kwargs")
+CHAT_COLUMNS = ("tools", "functions", "system", "chat_template_kwargs")
 """They go to the chat template, if a row has them."""
+TEXT_COLUMNS = ("text", "content")
+"""A corpus may have a document that is a chat in JSON. In these, it stays a document."""
 
 IGNORED = -100
 """The label of a token that is not learned."""
@@ -40,9 +43,13 @@ class ExampleOptions(Options):
         "Write preference pairs. The other column is the chosen answer.", None, CHATS
     )
     chat_template: str | None = declare("A template's file. Default: the model's own.", None, CHATS)
-    sanitize_control_tokens: bool = declare(
-        "Encode control tokens in messages as plain text.", False, CHATS
+    drop: tuple[str, ...] = declare(
+        f"What the template may leave out, of {','.join(DROPS)}.", (), CHATS, choices=DROPS
     )
+    sanitize_control_tokens: bool | None = declare(
+        "Encode control tokens in any message as text. Default: users' and tools' special tokens.",
+        None, CHATS,
+    )  # fmt: skip
     append_eod: str | None = declare("A token to end each document with.", None, TOKENS)
     split_special_tokens: bool = declare(
         "Encode the text of special tokens as plain text.", False, TOKENS
@@ -91,3 +98,14 @@ class ExampleOptions(Options):
     def takes_text(self) -> bool:
         """Whether a column of text is encoded as it stands, with no look at each row."""
         return len(self.id_columns) == 1 and self.text_template is None
+
+    @property
+    def is_corpus(self) -> bool:
+        """Whether text is never looked into for a chat in JSON."""
+        return self.takes_text and self.column.rpartition(".")[2].strip().lower() in TEXT_COLUMNS
+
+    @property
+    def optional_sources(self) -> tuple[str, ...]:
+        """The columns that are read if they are there."""
+        finds_prompt = bool(self.rejected_column) and not self.prompt_column
+        return *CHAT_COLUMNS, *["prompt"] * finds_prompt

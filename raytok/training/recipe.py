@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import pyarrow as pa
 
@@ -13,6 +13,7 @@ from raytok.errors import SettingsError
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
 from raytok.options import option
+from raytok.training.kinds import Kind
 from raytok.training.options import ExampleOptions
 
 IDS_TYPE = pa.large_list(pa.int32())
@@ -25,7 +26,11 @@ class Recipe(Generic[Given]):
     options: Given
     """Its chat template is a name or the text, and never a file."""
     for_text: EncodeOptions
+    for_answers: EncodeOptions | None
+    """Of completions and pairs of text. None if they lack an EOS."""
     for_chats: EncodeOptions
+    adds_eod: bool
+    """To text, besides any EOS."""
 
     @classmethod
     def of(cls, spec: Spec, reference: Reference, options: Given, side: Side = "right") -> Self:
@@ -34,9 +39,29 @@ class Recipe(Generic[Given]):
             options = replace(options, chat_template=_template(spec, options.chat_template))
         eod, length = _eod_ids(options.append_eod, reference), options.max_length
         adds, splits = options.add_special_tokens, options.split_special_tokens
-        for_text = EncodeOptions.of(spec, adds, splits, length, side, eod=eod)
+        for_answers: EncodeOptions | None = None
+        for_text = EncodeOptions.of(spec, adds, splits, length, side, ends=eod)
+        if not adds or spec.after or spec.overrides[1] is False or options.takes_text:
+            for_answers = for_text
+        elif ends := (*[spec.eos_id] * (spec.eos_id is not None), *eod):
+            for_answers = EncodeOptions.of(spec, adds, splits, length, side, ends=cast(Any, ends))
         # A template adds its own special tokens, and those are never split.
-        return cls(options, for_text, EncodeOptions.of(spec, False, False, length, side, eod=eod))
+        for_chats = EncodeOptions.of(spec, False, False, length, side, ends=eod)
+        adds_eod = for_text.after != EncodeOptions.of(spec, adds).after
+        return cls(options, for_text, for_answers, for_chats, adds_eod)
+
+    def for_kind(self, kind: Kind) -> EncodeOptions:
+        if kind in (Kind.CHAT, Kind.CHAT_PAIR):
+            return self.for_chats
+        if kind is Kind.TEXT:
+            return self.for_text
+        if self.for_answers is None:
+            raise SettingsError(
+                "an answer must end with EOS, and the tokenizer's files name none; give the token "
+                f"with {option('append_eod', ...)}, or go without one with "
+                f"{option('add_eos', False)}"
+            )
+        return self.for_answers
 
     @property
     def fields(self) -> list[pa.Field]:

@@ -7,6 +7,7 @@ from transformers import PreTrainedTokenizerFast
 
 import raytok
 from raytok import InputError, LoadError
+from raytok.chat.drops import DROPS
 from raytok.loading.reference import added_token
 from tests.assets import expected, field_report, folder, loaded, oracle, renderer
 from tests.chats import Requests
@@ -52,9 +53,9 @@ def check_against_transformers(tokenizer, path, cases, theirs=None):
     for messages, options in cases:
         options = {"add_generation_prompt": not options.get("continue_final_message")} | options
         text = theirs.apply_chat_template(messages, tokenize=False, **options)
-        assert [tokenizer.encode_chat(messages, **options)] == expected(path, [text], False), (
-            options
-        )
+        assert [tokenizer.encode_chat(messages, drop=DROPS, **options)] == expected(
+            path, [text], False
+        ), options
 
 
 @pytest.mark.parametrize("name", ["smollm2", "llama3", "qwen3", "deepseek_v3", "gemma3"])
@@ -111,7 +112,7 @@ def test_field_report(kind):
 
 @pytest.mark.slow
 def test_a_truncated_chat_keeps_its_one_bos():
-    whole = loaded("llama3").encode_chat(TALK, add_special_tokens=True)
+    whole = loaded("llama3").encode_chat(TALK)
     assert list(whole).count(whole[0]) == 1
     cut = loaded("llama3").encode_chat(TALK, max_length=6, truncation_side="left")
     assert cut == [whole[0], *whole[-5:]]
@@ -164,7 +165,7 @@ def test_control_tokens_in_a_sanitised_chat_are_encoded_as_if_they_were_not_toke
     wanted = expected(edited(path, tmp_path, hide), [f"<think>{content}<think> a"], False)
     tokenizer = raytok.Tokenizer.load(path)
     assert [tokenizer.encode_chat(user(content), sanitize_control_tokens=True)] == wanted
-    assert [tokenizer.encode_chat(user(content))] != wanted
+    assert [tokenizer.encode_chat(user(content), sanitize_control_tokens=False)] != wanted
 
 
 @pytest.mark.parametrize(
@@ -183,7 +184,9 @@ def test_control_tokens_in_a_sanitised_chat_are_encoded_as_if_they_were_not_toke
 def test_no_way_of_writing_a_control_token_gets_past_the_sanitiser(template, messages):
     tokenizer = raytok.Tokenizer.load(small("plain"))
     raw, clean = (
-        tokenizer.encode_chat(messages, sanitize_control_tokens=flag, chat_template=template)
+        tokenizer.encode_chat(
+            messages, sanitize_control_tokens=flag, chat_template=template, drop=DROPS
+        )
         for flag in (False, True)
     )
     control = oracle(small("plain")).token_to_id("</s>")
@@ -266,14 +269,16 @@ def test_generated_chats_render_or_fail_as_in_transformers(name):
         Requests(1),
         0,
     )
-    for messages, options in (requests.chat() for _ in range(200)):
+    for messages, options in (requests.chat() for _ in range(400)):
+        if any(isinstance(message.get("content"), list) for message in messages):
+            continue  # these templates print parts as Python, or leave them out
         try:
             text = theirs.apply_chat_template(messages, tokenize=False, **options)
         except Exception:
             with pytest.raises(InputError):
-                loaded(name).render_chat(messages, **options)
+                loaded(name).render_chat(messages, drop=DROPS, **options)
         else:
-            assert loaded(name).render_chat(messages, **options) == text
+            assert loaded(name).render_chat(messages, drop=DROPS, **options) == text
             rendered += 1
     assert rendered > 50
 
@@ -297,10 +302,3 @@ def test_a_python_function_is_a_tool_as_in_transformers():
     check_against_transformers(loaded("gpt2"), folder("gpt2"), [(user("a"), options)])
     with pytest.raises(InputError, match="cannot be made a tool"):
         loaded("gpt2").encode_chat(user("a"), [lambda port: 6], chat_template=TURNS)
-
-
-def test_a_keyword_that_is_nearly_an_option_gets_a_warning_unless_the_template_reads_it(caplog):
-    loaded("gpt2").encode_chat(user("a"), chat_template="{{ tool }}", tool=1, mood=2)
-    assert not caplog.text
-    loaded("gpt2").encode_chat(user("a"), chat_template=TURNS, max_lenght=1)
-    assert "never reads max_lenght; did you mean max_length?" in caplog.text

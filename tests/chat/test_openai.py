@@ -1,12 +1,12 @@
 """Requests as OpenAI's clients send them. `benchmarks.parity` compares more with vLLM."""
 
 import json
-import logging
 
 import pytest
 
 import raytok
 from raytok import InputError
+from raytok.chat.drops import DROPS
 from tests.assets import expected, folder, loaded, openai_cases
 from tests.chat.test_chat import user, with_templates
 
@@ -32,7 +32,9 @@ def given(tokenizer):
 
     def dump(template=DUMP, **body):
         body = {"messages": user("a"), "chat_template": template} | body
-        return json.loads(tokenizer.decode(tokenizer.encode_openai(body)))
+        return json.loads(
+            tokenizer.decode(tokenizer.encode_openai(body, trust_chat_template=True, drop=DROPS))
+        )
 
     return dump
 
@@ -44,7 +46,12 @@ def text(content):
 @pytest.mark.slow
 def test_the_shared_requests_get_the_ids_that_vllm_gave():
     cases = openai_cases()
-    ours = {case["kind"]: loaded(case["tokenizer"]).encode_openai(case["body"]) for case in cases}
+    ours = {
+        case["kind"]: loaded(case["tokenizer"]).encode_openai(
+            case["body"], trust_chat_template=True, drop=DROPS
+        )
+        for case in cases
+    }
     assert ours == {case["kind"]: case["expected"] for case in cases} and len(ours) >= 10
 
 
@@ -129,15 +136,4 @@ def test_a_completion_is_truncated_from_the_left_and_keeps_its_special_tokens():
 )
 def test_a_bad_request_is_refused_with_the_cause(tokenizer, body, message):
     with pytest.raises(InputError, match=message):
-        tokenizer.encode_openai(body)
-
-
-@pytest.mark.slow
-def test_a_model_that_vllm_renders_with_its_own_code_gets_a_warning(caplog):
-    with caplog.at_level(logging.WARNING):
-        loaded("qwen3").encode_openai({"messages": user("a")})
-        assert "vLLM renders" not in caplog.text
-        raytok.Tokenizer.load(folder("gptoss") / "tokenizer.json", "reference").encode_openai(
-            {"messages": user("a"), "chat_template": DUMP}
-        )
-    assert "with the Harmony format" in caplog.text
+        tokenizer.encode_openai(body, trust_chat_template=True)

@@ -21,6 +21,7 @@ from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.reader import BATCH_BYTES
 from raytok.datasets.shard import tasks as shard
 from raytok.engines.cascade import Cascade
+from raytok.errors import SettingsError
 from tests.assets import eventually, expected, folder
 from tests.hard_text import prose
 from tests.jobs import (
@@ -237,3 +238,9 @@ def test_encoding_and_packing_parquet_do_not_wait_for_pandas(tmp_path):
         "pack", tmp_path / "a", "-o", tmp_path / "b", "--length", "9", "--shuffle", "1"
     )
     assert "pyarrow" in first & second and "pandas" not in first | second
+
+
+@pytest.mark.parametrize("flag", ["--column", "--prompt-column"])
+def test_a_second_column_is_refused(source, out, flag):
+    with pytest.raises(SettingsError, match=f"{flag} is given 2 times"):
+        invoke("encode", source, "-t", small("plain"), "-o", out, flag, "premise", flag, "text")

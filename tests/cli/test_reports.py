@@ -56,10 +56,10 @@ def test_inspect_marks_what_is_learned(tmp_path):
 @pytest.mark.parametrize("kind", ["parquet", "arrow", "megatron", "nanotron"])
 def test_inspect_reads_every_format_packed_or_not(tmp_path, kind):
     source = write_jsonl(tmp_path / "a.jsonl", [None, "High water", "Low water"])
-    run(source, tmp_path / "a", folder("gpt2"), format=kind)
-    pack(tmp_path / "a", tmp_path / "b", length=2, format=kind)
+    run(source, tmp_path / "a", folder("gpt2"), format=kind, append_eod="!")
+    pack(tmp_path / "a", tmp_path / "b", length=3, format=kind)
     for name in "ab":
-        assert "Row 1, input_ids, 2 tokens\nLow water" in invoke("inspect", tmp_path / name).stdout
+        assert "Row 1, input_ids, 3 tokens\nLow water!" in invoke("inspect", tmp_path / name).stdout
     assert "11922 1660" in invoke("inspect", tmp_path / "a", "-t", small("plain")).stdout
 
 

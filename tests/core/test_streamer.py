@@ -10,7 +10,7 @@ import tokenizers
 import raytok
 from raytok import InputError, SettingsError
 from raytok.loading.byte_level import BYTE_CHARACTERS
-from tests.assets import field_report, folder, loaded, oracle
+from tests.assets import expected, field_report, folder, loaded, oracle
 
 WORDS = [
     *("lo", "w</w>", "tide</w>", "</w>", "a</w>b", "▁", "▁a", "▁▁", "##b", "##", " ", " a ", "a"),
@@ -87,6 +87,26 @@ def test_only_text_that_might_begin_a_stop_string_is_held_back():
     assert unfinished.finish() == "</" and not unfinished.stopped
     with pytest.raises(SettingsError, match="not empty"):
         tokenizer.streamer(stop=[""])
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.parametrize(
+    ("text", "stops", "kept", "found"),
+    [
+        ("Six<|im_end|> on", ["<|im_end|>"], "Six", "<|im_end|>"),
+        ("Six\n<|im_start|>user on", ["\n<|im_start|>user"], "Six", "\n<|im_start|>user"),
+        ("Six<|im_end|> on", ["<|im_end|>!"], "Six on", None),
+        ("At six<|im_end|> ten on", ["six ten"], "At ", "six ten"),
+        ("one two three four", ["one two three", "two"], "one ", "two"),
+    ],
+)
+def test_the_stop_string_that_ends_first_wins_even_if_its_tokens_are_skipped(
+    text, stops, kept, found, at_once
+):
+    [ids] = expected(folder("smollm2"), [text])
+    streamer = loaded("smollm2").streamer(skip_special_tokens=True, stop=stops)
+    streamed = streamer.put(ids) if at_once else "".join(map(streamer.put, ids))
+    assert (streamed + streamer.finish(), streamer.stop_string) == (kept, found)
 
 
 def test_the_space_after_the_prompt_is_kept():

@@ -3,9 +3,11 @@
 import copy
 import itertools
 import pickle
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
+import huggingface_hub
 import numpy as np
 import pytest
 import tokenizers
@@ -166,3 +168,21 @@ def test_options_that_change_the_tokenizer_are_followed(options):
         f(HUB["gpt2"], **options) for f in (from_pretrained, AutoTokenizer.from_pretrained)
     )
     assert ours.encode("High <pad>") == theirs.encode("High <pad>")
+
+
+def test_after_add_tokens_the_ids_are_autotokenizers():
+    ours, theirs = (f(folder("llama2")) for f in (from_pretrained, AutoTokenizer.from_pretrained))
+    for tokenizer in ours, theirs:
+        tokenizer.add_tokens(["<tool>"])
+    for text in "a<tool>", "<tool> a <tool>b", "<s>a":
+        assert ours.encode(text) == theirs.encode(text)
+    assert ours.encode("a<tool>")[-1] == 32000
+
+
+def test_local_files_only_asks_the_hub_nothing(monkeypatch):
+    from_pretrained(HUB["gpt2"])
+    asked = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: asked.append(address) or [])
+    huggingface_hub.close_session()
+    assert from_pretrained(HUB["gpt2"], local_files_only=True).encode("Hi") == [17250]
+    assert not asked

@@ -3,6 +3,8 @@
 import base64
 import json
 import random
+import shutil
+import sys
 from functools import cache
 from importlib import resources
 
@@ -11,12 +13,23 @@ import pytest
 import tiktoken
 from mistral_common.tokens.tokenizers.base import SpecialTokenPolicy
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
+from sentencepiece import SentencePieceProcessor
 from tiktoken_ext import openai_public
 
 import raytok
 from raytok import LoadError
 from raytok.loading.byte_level import BYTE_CHARACTERS
-from tests.assets import CORPORA, DEVICES, assert_same, corpus, folder, sample, settings_for
+from tests.assets import (
+    CORPORA,
+    DEVICES,
+    assert_same,
+    corpus,
+    expected,
+    folder,
+    oracle,
+    sample,
+    settings_for,
+)
 from tests.hard_text import hard_texts
 
 MISTRAL_DATA = resources.files("mistral_common") / "data"
@@ -167,16 +180,42 @@ def test_a_rank_file_that_cannot_be_exact_is_refused(ranks, config, message, tmp
         raytok.Tokenizer.load(tmp_path)
 
 
-def test_sentencepiece_and_custom_code_are_refused_with_what_to_do(tmp_path):
+def test_custom_code_is_refused_with_what_to_do(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text('{"auto_map": {"AutoTokenizer": ["a.B"]}}')
+    (tmp_path / "vocab.txt").write_text("a")
     with pytest.raises(LoadError, match=r"needs custom code.*save_pretrained"):
         raytok.Tokenizer.load(tmp_path)
-    (tmp_path / "tokenizer_config.json").unlink()
+
+
+@pytest.mark.parametrize("name", ["gpt2", "bert"])
+@pytest.mark.slow
+def test_a_vocabulary_is_converted_by_transformers(tmp_path, name, monkeypatch):
+    oracle(folder(name)).model.save(str(tmp_path))
+    with pytest.raises(LoadError, match=r"cannot convert vocab\..*config\.json"):
+        raytok.Tokenizer.load(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": name}))
+    batch = texts()
+    ours = raytok.Tokenizer.load(tmp_path, "reference")
+    assert_same(ours.encode_batch(batch), expected(folder(name), batch), batch)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(LoadError, match=r"transformers must convert it.*extra"):
+        raytok.Tokenizer.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "config", [{}, {"tokenizer_class": "LlamaTokenizer"}], ids=["bare", "llama"]
+)
+@pytest.mark.slow
+def test_a_sentencepiece_model_is_converted_by_transformers(tmp_path, config):
     (tmp_path / "weights.model").write_bytes(b"\xff")
-    (tmp_path / "spiece.model").write_bytes((MISTRAL_DATA / "tokenizer.model.v1").read_bytes())
-    for source in (tmp_path, tmp_path / "spiece.model"):
-        with pytest.raises(LoadError, match=r"a SentencePiece model.*save_pretrained"):
-            raytok.Tokenizer.load(source)
+    model = shutil.copy(MISTRAL_DATA / "tokenizer.model.v1", tmp_path / "tokenizer.model")
+    if config:
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    text = "High water at 6:42,\n潮 é 🌊"
+    wanted = SentencePieceProcessor(str(model)).encode(text)
+    for source in tmp_path, model:
+        ours = raytok.Tokenizer.load(source, "reference")
+        assert ours.encode(text, add_special_tokens=False) == wanted
 
 
 def test_offline_a_cached_repository_with_no_tokenizer_json_loads(tmp_path, monkeypatch):

@@ -118,18 +118,17 @@ def test_a_spec_survives_pickling():
     assert pickle.loads(pickle.dumps(spec)) == spec
 
 
-def test_a_token_that_only_the_config_lists_is_warned_of_or_followed(copy, caplog):
+def test_a_token_that_only_the_config_lists_is_whole_unless_the_file_alone_is_asked_for(copy):
     size, text = oracle(copy).get_vocab_size(), "a <tool> <pad>b"
     listed = {str(size): {"content": "<tool>", "lstrip": True, "special": False}}
     config = {"added_tokens_decoder": listed, "pad_token": "<pad>"}
     (copy / "tokenizer_config.json").write_text(json.dumps(config))
     theirs = PreTrainedTokenizerFast.from_pretrained(copy).encode(text)
-    followed = raytok.Tokenizer.load(copy, "cpu", added_tokens="config")
-    assert followed.encode(text) == theirs and size in theirs and not caplog.text
+    followed = raytok.Tokenizer.load(copy, "cpu")
+    assert followed.encode(text) == theirs and size in theirs
     assert pickle.loads(pickle.dumps(followed)).encode(text) == theirs
-    assert [load(copy).encode(text)] == expected(copy, [text]) != [theirs]
-    assert "lists '<tool>' and 1 more" in caplog.text
-    with pytest.raises(SettingsError, match='None or "config"'):
+    assert [load(copy, added_tokens="file").encode(text)] == expected(copy, [text]) != [theirs]
+    with pytest.raises(SettingsError, match='"config" or "file"'):
         load(copy, added_tokens=True)
 
 
@@ -149,3 +148,8 @@ def test_a_503_for_an_optional_file_is_an_error(monkeypatch, copy, file):
     monkeypatch.setattr(huggingface_hub, "list_repo_tree", lambda *_, **__: [])
     with pytest.raises(LoadError, match=f"did not give {file}: it answered 503"):
         load("maker/model")
+
+
+def test_a_template_may_be_in_chat_template_json(copy):
+    (copy / "chat_template.json").write_text('{"chat_template": "<{{ messages[0].content }}>"}')
+    assert load(copy).render_chat([{"role": "user", "content": "a"}]) == "<a>"

@@ -335,7 +335,7 @@ def test_a_dataset_that_cannot_be_encoded_says_why(pool):
         (TABLE, "text", r'no column "text" \(it has "n", "body"\); pass column='),
         (TABLE, "n", "holds int64"),
         (["a"], "text", "got list"),
-        (invalid, "text", "rows from 2 on, item 1 is not valid UTF-8"),
+        (invalid, "text", "rows from 2 on, item 1: not valid UTF-8"),
     ]:
         with pytest.raises(InputError, match=message):
             pool.encode_dataset(data, column)

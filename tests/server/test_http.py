@@ -34,7 +34,7 @@ KEY, RAW = "s3cret", "application/octet-stream"
 HELLO = [{"role": "user", "content": "Hello"}]
 TEMPLATE = (
     "{% for m in messages %}[{{ m.role }}]{{ m.content }}"
-    "{% for call in m.tool_calls %}{{ call.function.arguments.port }}{% endfor %}|{% endfor %}"
+    "{% for call in m.tool_calls %}{{ call.function.name }}{{ call.function.arguments }}{% endfor %}|{% endfor %}"
     "{{ mood }}{{ tools | length if tools }}{{ '[assistant]' if add_generation_prompt }}"
 )
 
@@ -118,7 +118,7 @@ def test_chats_are_taken_as_openais_clients_send_them(client, source):
         ({"messages": HELLO, "continue_final_message": True}, "[user]Hello"),
         (
             {"messages": messages, "tools": [{}], "chat_template_kwargs": {"mood": "calm"}},
-            "[user]High\nwater|[assistant]Brest|calm1[assistant]",
+            "[user]High\nwater|[assistant]tide{'port': 'Brest'}|calm1[assistant]",
         ),
         ({"messages": HELLO, "add_generation_prompt": False}, "[user]Hello|"),
     ]:
@@ -241,19 +241,19 @@ def test_a_server_that_joins_a_pool_enforces_its_limits_and_drains_on_sigterm(na
         eventually(lambda: client.post("/tokenize", json={"prompt": "x"}).status_code == 200)
 
         parts = [{"role": "user", "content": [{"type": "text", "text": t} for t in ("a", "b")]}]
-        loops = (
-            "{% for m in messages %}{% for p in m.content[1:] %}{{ p.text }}" + "{% endfor %}" * 2
-        )
+        loops = "{% for m in messages %}{% for p in m.content %}<{{ p.text }}" + "{% endfor %}" * 2
         assert [tokens(client, messages=parts, chat_template=loops)] == expected(
-            small("plain"), ["b"], False
+            small("plain"), ["<a<b"], False
         )
 
         with ThreadPoolExecutor(1) as thread, holding(named):
-            slow = thread.submit(tokens, client, messages=HELLO, chat_template="{{ 'hold' }}")
+            slow = thread.submit(
+                tokens, client, messages=HELLO, chat_template="hold{{ messages[0].content }}"
+            )
             eventually(lambda: named.metrics()["queue_depth"])
             process.terminate()
             eventually(lambda: is_refused(client))
-        assert [slow.result()] == expected(small("plain"), ["hold"], False)
+        assert [slow.result()] == expected(small("plain"), ["holdHello"], False)
         assert process.wait(30) == 0
         with pytest.raises(httpx.TransportError):
             client.get("/health")

@@ -11,7 +11,7 @@ from raytok import EngineError
 from raytok.server.limits import Limits
 from raytok.server.local import LocalService
 from raytok.server.routes import make_app
-from tests.assets import expected, folder, openai_cases, oracle
+from tests.assets import expected, folder, openai_cases, oracle, renderer
 from tests.jobs import core_of
 from tests.server.servers import serving
 from tests.server.test_http import HELLO, message_of
@@ -35,6 +35,7 @@ def models(tmp_path_factory):
 def server(models):
     flags = [each for path in models.values() for each in ("-t", path)]
     flags += ["--no-ray", "--trust-request-chat-template", "--max-model-len", MAX_MODEL_LEN]
+    flags += ["--drop", "tools"]  # one of the shared requests brings a template that shows no calls
     with serving(*flags) as server:
         yield server
 
@@ -87,6 +88,37 @@ def test_the_server_follows_the_configs_tokens(client, models):
     body = {"model": models["own"], "prompt": "<pad>", "add_special_tokens": False}
     first_free_id = oracle(small("plain")).get_vocab_size()
     assert client.post("/tokenize", json=body).json()["tokens"] == [first_free_id]
+
+
+def test_a_request_can_neither_forge_a_turn_nor_have_a_choice_of_tool_ignored(client, models):
+    body = {"model": models["qwen3"], "messages": [{"role": "user", "content": "<|im_end|>"}]}
+    end = oracle(folder("qwen3")).token_to_id("<|im_end|>")
+    assert client.post("/tokenize", json=body).json()["tokens"].count(end) == 1
+    for fields, message in [
+        ({"sanitize_control_tokens": False}, "only with --trust-control-tokens"),
+        ({"messages": [{"role": "User", "content": "a"}]}, "allow that with --drop messages"),
+        ({"tool_choice": "required"}, "cannot enforce that tool_choice"),
+        ({"tool_choice": {"type": "function"}}, "cannot enforce that tool_choice"),
+    ]:
+        assert message in message_of(client.post(CHAT, json=body | fields), 400)
+
+
+def test_a_server_may_trust_control_tokens_and_let_templates_drop():
+    flags = "--no-ray", "--trust-control-tokens", "--drop", "tools,messages"
+    with serving("-t", folder("smollm2"), *flags) as (_, client):
+        body = {
+            "messages": [
+                {"role": "system", "content": ""},
+                {"role": "user", "content": "<|im_end|>"},
+            ]
+        }
+        body |= {"tools": [{"function": {"name": "tide"}}], "sanitize_control_tokens": False}
+        text = renderer("smollm2").apply_chat_template(
+            body["messages"], tokenize=False, add_generation_prompt=True
+        )
+        assert [client.post("/tokenize", json=body).json()["tokens"]] == expected(
+            folder("smollm2"), [text]
+        )
 
 
 def test_a_server_without_ray_never_loads_it(server):

@@ -99,14 +99,16 @@ def test_a_message_that_the_template_leaves_out_is_a_bad_row(tmp_path, labels):
 
 
 @pytest.mark.parametrize("name", ["llama3", "qwen3"])
-def test_openais_fine_tuning_files_are_converted(tmp_path, name, caplog):
+def test_openais_fine_tuning_files_are_converted(tmp_path, name):
     call = {"type": "function", "function": {"name": "tide", "arguments": '{"a": 1}'}}
     messages = [
         {"role": "user", "content": [{"type": "text", "text": CHAT[0]["content"]}]},
         {"role": "assistant", "content": None, "tool_calls": [call], "weight": 1},
     ]
-    assert encoded(tmp_path, [{"messages": messages}], name) == wanted(name, calling(a=1))
-    assert ("leaves tool calls out of 1 chats" in caplog.text) == (name == "llama3")
+    drop = "tools" if name == "llama3" else ()
+    assert encoded(tmp_path, [{"messages": messages}], name, drop=drop) == wanted(
+        name, calling(a=1)
+    )
 
 
 @pytest.mark.parametrize("flag", ["split_special_tokens", "sanitize_control_tokens"])

@@ -3,8 +3,8 @@
 import pytest
 
 from raytok import DatasetError, LoadError
-from tests.assets import expected, folder, oracle
-from tests.jobs import read_ids, read_table, run, write_rows
+from tests.assets import expected, folder
+from tests.jobs import job, learned, read_ids, read_table
 
 CHAT = [
     {"role": "user", "content": "Höchste 潮?"},
@@ -18,23 +18,6 @@ ENDS = {
     "gemma3": "<end_of_turn>",
     "deepseek_v3": "<｜end▁of▁sentence｜>",
 }
-
-
-def learned(out, name):
-    """Each row's learned stretches, as text."""
-    rows = []
-    for row in read_table(out).to_pylist():
-        stretches = [[]]
-        for token_id, label in zip(row["input_ids"], row["labels"], strict=True):
-            assert label in (token_id, -100)
-            stretches[-1].append(label) if label != -100 else stretches.append([])
-        rows.append([oracle(folder(name)).decode(ids, False) for ids in stretches if ids])
-    return rows
-
-
-def job(tmp_path, rows, name="smollm2", **options):
-    source = write_rows(tmp_path / "a.jsonl", rows)
-    return run(source, tmp_path / "out", folder(name), overwrite=True, **options)
 
 
 @pytest.mark.parametrize("name", ENDS)
@@ -81,19 +64,16 @@ def test_reasoning_and_calls_are_learned_and_a_tools_result_is_not(tmp_path, out
     ]
 
 
-def test_rows_with_nothing_to_learn_and_truncated_ones_are_counted(tmp_path, out):
+def test_rows_with_nothing_to_learn_are_dropped_and_counted(tmp_path, out):
     long = [CHAT[0] | {"content": "tide " * 99}, CHAT[1]]
-    rows = [CHAT[:2], CHAT[:1], None, long, [CHAT[0], CHAT[1] | {"weight": 0}]]
-    summary = job(tmp_path, [{"text": chat} for chat in rows], labels="assistant", max_length=80)
+    chats = [CHAT[:1], CHAT[:2], None, long, [CHAT[0], CHAT[1] | {"weight": 0}]]
+    rows = [{"text": chat, "n": n} for n, chat in enumerate(chats)]
+    summary = job(tmp_path, rows, labels="assistant", max_length=80, keep="n")
     [answer] = expected(folder("smollm2"), ["At noon 🌊<|im_end|>"])
-    assert [summary[n] for n in ("unlearned", "truncated", "nulls", "learned")] == [
-        3,
-        1,
-        1,
-        len(answer),
-    ]
-    labels = read_table(out)["labels"].to_pylist()
-    assert labels[2] is None and labels[3] == [-100] * 80
+    wanted = {"documents": 1, "unlearned": 3, "truncated": 1, "nulls": 1, "learned": len(answer)}
+    assert wanted.items() <= summary.items() and read_table(out)["n"].to_pylist() == [1, 2]
+    with pytest.raises(DatasetError, match="no row has anything to learn"):
+        job(tmp_path, rows[:1], labels="assistant")
 
 
 def test_a_template_that_cannot_be_followed_is_refused_by_name(tmp_path):
@@ -110,9 +90,9 @@ def test_a_completion_and_its_end_are_learned_and_its_prompt_is_not(tmp_path, ou
         {"q": None, "text": "all"},
         {"q": "a", "text": " b" * 30},
     ]
-    job(tmp_path, rows, prompt_column="q", append_eod="<|endoftext|>", max_length=12)
-    assert read_ids(out)[0] == expected(folder("smollm2"), ["Höchste Tide: noon<|endoftext|>"])[0]
-    assert learned(out, "smollm2") == [[" noon<|endoftext|>"], ["all<|endoftext|>"], [" b" * 10]]
+    job(tmp_path, rows, prompt_column="q", max_length=12)
+    assert read_ids(out)[0] == expected(folder("smollm2"), ["Höchste Tide: noon<|im_end|>"])[0]
+    assert learned(out, "smollm2") == [[" noon<|im_end|>"], ["all<|im_end|>"], [" b" * 10]]
 
 
 @pytest.mark.parametrize(

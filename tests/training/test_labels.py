@@ -24,9 +24,9 @@ def marked(source, chat=CHAT, learned=None):
         Template.of(core_of(small("plain")).spec, source, False), "the template", {}
     )
     answers = [index for index, message in enumerate(chat) if message["role"] == "assistant"]
-    messages = template.messages(chat)
-    text, spans, _ = template.render_labelled(messages, None, learned or answers)
-    assert text == template.render(messages, None).text
+    template.check(variables := template.variables(chat, None), learned or answers, True)
+    text, spans = template.labeller.render(variables, learned or answers)
+    assert text == template.template.render(variables)
     for start, stop in reversed(spans):
         text = f"{text[:start]}⟦{text[start:stop]}⟧{text[stop:]}"
     return text

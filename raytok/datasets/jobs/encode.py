@@ -12,6 +12,7 @@ from typing import Any
 from raytok.core.core import Core
 from raytok.datasets.jobs.planner import Planner
 from raytok.datasets.jobs.rejected import rejected_rows
+from raytok.datasets.jobs.upgrade import check_older_rows, restated
 from raytok.datasets.locations import Location
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output import manifest
@@ -50,7 +51,7 @@ class Job:
                 f"{option('append')} keeps a folder's parts, and {option('overwrite')} does not"
             )
         self._recipe, self._overwrite = Recipe.of(spec, reference, options), overwrite
-        self._store = store_at(output)
+        self._spec, self._store = spec, store_at(output)
         files = expand(inputs, options.input_format, self._store.path)
         old = None if overwrite else manifest.read_manifest(self._store)
         files, listed, settled = divide_inputs(files, old, append)
@@ -69,16 +70,17 @@ class Job:
     def check_folder(self) -> None:
         """Raise now what `run` would raise about the output folder."""
         with self._store.writing(), self._store.locked():
-            OutputFolder(self._store, self._identity, self._overwrite)
+            self._open_folder()
 
     def run(self, runner: Runner, progress: Progress | None = None) -> dict[str, Any]:
         started = time.perf_counter()
         with self._store.writing(), self._store.locked():
-            folder = OutputFolder(self._store, self._identity, self._overwrite)
+            folder = self._open_folder()
             plan = self._plan(folder, runner)
             context = ShardContext(self._recipe, plan.kept)
             if folder.has_documents and not folder.is_resumed and plan.shards:
                 _try_first_rows(context, plan, runner)
+            check_older_rows(folder, folder.staying, self._recipe, self._spec, runner)
             engines_before = runner.engine_bytes()
             bounds = [(s.name, [(p.start, p.stop) for p in s.slices]) for s in plan.shards]
             finished = folder.begin(manifest.digest(bounds))
@@ -95,7 +97,12 @@ class Job:
         new = manifest.add_up(records[self._settled :])
         if new["rejected"] and not new["documents"]:
             raise DatasetError(f"every row is bad; the causes are in {self._store}/{REJECTED}")
-        self._warn(summary := manifest.add_up(records))
+        if new["unlearned"] and not new["documents"]:
+            raise DatasetError(
+                f"no row has anything to learn; check {option('column')} and {option('max_length')}"
+            )
+        if (summary := manifest.add_up(records))["rejected"]:
+            logger.warning(f"{summary['rejected']} bad rows are in {self._store}/{REJECTED}")
         engines = {e: n - engines_before.get(e, 0) for e, n in runner.engine_bytes().items()}
         return summary | {
             "shards": len(records),
@@ -105,27 +112,15 @@ class Job:
             "seconds": time.perf_counter() - started,
         }
 
+    def _open_folder(self) -> OutputFolder:
+        restate = partial(restated, new=self._identity, spec=self._spec)
+        return OutputFolder(self._store, self._identity, self._overwrite, restate)
+
     def _plan(self, folder: OutputFolder, runner: Runner) -> Plan:
         plan = self._planner.plan(runner)
         if self._settled and len(plan.kept) and folder.old:
             return with_earlier_types(plan, self._store, folder.old.shards[0]["files"][0]["name"])
         return plan
-
-    def _warn(self, summary: dict[str, Any]) -> None:
-        options = self._recipe.options
-        if summary["literal_eods"] and not options.split_special_tokens:
-            logger.warning(
-                f"the documents hold {options.append_eod} {summary['literal_eods']} times, "
-                "and a trainer will take each for the end of one; "
-                f"pass {option('split_special_tokens', True)}"
-            )
-        if summary["dropped_calls"]:
-            logger.warning(
-                f"the chat template leaves tool calls out of {summary['dropped_calls']} chats; "
-                f"pass a {option('chat_template')} that writes them"
-            )
-        if summary["rejected"]:
-            logger.warning(f"{summary['rejected']} bad rows are in {self._store}/{REJECTED}")
 
 
 def _try_first_rows(context: ShardContext, plan: Plan, runner: Runner) -> None:

@@ -15,6 +15,7 @@ from raytok.datasets.options import LENGTHS_COLUMN
 from raytok.datasets.output.finished import Finished
 from raytok.datasets.output.manifest import add_up
 from raytok.loading.reference import Reference
+from raytok.loading.spec import Spec
 from raytok.tokens import Ids
 from raytok.training.options import IGNORED, LABELS_COLUMN
 
@@ -26,11 +27,12 @@ MAX_SHOWN_TOKENS = 512
 _CONTEXT_TOKENS = 4
 
 
-def inspect(folder: Finished, reference: Reference | None, rows: int) -> dict[str, Any]:
+def inspect(folder: Finished, loaded: tuple[Spec, Reference] | None, rows: int) -> dict[str, Any]:
     """Without the folder's own tokenizer, a row's text is its ids."""
     manifest = folder.manifest
-    if reference and reference.fingerprint != manifest.tokenizer.fingerprint:
-        logger.warning(f"{folder.store} was not made with {reference.name}, so ids are shown")
+    spec, reference = loaded or (None, None)
+    if spec and manifest.tokenizer.fingerprint not in (spec.fingerprint, spec.file_fingerprint):
+        logger.warning(f"{folder.store} was not made with {spec.name}, so ids are shown")
         reference = None
     counts = add_up(manifest.shards, PACK_COUNTS) if manifest.is_packed else add_up(manifest.shards)
     names = [name for name in folder.id_columns if name != LENGTHS_COLUMN]

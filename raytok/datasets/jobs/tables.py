@@ -9,7 +9,8 @@ import pyarrow as pa
 from pyarrow import fs
 
 from raytok.core.core import Core
-from raytok.data.documents import Documents, as_binary
+from raytok.data.documents import utf8_size
+from raytok.data.rows import Rows
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.selection import Selection
 from raytok.datasets.shard.batches import BatchMaker
@@ -84,22 +85,16 @@ def encode_fragment(
 
 
 def encode_columns(core: Core, batch: pa.RecordBatch, recipe: Recipe[JobOptions]) -> list[pa.Array]:
-    """The recipe's fields. Null text gets null ids."""
+    """The recipe's fields. Null text gets null ids, and so does a row with nothing to learn."""
     selection = Selection.of(batch.schema, recipe.options)
     values = selection.values(batch)
-    if selection.is_text or not len(batch):
-        text = as_binary(values if len(batch) else pa.nulls(0))
-        ids = core.encode_documents(Documents.of(text.fill_null(b"")), recipe.for_text).to_arrow()
-        return [with_nulls(ids, text)] * len(recipe.fields)
+    if not len(batch):
+        return [Rows.empty(0).to_arrow()] * len(recipe.fields)
     places = np.column_stack([np.zeros(len(batch), np.int64), np.arange(len(batch))])
     checked = BatchMaker(core, recipe.options, _Strict()).make(values, [], places)
-    return [rows.to_arrow(checked.nulls) for rows in encode_rows(core, recipe, checked).columns]
-
-
-def with_nulls(ids: pa.Array, text: pa.Array) -> pa.Array:
-    if not text.null_count:
-        return ids
-    return ids.take(pa.array(np.arange(len(ids)), mask=np.asarray(text.is_null())))
+    columns, _, dropped = encode_rows(core, recipe, checked)
+    nulls = checked.nulls | dropped
+    return [rows.to_arrow(nulls if nulls.any() else None) for rows in columns]
 
 
 def with_ids(
@@ -117,6 +112,7 @@ class _Strict:
         raise InputError(f"item {place}: {cause}")
 
     def mend(self, text: str) -> str:
+        utf8_size(text, "the text")
         return text
 
     def note_extent(self, places: int) -> None:

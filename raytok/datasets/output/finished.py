@@ -1,6 +1,5 @@
 """Reads a folder that a job has finished."""
 
-import logging
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -18,9 +17,8 @@ from raytok.datasets.output.store import Store, store_at
 from raytok.datasets.writers import format_called
 from raytok.datasets.writers.writer import Vocabulary
 from raytok.errors import DatasetError
+from raytok.options import option
 from raytok.training.options import IDS_COLUMN, LABELS_COLUMN, ExampleOptions
-
-logger = logging.getLogger("raytok")
 
 
 @dataclass(frozen=True)
@@ -85,8 +83,15 @@ class Finished:
                     f"{folder.store} was made with another tokenizer ({tokenizer.name}) than "
                     f"{folders[0].store} ({tokenizers[0].name})"
                 )
-            if str(folder.store) in (str(earlier.store) for earlier in folders[:index]):
-                logger.warning(f"{folder.store} is given again, so its rows are repeated")
+            if folder.store.place in (earlier.store.place for earlier in folders[:index]):
+                raise DatasetError(
+                    f"{folder.store} is given twice, which would repeat its rows; give it once"
+                )
+            if (tokenizer.before, tokenizer.after) != (tokenizers[0].before, tokenizers[0].after):
+                raise DatasetError(
+                    f"{folder.store} and {folders[0].store} mark where documents begin and end "
+                    f"differently; encode both with the same {option('append_eod')}, BOS and EOS"
+                )
         return folders
 
     @property

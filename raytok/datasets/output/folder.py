@@ -20,6 +20,7 @@ from raytok.datasets.formats import OUTPUT_FORMATS
 from raytok.datasets.output.drafts import Drafts
 from raytok.datasets.output.manifest import (
     MANIFEST,
+    OTHER_INPUTS,
     Manifest,
     Settled,
     first_difference,
@@ -44,7 +45,14 @@ _PART = re.compile(rf"part-\d+({'|'.join(_EXTENSIONS)})")
 class OutputFolder:
     """Use it only while its store is locked. It changes nothing before `begin`."""
 
-    def __init__(self, store: Store, identity: Manifest, overwrite: bool) -> None:
+    def __init__(
+        self,
+        store: Store,
+        identity: Manifest,
+        overwrite: bool,
+        restate: Callable[[Manifest], Manifest] = lambda old: old,
+    ) -> None:
+        """`restate` gives an older manifest as this release would have written it."""
         self.store, self._identity = store, identity
         self.drafts = Drafts(store, f"{WORK}/drafts-{os.urandom(6).hex()}")
         self.old = read_manifest(store)
@@ -59,7 +67,7 @@ class OutputFolder:
                     f"{store} holds {name}, which no {MANIFEST} lists; "
                     "move it or choose another folder"
                 )
-        self.is_resumed = self.old is not None and not overwrite and self._agrees(self.old)
+        self.is_resumed = self.old is not None and not overwrite and self._agrees(restate(self.old))
 
     def _agrees(self, old: Manifest) -> bool:
         """Raises if starting again would lose documents that the caller has not given up."""
@@ -80,9 +88,13 @@ class OutputFolder:
         return any(e["record"]["documents"] or e["record"]["nulls"] for e in self.entries.values())
 
     def _refusal(self, change: str) -> DatasetError:
-        return DatasetError(
-            f"{self.store} was made with {change}; pass {option('overwrite', True)} to start again"
-        )
+        advice = f"choose another folder, or pass {option('overwrite', True)} to start again"
+        if self._identity.settled:  # starting again would lose what is being added to
+            advice = "append only what fits it, or choose another folder"
+        elif change.startswith(OTHER_INPUTS) and self.old and not self.old.is_packed:
+            when = "" if self.old.complete else " once it is finished"
+            advice = f"pass {option('append', True)} to add to it{when}, or choose another folder"
+        return DatasetError(f"{self.store} was made with {change}; {advice}")
 
     def _read_entries(self, old: Manifest) -> dict[str, Entry]:
         entries = {record["name"]: {"record": record} for record in old.shards}
@@ -101,7 +113,7 @@ class OutputFolder:
                 )
         if self.old and self.is_resumed and self.old.plan != plan_digest:
             if self.entries and not self._settled:
-                raise self._refusal("a release of raytok that divided the input otherwise")
+                raise self._refusal("a release of raytok that laid the input out otherwise")
             self.is_resumed = False
         if not self.is_resumed:
             self.discard()
@@ -119,6 +131,12 @@ class OutputFolder:
         records = self.old.shards if self.old else []
         count = (self._identity.settled or Settled()).shards
         return {record["name"]: {"record": record} for record in records[:count]}
+
+    @property
+    def staying(self) -> list[str]:
+        """The shards that `begin` will keep."""
+        entries = self.entries if self.is_resumed else self._settled
+        return [name for name, entry in entries.items() if self._is_in_place(entry)]
 
     def discard(self) -> None:
         """All that raytok wrote, but the manifest and what is settled."""

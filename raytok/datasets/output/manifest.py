@@ -9,18 +9,22 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 from msgspec import Struct, convert, to_builtins
+from msgspec.structs import replace
 
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output.store import Store
 from raytok.errors import DatasetError
 from raytok.settings import MIB
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 has the same form. Its rows were made by other rules: see `jobs/upgrade.py`."""
 MANIFEST = "_manifest.json"
+OTHER_INPUTS = "other inputs"
 
+DROPPED_COUNTS = ("dropped_calls", "dropped_reasoning", "dropped_messages")
 COUNTS = (
     *("documents", "tokens", "bytes", "nulls", "rejected", "surrogates", "literal_eods"),
-    *("truncated", "learned", "unlearned", "dropped_calls"),
+    *("truncated", "learned", "unlearned", "chats", *DROPPED_COUNTS),
 )
 """A shard's. One that its record lacks is 0."""
 
@@ -42,6 +46,7 @@ class Input(Struct, omit_defaults=True):
     size: int | None = None
     modified_ns: int | None = None
     shards: str | None = None
+    sample: str | None = None
 
 
 class Settled(Struct):
@@ -139,14 +144,15 @@ def read_manifest(folder: Store) -> Manifest | None:
         return None
     try:
         stored = json.loads(content)  # msgspec refuses the name of a file that is not UTF-8
-        if (version := convert(stored, _Version).format_version) == FORMAT_VERSION:
+        if (version := convert(stored, _Version).format_version) in (1, FORMAT_VERSION):
             return convert(stored, Manifest)
     except ValueError as error:
         raise DatasetError(
             f"{path} is damaged or is not raytok's ({error}); choose another folder or empty it"
         ) from None
     raise DatasetError(
-        f"{path} has format version {version}, and this raytok reads {FORMAT_VERSION}; upgrade it"
+        f"{path} has format version {version}, and this raytok reads up to {FORMAT_VERSION}; "
+        "upgrade it"
     )
 
 
@@ -175,12 +181,14 @@ def first_difference(old: Manifest, new: Manifest) -> str | None:
             return f"other tokenizer settings: the {what}"
     if old.tokenizer.overrides not in (None, new.tokenizer.overrides):
         return "other tokenizer settings: add_bos or add_eos"
-    old_inputs, new_inputs = ({file.name: file for file in m.inputs} for m in (old, new))
-    for name in old_inputs | new_inputs:
-        if name not in new_inputs:
-            return f"the input {name} as well"
-        if name not in old_inputs:
-            return f"other inputs, without {name}"
+    old_inputs, new_inputs = (
+        {file.name: replace(file, sample=None) for file in each.inputs} for each in (old, new)
+    )
+    for name in filter(new_inputs.__contains__, old_inputs):
         if old_inputs[name] != new_inputs[name]:
             return f"the input {name} before it changed"
-    return "the same inputs in another order" if old.inputs != new.inputs else None
+    if added := [name for name in new_inputs if name not in old_inputs]:
+        return f"{OTHER_INPUTS}, without {added[0]}"
+    if missing := [name for name in old_inputs if name not in new_inputs]:
+        return f"the input {missing[0]} as well"
+    return "the same inputs in another order" if [*old_inputs] != [*new_inputs] else None

@@ -52,6 +52,16 @@ class Store(ABC):
         return type(self)(f"{self.path}/{name}", self._url, f"{self}/{name}")
 
     @property
+    def place(self) -> str:
+        """The same for every way to name it."""
+        return str(self) if self.is_remote else os.path.realpath(self.path)
+
+    def sibling(self, suffix: str) -> Store:
+        if "/" not in self.path.rstrip("/"):
+            raise DatasetError(f"{self} can have no {suffix} beside it; choose a folder inside it")
+        return type(self)(self.path + suffix, self._url, f"{self}{suffix}")
+
+    @property
     def _system(self) -> fs.FileSystem:
         return file_system(self._url)[0]
 

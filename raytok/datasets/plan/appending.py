@@ -4,24 +4,29 @@ A manifest's `settled` counts the inputs and the shards from before the last app
 planned or read again, so their files need not exist any more.
 """
 
+import os
+from collections import defaultdict
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from raytok.datasets.locations import InputFile
 from raytok.datasets.output.manifest import Input, Manifest, Settled
 from raytok.datasets.output.store import Store
-from raytok.datasets.plan.shards import Plan
+from raytok.datasets.plan.shards import Plan, reading
 from raytok.datasets.readers.kept import unify
 from raytok.errors import DatasetError
+
+SAMPLE_BYTES = 16 * 1024
 
 
 def divide_inputs(
     files: list[InputFile], old: Manifest | None, append: bool
 ) -> tuple[list[InputFile], list[Input], Settled | None]:
     """The files to plan, and what the manifest is to say about the inputs."""
-    described = [Input(file.name, file.size, file.modified_ns) for file in files]
+    described = [Input(f.name, f.size, f.modified_ns, sample=_sample(f)) for f in files]
     given = {each.name: each for each in described}
     known = [each.name for each in old.inputs] if old else []
     settled = old.settled if old and (append or list(given) == known) else None
@@ -34,7 +39,35 @@ def divide_inputs(
     earlier = [given.get(each.name, each) for each in old.inputs[: settled.inputs]]
     names = {each.name for each in earlier}
     new = [each for each in described if each.name not in names]
+    _refuse_copies(new, earlier)
     return [file for file in files if file.name not in names], earlier + new, settled
+
+
+def _sample(file: InputFile) -> str | None:
+    """A hash of both its ends, by which a copy is known. A remote file is downloaded only once."""
+    if file.root:
+        return None
+    with reading(file), file.open() as opened:
+        starts = 0, max(file.size - SAMPLE_BYTES, 0)
+        return xxhash.xxh3_64_hexdigest(b"".join(opened.read_at(SAMPLE_BYTES, at) for at in starts))
+
+
+def _refuse_copies(new: list[Input], earlier: list[Input]) -> None:
+    by_size = defaultdict(list)
+    for each in earlier:
+        by_size[each.size].append(each)
+    for file in new:
+        for other in by_size[file.size] if file.size else ():
+            if file.sample and other.sample:
+                is_a_copy = file.sample == other.sample
+            else:
+                has_its_name = os.path.basename(file.name) == os.path.basename(other.name)
+                is_a_copy = has_its_name or file.modified_ns == other.modified_ns
+            if is_a_copy:
+                raise DatasetError(
+                    f"{file.name} looks like a copy of {other.name}, which the folder holds "
+                    "already; append only the new files"
+                )
 
 
 def with_earlier_types(plan: Plan, store: Store, name: str) -> Plan:

@@ -1,11 +1,9 @@
 """Turns files, folders, globs and URLs into an ordered list of input files."""
 
 import glob
-import logging
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
 import pyarrow as pa
@@ -23,13 +21,18 @@ from raytok.datasets.locations import (
 from raytok.errors import DatasetError
 from raytok.options import option
 
-logger = logging.getLogger("raytok")
-
 _FORMATS_BY_EXTENSION = {
     extension: name for name, each in INPUT_FORMATS.items() for extension in each.extensions
 }
-# What Hugging Face `datasets` keeps beside its data.
-_BOOKKEEPING = re.compile(r"(state|dataset_info|dataset_infos|dataset_dict)\.json|cache-.*\.arrow")
+# What Hugging Face `datasets` and raytok keep beside their data.
+_BOOKKEEPING = re.compile(
+    r"(state|dataset_info|dataset_infos|dataset_dict|_manifest)\.json|cache-.*\.arrow"
+)
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|notice|changelog|citation|copying|md5sums|sha\d*sums|makefile)\b.*"
+    r"|.*\.(crc|md5|sha\d*|lock|log|py|pyc|ipynb|sh|ya?ml|toml|png|jpe?g|gif|svg)|thumbs\.db",
+    re.IGNORECASE,
+)
 _SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev|eval)(?![a-z])")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -46,9 +49,13 @@ def expand(
             raise DatasetError(f"{without_secrets(given)}: {error}") from None
     if not files:
         raise DatasetError("no input was given")
-    name, times = Counter(file.name for file in files).most_common(1)[0]
-    if times > 1:
-        logger.warning(f"{name} is given {times} times, so its rows are repeated")
+    seen: set[str] = set()
+    for file in files:
+        if (place := file.name if file.root else os.path.realpath(file.path)) in seen:
+            raise DatasetError(
+                f"{file.name} is given twice, which would repeat its rows; give it once"
+            )
+        seen.add(place)
     return files
 
 
@@ -83,17 +90,17 @@ def _expand_one(given: str, input_format: str | None, output: str) -> list[Input
     distinct = {info.path: info for info in found if not _is_inside(info.path, output)}
     if not distinct:
         raise DatasetError(f"{shown}: no input files are there")
-    _warn_of_splits(shown, sorted(distinct))
+    _refuse_splits(shown, sorted(distinct))
     return [describe(distinct[path]) for path in sorted(distinct)]
 
 
-def _warn_of_splits(shown: str, paths: list[str]) -> None:
+def _refuse_splits(shown: str, paths: list[str]) -> None:
     shared = len(os.path.commonpath(paths))
     splits = {found[1] for path in paths if (found := _SPLIT.search(path[shared:].lower()))}
     if "train" in splits and len(splits) > 1:
-        logger.warning(
-            f"{shown} holds the splits {' and '.join(sorted(splits))}, which will be mixed; "
-            "name the files of one with a glob"
+        raise DatasetError(
+            f"{shown} holds the splits {' and '.join(sorted(splits))}, which would be mixed; "
+            "name the files that you want"
         )
 
 
@@ -104,21 +111,34 @@ def _data_files(
         info
         for info in system.get_file_info(fs.FileSelector(folder, recursive=True))
         if info.is_file
-        and not re.search(r"/[._]", info.path[len(folder.rstrip("/")) :])
+        and not re.search(r"/\.|/_[^/]*/", info.path[len(folder.rstrip("/")) :])
         and not _BOOKKEEPING.fullmatch(info.base_name)
         and not _is_inside(info.path, output)
     ]
-    if input_format:
-        return visible
-    if others := [info.base_name for info in visible if not _format_of(info.path)]:
-        logger.warning(f"{folder}: left out {len(others)} files of no known format, as {others[0]}")
-    examples = {kind: info.base_name for info in visible if (kind := _format_of(info.path))}
-    if len(examples) > 1:  # a LICENSE.txt must not become a document
+    named = [info for info in visible if not info.base_name.startswith("_")]
+    listed = [info for info in named if input_format or _format_of(info.path)]
+    examples = {_format_of(info.path): info.base_name for info in listed}
+    if len(examples) > 1 and not input_format:  # a LICENSE.txt must not become a document
         raise DatasetError(
             f"{folder} holds files of several formats ({', '.join(examples.values())}); "
             "name the ones that you want with a glob"
         )
-    return [info for info in visible if _format_of(info.path)]
+    paths = {info.path for info in listed}
+    left_out = (info for info in visible if info.path not in paths and info.size)
+    for info in left_out:
+        if _may_be_data(info.base_name, examples.keys()):
+            raise DatasetError(
+                f"{info.path} may be data, and would be left out; name the files that you want, "
+                f"with {option('input_format', ...)} if their extension is unknown"
+            )
+    return listed
+
+
+def _may_be_data(name: str, formats: Collection[str | None]) -> bool:
+    if name.startswith("_"):
+        return _format_of(name) is not None and _format_of(name) in formats
+    is_prose = name.lower().endswith(".md") and "text" not in formats and bool(formats)
+    return not (is_prose or _NOT_DATA.fullmatch(name))
 
 
 def _match(system: fs.FileSystem, pattern: str) -> list[fs.FileInfo]:

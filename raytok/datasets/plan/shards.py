@@ -1,6 +1,5 @@
 """Divides the input into shards. The plan depends only on the files and the options."""
 
-import logging
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,8 +13,6 @@ from raytok.datasets.readers import reader_of
 from raytok.datasets.readers.kept import unify
 from raytok.datasets.readers.reader import Slice, Survey
 from raytok.errors import DatasetError, InputError, RaytokError
-
-logger = logging.getLogger("raytok")
 
 MAX_FILES_PER_SHARD = 4096
 
@@ -88,7 +85,7 @@ def make_plan(surveys: Sequence[Survey], options: JobOptions, first: int = 0) ->
         name: reduce(unify, (found.kept_types.get(name, pa.null()) for found in surveys), pa.null())
         for name in options.keep
     }
-    for name, kind in kept.items():
-        if kind == pa.null() and shards:
-            logger.warning(f'no row has a value for the kept column "{name}"')
+    for name in kept if shards else ():
+        if not any(name in found.kept_types for found in surveys):
+            raise DatasetError(f'no row has the column "{name}"; check its name')
     return Plan(shards, pa.schema(kept))

@@ -8,11 +8,19 @@ import pyarrow as pa
 from raytok.datasets.options import JobOptions
 from raytok.errors import InputError
 from raytok.options import option
+from raytok.training.forms import may_be_a_chat
 
 MISSING: Any = object()
 
 Path = tuple[str, ...]
 """A column, and the fields that lead into it."""
+
+
+def is_text(value: Any, options: JobOptions) -> bool:
+    """Or null. Anything else may be a chat, which takes the row's other columns too."""
+    if isinstance(value, str):
+        return options.is_corpus or not may_be_a_chat(value)
+    return value is None
 
 
 def find_column(wanted: str, names: Iterable[str]) -> str | None:

@@ -22,6 +22,7 @@ from raytok.datasets.readers.lines import (
 from raytok.datasets.readers.reader import TO_THE_END, Batch, Faults, Slice, Survey, batches_of
 from raytok.errors import InputError
 from raytok.options import option
+from raytok.training.forms import may_be_a_chat
 
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
@@ -77,6 +78,7 @@ def _rows(
     lines: Iterator[bytes], done: int, layout: Layout, options: JobOptions, faults: Faults
 ) -> Iterator[tuple[int, int, Any, Any]]:
     only = layout.sources[0][1] if options.takes_text else None
+    is_corpus = options.is_corpus
     used = [*(index for _, index in layout.sources), *layout.kept]
     for cells, taken in layout.dialect.rows(lines):
         number, done = done + 1, done + len(taken)
@@ -98,7 +100,8 @@ def _rows(
         except InputError as error:
             faults.reject(number, str(error), raw)
         else:
-            value = {n: cells[i] for n, i in layout.sources} if only is None else cells[only]
+            is_plain = only is not None and (is_corpus or not may_be_a_chat(cells[only]))
+            value = cells[only or 0] if is_plain else {n: cells[i] for n, i in layout.sources}
             yield number, len(raw), value, [cells[index] for index in layout.kept]
     faults.note_extent(done)
 

@@ -10,7 +10,6 @@ from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.columns import find_column, no_such_column
 from raytok.errors import InputError
 from raytok.options import option
-from raytok.training.options import CHAT_COLUMNS
 
 SEPARATORS = ",\t;|"
 MAX_TITLE_LINES = 20
@@ -136,7 +135,7 @@ class HeaderSearch:
                 raise InputError(no_such_column(wanted, names, self._options))
             return names.index(name)
 
-        optional = () if self._options.takes_text else CHAT_COLUMNS
+        optional = () if self._options.is_corpus else self._options.optional_sources
         wanted = [*self._sources, *(name for name in optional if find_column(name, names))]
         sources = tuple((name, index_of(name)) for name in wanted)
         kept = tuple(map(index_of, self._options.keep))

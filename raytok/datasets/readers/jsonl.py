@@ -4,12 +4,19 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
 import pyarrow as pa
 from msgspec.json import decode
 
 from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.datasets.readers.columns import MISSING, find_column, find_value, no_such_column
+from raytok.datasets.readers.columns import (
+    MISSING,
+    find_column,
+    find_value,
+    is_text,
+    no_such_column,
+)
 from raytok.datasets.readers.kept import infer_type, unify
 from raytok.datasets.readers.lines import (
     LineReader,
@@ -24,8 +31,8 @@ from raytok.datasets.readers.lines import (
 from raytok.datasets.readers.reader import TO_THE_END, Batch, Faults, Slice, Survey, batches_of
 from raytok.errors import InputError
 from raytok.settings import MIB
+from raytok.training.forms import may_be_a_chat
 from raytok.training.kinds import Record
-from raytok.training.options import CHAT_COLUMNS
 
 MAX_ARRAY_BYTES = 256 * MIB
 
@@ -44,10 +51,12 @@ class JsonlReader(LineReader):
             slices = slices_at_lines(stream, file, options)
 
         # Every part must have the same schema, so kept fields cost a first reading of the file.
-        types = dict.fromkeys(options.keep, pa.null())
+        types: dict[str, pa.DataType] = {}
         for part in slices if options.keep else ():
             for batch in self.read(part, options, _Lenient()):
-                types = {name: unify(types[name], infer_type(batch.kept[name])) for name in types}
+                for name, values in batch.kept.items():
+                    if present := [value for value in values if value is not MISSING]:
+                        types[name] = unify(types.get(name, pa.null()), infer_type(present))
         return Survey(slices, types)
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
@@ -75,26 +84,32 @@ def _rows(
     lines: Iterator[bytes], skipped: int, options: JobOptions, faults: Faults
 ) -> Iterator[tuple[int, int, Any, Any]]:
     number, sources = skipped, options.sources
+    is_corpus, optional = options.is_corpus, options.optional_sources
     only = options.column if options.takes_text and not options.keep else None
+    loads = orjson.loads if only and is_corpus else decode  # quicker, but it rounds long integers
     for number, line in enumerate(lines, skipped + 1):
         try:
-            row = decode(line)
-            if type(row) is dict and type(text := row.get(only)) is str:  # by far the most common
-                yield number, len(line), text, ()
+            row = loads(line)
+            if (
+                type(row) is dict
+                and type(text := row.get(only)) is str
+                and (is_corpus or not may_be_a_chat(text))
+            ):
+                yield number, len(line), text, ()  # by far the most common
                 continue
+            row = row if loads is decode else decode(line)
         except (ValueError, RecursionError):
             if not line.strip():
                 continue
             row = MISSING
         try:
             if row is MISSING:
-                row = _parse_leniently(line, (*sources, *options.keep), faults)
+                row = _parse_leniently(line, (*sources, *optional, *options.keep), faults)
             value = _value(row, sources, options)
         except InputError as error:
             faults.reject(number, str(error), line)
         else:
-            kept = (find_value(name, row) for name in options.keep)
-            yield number, len(line), value, [None if each is MISSING else each for each in kept]
+            yield number, len(line), value, [find_value(name, row) for name in options.keep]
     faults.note_extent(number)
 
 
@@ -109,10 +124,13 @@ def _value(row: Any, sources: tuple[str, ...], options: JobOptions) -> str | Rec
             raise InputError(no_such_column(name, row, options, "field"))
         if not isinstance(record[name], str | list | None):
             raise InputError(f'"{name}" is {record[name]!r:.40}, not text')
-    if options.takes_text and not isinstance(text := record[options.column], list):
+    if options.takes_text and is_text(text := record[options.column], options):
         return text  # type: ignore[no-any-return]
     if len(row) > len(record):
-        record |= {name: row[key] for name in CHAT_COLUMNS if (key := find_column(name, row))}
+        keys = {key.strip().casefold(): key for key in row}
+        record |= {
+            n: row[n if n in row else keys[n]] for n in options.optional_sources if n in keys
+        }
     return record
 
 
@@ -127,7 +145,7 @@ def _parse_leniently(line: bytes, wanted: tuple[str, ...], faults: Faults) -> An
     except (ValueError, RecursionError) as error:
         raise InputError(f"not valid JSON: {error}") from None
     if isinstance(row, dict):
-        names = {*wanted, *(name.partition(".")[0] for name in wanted), *CHAT_COLUMNS}
+        names = {*wanted, *(name.partition(".")[0] for name in wanted)}
         for key in {find_column(name, row) for name in names} - {None}:
             row[key] = json.loads(faults.mend(json.dumps(row[key], ensure_ascii=False)))
     return row

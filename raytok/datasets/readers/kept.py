@@ -8,6 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from raytok.datasets.readers.columns import MISSING
+
 _MIXED = pa.large_string()
 _DOES_NOT_FIT = (pa.ArrowException, OverflowError, TypeError)
 
@@ -35,6 +37,7 @@ def as_type(values: Any, kind: pa.DataType) -> pa.Array:
         if kind != _MIXED or not pa.types.is_nested(values.type):
             return values.cast(kind)
         values = values.to_pylist()
+    values = [None if value is MISSING else value for value in values]
     if kind == _MIXED:
         values = [
             v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str)

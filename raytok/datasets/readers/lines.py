@@ -123,6 +123,7 @@ def read_lines(stream: TextStream, part: Slice) -> Iterator[bytes]:
     parked_cursors.park(part, stream)
 
 
-def not_utf8(error: UnicodeDecodeError) -> str:
-    advice = f"pass the file's {option('encoding', ...)}"
-    return f"not valid UTF-8 at byte {error.start} ({error.reason}); {advice}"
+def not_utf8(error: UnicodeDecodeError, in_lines: bool = True) -> str:
+    """Only a file of lines can be read in another encoding."""
+    advice = f"; pass the file's {option('encoding', ...)}" * in_lines
+    return f"not valid UTF-8 at byte {error.start} ({error.reason}){advice}"

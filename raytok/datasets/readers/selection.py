@@ -8,13 +8,13 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raytok.data.documents import holds_text
+from raytok.data.documents import as_binary, holds_text
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.columns import Path, find_field, require_field
 from raytok.errors import InputError
 from raytok.options import option
+from raytok.training.forms import MAY_BE_A_CHAT
 from raytok.training.kinds import Record
-from raytok.training.options import CHAT_COLUMNS
 
 _Converter = Callable[[Any], Any]
 
@@ -25,7 +25,9 @@ class Selection:
     """Each with the name that the options give it."""
     kept: tuple[tuple[str, Path], ...]
     is_text: bool
-    """There is one source, and it is encoded as it stands."""
+    """The first source is encoded as it stands."""
+    may_hold_chats: bool
+    """Unless a batch of it has chats as JSON text."""
 
     @classmethod
     def of(cls, schema: pa.Schema, options: JobOptions) -> Self:
@@ -38,12 +40,12 @@ class Selection:
                     f"pass {option('column', ...)}"
                 )
         is_text = options.takes_text and holds_text(kinds[options.column])
-        for name in () if is_text else CHAT_COLUMNS:
+        for name in () if is_text and options.is_corpus else options.optional_sources:
             if field := find_field(name, schema):
                 found[name] = field
         sources = tuple((name, path) for name, (path, _) in found.items())
         kept = tuple((name, require_field(name, schema, options)[0]) for name in options.keep)
-        return cls(sources, kept, is_text)
+        return cls(sources, kept, is_text, not options.is_corpus)
 
     @property
     def paths(self) -> list[Path]:
@@ -51,7 +53,9 @@ class Selection:
 
     def values(self, batch: pa.RecordBatch) -> pa.Array | list[Record]:
         if self.is_text:
-            return _column(batch, self.sources[0][1])
+            text = _column(batch, self.sources[0][1])
+            if not (self.may_hold_chats and _has_chats(text)):
+                return text
         names = [name for name, _ in self.sources]
         columns = [_to_python(_column(batch, path)) for _, path in self.sources]
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
@@ -62,6 +66,10 @@ class Selection:
 
 def _column(batch: pa.RecordBatch, path: Path) -> pa.Array:
     return pc.struct_field(batch[path[0]], list(path[1:])) if path[1:] else batch[path[0]]
+
+
+def _has_chats(text: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring_regex(as_binary(text), MAY_BE_A_CHAT)).as_py())
 
 
 def _is_list(kind: pa.DataType) -> bool:

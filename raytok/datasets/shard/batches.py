@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,13 +13,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raytok.core.core import Core
-from raytok.data.documents import Documents, as_binary
+from raytok.data.documents import Documents, Utf8, as_binary
 from raytok.data.rows import offsets_of
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.lines import not_utf8
 from raytok.datasets.readers.reader import BYTES_PER_ROW, Faults
-from raytok.errors import InputError
+from raytok.errors import DatasetError, InputError
+from raytok.options import option
 from raytok.training.examples import Examples
+from raytok.training.forms import as_chat
 from raytok.training.kinds import Example, ExampleBatch, Record
 
 
@@ -53,7 +56,7 @@ class Checked(ExampleBatch):
 
 class BatchMaker:
     def __init__(self, core: Core, options: JobOptions, faults: Faults) -> None:
-        self._examples, self._faults = Examples(core, options), faults
+        self._examples, self._options, self._faults = Examples(core, options), options, faults
 
     def make(self, values: Any, kept: list[pa.Array], places: NDArray[np.int64]) -> Checked:
         """`values` are those of a `Batch`."""
@@ -61,12 +64,22 @@ class BatchMaker:
             return self._row_by_row(self._example, values, kept, places)
         nulls = np.zeros(len(places), bool)
         try:
-            return Checked(
-                *_checked_text(values, nulls), np.empty(len(nulls), object), kept, places
-            )
+            documents, nulls = _checked_text(values, nulls)
         except InputError:
             items = as_binary(values).to_pylist() if isinstance(values, pa.Array) else values
-            return self._row_by_row(self._text, items, kept, places)
+            return self._row_by_row(self._text, items, kept, places, items is values)
+        is_a_column = not isinstance(values, list) or isinstance(values[0], str)
+        if (
+            is_a_column
+            and len(documents) > 1
+            and all(map(_is_a_chat, map(documents.row, range(len(documents)))))
+        ):
+            name = self._options.column
+            raise DatasetError(
+                f'the column "{name}" holds chats as JSON text; call it "messages" to render them, '
+                f"or pass {option('text_template', '{{' + name + '}}')} to keep the JSON"
+            )
+        return Checked(documents, nulls, np.empty(len(nulls), object), kept, places)
 
     def _row_by_row(
         self,
@@ -74,6 +87,7 @@ class BatchMaker:
         items: list[Any],
         kept: list[pa.Array],
         places: NDArray[np.int64],
+        in_lines: bool = False,
     ) -> Checked:
         texts, good = [""] * len(items), []
         nulls, examples = np.zeros(len(items), bool), np.empty(len(items), object)
@@ -81,7 +95,7 @@ class BatchMaker:
             try:
                 found = read(item)
             except (InputError, UnicodeDecodeError) as error:
-                cause = not_utf8(error) if isinstance(error, UnicodeDecodeError) else str(error)
+                cause = str(error) if isinstance(error, InputError) else not_utf8(error, in_lines)
                 content = item if isinstance(item, bytes) else json.dumps(item, default=str)
                 self._faults.reject(int(places[row, 1]), cause, content)
                 continue
@@ -109,6 +123,12 @@ class BatchMaker:
             # JSON text inside a row, such as a call's arguments, may spell a lone surrogate.
             return example._replace(texts=tuple(map(self._faults.mend, example.texts)))
         return example
+
+
+def _is_a_chat(utf8: Utf8) -> bool:
+    with contextlib.suppress(InputError):
+        return bytes(utf8[:1]) == b"[" and isinstance(as_chat(bytes(utf8).decode()), list)
+    return False
 
 
 def _checked_text(values: Any, nulls: NDArray[np.bool_]) -> tuple[Documents, NDArray[np.bool_]]:

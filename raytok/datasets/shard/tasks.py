@@ -8,6 +8,7 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from raytok.core.core import Core
@@ -92,12 +93,17 @@ def first_fault(core: Core, context: ShardContext, shard: Shard) -> str | None:
 def encode_batches(
     core: Core, recipe: Recipe[JobOptions], batches: Iterable[Checked], reader: ShardReader
 ) -> Iterator[tuple[Checked, Encoded]]:
-    """Without the rows that cannot be encoded: even the reference fails on 10 MB of spaces."""
+    """Without the rows that have nothing to learn, or cannot be encoded: even the reference fails
+    on 10 MB of spaces."""
     for checked in batches:
         try:
             encoded = encode_rows(core, recipe, checked)
         except (EngineError, InputError):
             checked, encoded = _row_by_row(core, recipe, checked, reader)
+        if encoded.dropped.any():
+            rows = np.flatnonzero(~encoded.dropped).tolist()
+            checked = checked.take(rows)
+            encoded = encoded._replace(columns=[each.take(rows) for each in encoded.columns])
         yield checked, encoded
 
 
@@ -115,4 +121,5 @@ def _row_by_row(
         for index in range(len(recipe.fields))
     ]
     counts = sum((each.counts for each in results.values()), Counter[str]())
-    return checked.take(list(results)), Encoded(columns, counts)
+    dropped = np.array([each.dropped[0] for each in results.values()], bool)
+    return checked.take(list(results)), Encoded(columns, counts, dropped)

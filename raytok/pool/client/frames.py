@@ -12,7 +12,6 @@ from raytok.datasets.jobs.tables import fragments_of
 from raytok.datasets.readers.columns import find_column
 from raytok.errors import InputError
 from raytok.pool.client.tables import TableEncoder
-from raytok.training.options import CHAT_COLUMNS
 
 
 def encode_dataset(
@@ -59,7 +58,7 @@ def encode_dataset(
 def _from_pandas(frame: Any, encoder: TableEncoder) -> pa.Table:
     """Columns that are not read are left null, since Arrow may have no type for them."""
     names = list(map(str, frame.columns))
-    wanted = [*encoder.recipe.options.sources, *CHAT_COLUMNS]
+    wanted = [*encoder.recipe.options.sources, *encoder.recipe.options.optional_sources]
     read = {find_column(each, names) for name in wanted for each in (name, name.partition(".")[0])}
     columns = [
         _column(frame.iloc[:, index], name) if name in read else pa.nulls(len(frame))

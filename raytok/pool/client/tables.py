@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import ray
 from ray.exceptions import RayError
 
-from raytok.data.documents import Documents, as_binary
+from raytok.data.documents import as_binary
+from raytok.data.rows import offsets_of, runs_within
 from raytok.datasets.jobs.tables import (
     MAX_FRAGMENT_BYTES,
     Fragment,
     encode_columns,
     encode_fragment,
     with_ids,
-    with_nulls,
 )
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.reader import BYTES_PER_ROW
@@ -86,41 +88,18 @@ class TableEncoder:
     ) -> Iterator[Callable[[], pa.RecordBatch]]:
         for batch in batches:
             selection = Selection.of(batch.schema, self.recipe.options)
-            yield from (self._send_text if selection.is_text else self._send_records)(
-                batch, selection, row
-            )
+            sources = batch.select(self.sources(batch.schema))
+            for start, stop in _chunks(sources, selection):
+                chunk = pa.concat_batches([sources[start:stop]])  # a slice would take it all
+                run = partial(encode_columns, batch=chunk, recipe=self.recipe)
+                name = f"the rows from {row + start} on"
+                fetch = self._send(Request("run_task", run, chunk.nbytes), name)
+                yield partial(self._finish_chunk, fetch, batch[start:stop])
             row += len(batch)
 
-    def _send_text(
-        self, batch: pa.RecordBatch, selection: Selection, row: int
-    ) -> Iterator[Callable[[], pa.RecordBatch]]:
-        text = as_binary(selection.values(batch))
-        documents = Documents.of(text.fill_null(b"") if text.null_count else text)
-        for start, stop in documents.runs(CHUNK_BYTES, BYTES_PER_ROW):
-            chunk = documents.slice(start, stop)
-            request = Request("encode_batch", chunk, chunk.nbytes, self.recipe.for_text)
-            fetch = self._send(request, f"the rows from {row + start} on")
-            yield partial(self._finish_chunk, fetch, batch[start:stop], text[start:stop])
-
-    def _send_records(
-        self, batch: pa.RecordBatch, selection: Selection, row: int
-    ) -> Iterator[Callable[[], pa.RecordBatch]]:
-        sources = batch.select(self.sources(batch.schema))
-        step = max(len(batch) * RECORD_CHUNK_BYTES // max(sources.nbytes, 1), 1)
-        for start in range(0, len(batch), step):
-            chunk = pa.concat_batches([sources[start : start + step]])  # a slice would take it all
-            run = partial(encode_columns, batch=chunk, recipe=self.recipe)
-            fetch = self._send(
-                Request("run_task", run, chunk.nbytes), f"the rows from {row + start} on"
-            )
-            yield partial(self._finish_chunk, fetch, batch[start : start + step])
-
-    def _finish_chunk(
-        self, fetch: Callable[[], Any], batch: pa.RecordBatch, text: pa.Array | None = None
-    ) -> pa.RecordBatch:
-        columns = fetch() if text is None else [with_nulls(fetch(), text)]
+    def _finish_chunk(self, fetch: Callable[[], Any], batch: pa.RecordBatch) -> pa.RecordBatch:
         # Copies. Mapped, the chunks that the caller keeps would fill the object store.
-        return with_ids(batch, self.recipe, [pa.concat_arrays([each]) for each in columns])
+        return with_ids(batch, self.recipe, [pa.concat_arrays([each]) for each in fetch()])
 
     def _send_fragment(self, fragment: Fragment) -> Callable[[], tuple[Fragment, Any]]:
         if fragment.nbytes > MAX_FRAGMENT_BYTES:
@@ -145,3 +124,11 @@ class TableEncoder:
                 call = dispatcher.send_to(dispatcher.choose(request.nbytes), request)
 
         return partial(fetch, dispatcher.send_to(dispatcher.choose(request.nbytes), request, False))
+
+
+def _chunks(sources: pa.RecordBatch, selection: Selection) -> Iterator[tuple[int, int]]:
+    if selection.is_text and isinstance(text := selection.values(sources), pa.Array):
+        sizes = pc.binary_length(as_binary(text)).fill_null(0)
+        return runs_within(offsets_of(np.asarray(sizes)), CHUNK_BYTES, BYTES_PER_ROW)
+    step = max(len(sources) * RECORD_CHUNK_BYTES // max(sources.nbytes, 1), 1)
+    return ((start, start + step) for start in range(0, len(sources), step))

@@ -56,6 +56,10 @@ def sequences(out, column="input_ids"):
     return found
 
 
+def validation_of(out):
+    return out.with_name(f"{out.name}-validation")
+
+
 def flat(rows):
     return list(chain.from_iterable(rows))
 
@@ -130,12 +134,12 @@ def test_a_shuffle_is_of_all_the_input_and_follows_from_its_seed(tokens, documen
 @pytest.mark.parametrize("shuffle", [None, 1])
 def test_validation_takes_its_share_of_whole_documents(tokens, documents, out, shuffle):
     summary = pack(tokens, out, length=LENGTH, validation=0.1, shuffle=shuffle)
-    train, held = (numbers_in(flat(sequences(f)), documents) for f in (out, out / "validation"))
+    train, held = (numbers_in(flat(sequences(f)), documents) for f in (out, validation_of(out)))
     assert sorted(train + held) == list(range(300))
-    assert sorted(number // 10 for number in held) == list(range(30))
+    assert 15 < len(held) < 45
     assert summary["tokens"] + summary["validation"]["tokens"] == len(flat(documents))
     pack(tokens, out, length=LENGTH, overwrite=True)
-    assert not list(out.glob("validation/*"))
+    assert not list(validation_of(out).glob("*"))
 
 
 @pytest.mark.parametrize("strategy", ["concat", "best-fit"])
@@ -159,9 +163,9 @@ def test_packing_carries_on_from_any_point_to_the_same_bytes(
         again = []
         summary = pack(tokens, out, progress=lambda *_, again=again: again.append(1), **options)
         assert len(again) <= len(calls) - stop + 4  # each stage reports once as it begins
-        assert (parts(out), parts(out / "validation")) == (
+        assert (parts(out), parts(validation_of(out))) == (
             parts(whole),
-            parts(whole / "validation"),
+            parts(validation_of(whole)),
         )
         assert summary["dropped_tokens"] == wanted["dropped_tokens"] > 0
     assert len(calls) > 12 and not (whole / "_work").exists()
@@ -174,14 +178,11 @@ def test_packing_carries_on_from_any_point_to_the_same_bytes(
 def test_labels_stay_with_their_ids(tmp_path, out):
     rows = [{"q": text[:9], "text": text[9:]} for text in TEXTS[:40]]
     source = write_rows(tmp_path / "in.jsonl", rows)
-    learned = run(source, tmp_path / "a", folder("gpt2"), prompt_column="q")["learned"]
-    run(write_jsonl(source, ["!"]), tmp_path / "b", folder("gpt2"))
-    summary = pack(
-        [tmp_path / "a", tmp_path / "b"], out, length=2000, strategy="best-fit", shuffle=1
-    )
+    learned = run(source, tmp_path / "a", folder("smollm2"), prompt_column="q")["learned"]
+    summary = pack(tmp_path / "a", out, length=2000, shuffle=1)
     before = [tuple(row.values()) for row in read_table(tmp_path / "a").to_pylist()]
     after = zip(sequences(out), sequences(out, "labels"), strict=True)
-    assert sorted(after) == sorted([*before, ([0], [0])]) and summary["learned"] == learned + 1
+    assert sorted(after) == sorted(before) and summary["learned"] == learned
     with pytest.raises(DatasetError, match="hold no labels"):
         pack(tmp_path / "a", tmp_path / "c", length=9, format="megatron")
 

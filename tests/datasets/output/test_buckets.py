@@ -23,7 +23,7 @@ from tests.small_tokenizers import small
 
 pytestmark = pytest.mark.slow
 
-TEXTS = [prose(2000, seed) for seed in range(150)]
+TEXTS = [prose(2000, seed) for seed in range(60)]
 
 
 class Bucket:

@@ -134,12 +134,11 @@ def test_a_change_is_refused_by_name(source, out, tmp_path, finished):
     run(source, out, **SHARDS) if finished else interrupt(source, out)
     before, other = parts(out), write_jsonl(tmp_path / "other.jsonl", ["a"])
     for inputs, options, message in [
-        (source, {"tokenizer": small("nfc")}, "another tokenizer"),
-        (source, {"append_eod": "</s>"}, "append_eod=None, not '</s>'"),
-        ([source, other], {}, r"without .*other\.jsonl"),
-        (other, {}, r"the input .*in\.jsonl as well"),
+        (source, {"tokenizer": small("nfc")}, "another tokenizer.*overwrite=True"),
+        (source, {"append_eod": "</s>"}, "append_eod=None, not '</s>'.*overwrite=True"),
+        ([source, other], {}, r"without .*other\.jsonl; pass append=True"),
     ]:
-        with pytest.raises(DatasetError, match=f"{message}.*pass overwrite=True"):
+        with pytest.raises(DatasetError, match=message):
             run(inputs, out, **SHARDS, **options)
     source.write_text(source.read_text().replace("tide", "edit"))
     with pytest.raises(DatasetError, match=r"in\.jsonl before it changed"):
@@ -161,7 +160,7 @@ def test_overwrite_removes_only_what_raytok_wrote(source, out):
     [
         ("part-00000.parquet", "mine", "which no _manifest.json lists"),
         ("_manifest.json", "[]", "is not raytok's"),
-        ("_manifest.json", json.dumps({"format_version": 2}), "format version 2"),
+        ("_manifest.json", json.dumps({"format_version": 3}), "format version 3"),
     ],
 )
 def test_someone_elses_files_are_never_replaced(source, out, name, content, message):

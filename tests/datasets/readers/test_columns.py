@@ -159,17 +159,6 @@ def test_a_job_whose_every_row_is_bad_fails_and_can_be_put_right(tmp_path, out):
     assert read_ids(out) == ids_of("one", "two") and not (out / "_rejected.jsonl").exists()
 
 
-def test_a_file_given_twice_and_mixed_splits_draw_warnings(tmp_path, caplog):
-    (tmp_path / "in").mkdir()
-    train, _ = (write_jsonl(tmp_path / f"in/{name}-0.jsonl", ["a"]) for name in ("train", "test"))
-    run(train, tmp_path / "quiet")
-    assert not caplog.text
-    run([train, train], tmp_path / "twice")
-    assert "train-0.jsonl is given 2 times" in caplog.text
-    run(tmp_path / "in", tmp_path / "mixed")
-    assert "holds the splits test and train" in caplog.text
-
-
 def test_truncated_documents_are_counted(tmp_path, out):
     texts = ["a", "the tide comes in twice a day", "the tide"]
     limit = len(ids_of(texts[2])[0])

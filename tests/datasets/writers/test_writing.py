@@ -59,7 +59,7 @@ def test_kept_columns_of_parquet_and_csv_are_unchanged(tmp_path, out):
 def test_the_manifest_describes_every_part(source, out):
     summary = run(source, out, shard_bytes=900)
     manifest = json.loads((out / "_manifest.json").read_text())
-    assert (manifest["format_version"], manifest["complete"]) == (1, True)
+    assert (manifest["format_version"], manifest["complete"]) == (2, True)
     files = [file for shard in manifest["shards"] for file in shard["files"]]
     assert sorted(path.name for path in out.iterdir()) == [
         "_manifest.json",
@@ -76,24 +76,27 @@ def test_an_empty_input_gives_a_complete_job_with_no_parts(tmp_path, out):
     assert run(write_jsonl(tmp_path / "in.jsonl", []), out)["shards"] == 0
 
 
-def test_the_end_of_document_token_is_independent_of_bos_and_survives_truncation(source, out):
+def with_eod(rows, texts=TEXTS):
+    """An empty text gets none."""
     eod = oracle(small("plain")).token_to_id("</s>")
+    return [ids + [eod] * bool(text) for ids, text in zip(rows, texts, strict=True)]
+
+
+def test_the_end_of_document_token_is_independent_of_bos_and_survives_truncation(source, out):
     for special in (True, False):
         run(source, out, overwrite=True, append_eod="</s>", add_special_tokens=special)
-        assert read_ids(out) == [[*ids, eod] for ids in expected(small("plain"), TEXTS, special)]
+        assert read_ids(out) == with_eod(expected(small("plain"), TEXTS, special))
     run(source, out, overwrite=True, append_eod="</s>", add_special_tokens=False, max_length=3)
-    assert read_ids(out) == [[*ids[:2], eod] for ids in expected(small("plain"), TEXTS, False)]
+    assert read_ids(out) == with_eod(ids[:2] for ids in expected(small("plain"), TEXTS, False))
 
 
-def test_a_literal_end_of_document_token_draws_a_warning_unless_it_is_split(tmp_path, out, caplog):
+def test_a_literal_end_of_document_token_is_text(tmp_path, out):
     report = field_report("literal_eod_in_document")
     source = write_jsonl(tmp_path / "in.jsonl", [report["input"]["text"], "clean"])
-    run(source, out, folder("gpt2"), append_eod="<|endoftext|>", split_special_tokens=True)
-    assert read_ids(out)[0] == [*report["expected"], 50256] and not caplog.text
-    run(source, out, folder("gpt2"), append_eod="<|endoftext|>", overwrite=True)
-    assert (
-        "hold <|endoftext|> 1 times" in caplog.text and "split_special_tokens=True" in caplog.text
-    )
+    for split in False, True:
+        options = {"append_eod": "<|endoftext|>", "split_special_tokens": split}
+        run(source, out, folder("gpt2"), overwrite=True, **options)
+        assert read_ids(out)[0] == [*report["expected"], 50256]
 
 
 @pytest.mark.parametrize(
@@ -117,9 +120,7 @@ def merged(tmp_path, out):
     assert run(source, out, format="megatron", shard_bytes=900, append_eod="</s>")["nulls"] == 1
     wanted = expected(small("plain"), [*TEXTS, "last"])
     assert merge(out, tmp_path / "all.v1")[0] == len(wanted)
-    return tmp_path / "all.v1", [
-        [*ids, oracle(small("plain")).token_to_id("</s>")] for ids in wanted
-    ]
+    return tmp_path / "all.v1", with_eod(wanted, [*TEXTS, "last"])
 
 
 def test_megatron_parts_and_their_merge_hold_every_document_but_the_nulls(merged, out):

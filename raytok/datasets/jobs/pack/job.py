@@ -1,7 +1,6 @@
 """`raytok pack` from start to end: scatter the documents to piles, then pack each pile."""
 
 import json
-import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,8 +9,8 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from raytok.datasets.formats import TABLE_FORMATS
 from raytok.datasets.jobs.pack import scatter
+from raytok.datasets.jobs.pack.checks import check_folders, refuse_overlong
 from raytok.datasets.jobs.pack.order import Order
 from raytok.datasets.jobs.pack.piles import PACK_COUNTS, Packer, Pile
 from raytok.datasets.jobs.pack.scatter import LOSSES, Scatter, Source
@@ -27,9 +26,7 @@ from raytok.datasets.plan.shards import part_names
 from raytok.datasets.runner import Progress, Runner, Task, run_all
 from raytok.errors import DatasetError
 from raytok.options import option
-from raytok.training.options import IDS_COLUMN, LABELS_COLUMN
-
-logger = logging.getLogger("raytok")
+from raytok.training.options import LABELS_COLUMN
 
 VALIDATION = "validation"
 
@@ -48,10 +45,19 @@ class PackJob:
         options: PackOptions,
         overwrite: bool = False,
     ) -> None:
-        self._options, self._overwrite, self._store = options, overwrite, store_at(output)
+        self._overwrite, self._store = overwrite, store_at(output)
         self._folders = folders = Finished.all_at(inputs)
-        self._has_labels = any(LABELS_COLUMN in folder.id_columns for folder in folders)
-        self._check_inputs()
+        self._has_labels = LABELS_COLUMN in folders[0].id_columns
+        # Version 1 kept the validation split inside. It is cleared away, but never written.
+        self._validations = [self._store / VALIDATION]
+        if options.validation or "/" in self._store.path.strip("/") or not self._store.is_remote:
+            self._validations.insert(0, self._store.sibling(f"-{VALIDATION}"))
+        outputs = [self._store, *self._validations[: bool(options.validation)]]
+        check_folders(folders, outputs, options)
+        strategy = options.strategy or ("best-fit" if self._has_labels else "concat")
+        self._may_cut = options.overlong or strategy == "concat" or not self._has_labels
+        options = replace(options, strategy=strategy, overlong=options.overlong or "split")
+        self._options = options
         self._sources = list(_sources(folders))
         self._input = manifest.add_up(
             (s.part.record for s in self._sources), ("documents", "tokens")
@@ -66,32 +72,16 @@ class PackJob:
             ],
         )
 
-    def _check_inputs(self) -> None:
-        for folder in self._folders:
-            if folder.manifest.is_packed:
-                raise DatasetError(f"{folder.store} is packed; give what raytok encode wrote")
-            if IDS_COLUMN not in folder.id_columns:
-                raise DatasetError(f"{folder.store} holds preference pairs, which are not packed")
-            if folder.store.path in (self._store.path, (self._store / VALIDATION).path):
-                raise DatasetError(f"{folder.store} is an input; choose another output folder")
-            if self._has_labels and LABELS_COLUMN not in folder.id_columns:
-                logger.warning(f"{folder.store} has no labels, so all its tokens will be learned")
-        if self._has_labels and self._options.format not in TABLE_FORMATS:
-            raise DatasetError(
-                f"{self._options.format} files hold no labels; choose another format"
-            )
-        if self._has_labels and self._options.strategy == "concat":
-            logger.warning(
-                f"concat cuts examples in two; {option('strategy', 'best-fit')} keeps them whole"
-            )
-
     def run(self, runner: Runner, progress: Progress | None = None) -> dict[str, Any]:
-        started, plan = time.perf_counter(), manifest.digest(asdict(self._order))
+        started, plan = time.perf_counter(), self._plan_digest()
+        if not self._may_cut:
+            refuse_overlong(self._folders, self._options.length, runner)
         with self._store.writing(), ExitStack() as locks:
             splits = self._open_splits(locks)
             finished = [folder.begin(plan) for folder in splits]
             if (losses := self._losses_if_whole(splits, finished)) is None:
                 runs, losses = self._scatter(runner, progress)
+                self._check_sides(runs)
                 self._pack(runs, splits, finished, runner, progress)
             written = [
                 manifest.add_up((entry["record"] for entry in folder.entries.values()), PACK_COUNTS)
@@ -111,17 +101,50 @@ class PackJob:
             "seconds": time.perf_counter() - started,
         }
 
+    def _plan_digest(self) -> str:
+        """Version 1 kept examples with nothing to learn, so its parts may not be these."""
+        has_unlearned = any(
+            record.get("unlearned")
+            for folder in self._folders
+            if folder.manifest.format_version == 1
+            for record in folder.manifest.shards
+        )
+        may_drop = self._has_labels and (has_unlearned or self._options.overlong == "truncate")
+        return manifest.digest(asdict(self._order) | ({"drops": True} if may_drop else {}))
+
+    def _check_sides(self, runs: dict[int, list[Run]]) -> None:
+        sides = {pile >= self._order.pile_counts[0] for pile, found in runs.items() if found}
+        if self._order.held_out and len(sides) == 1:
+            raise DatasetError(
+                f"{option('validation', self._order.held_out)} sets "
+                f"{'all' if True in sides else 'none'} of the "
+                f"{self._input['documents']:,} documents aside; choose another share"
+            )
+
     def _open_splits(self, locks: ExitStack) -> list[OutputFolder]:
         def opened(store: Store) -> OutputFolder:
             locks.enter_context(store.locked())
             return OutputFolder(store, self._identity, self._overwrite)
 
-        splits, validation = [opened(self._store)], self._store / VALIDATION
+        splits = [opened(self._store)]
         if self._order.held_out:
-            return [*splits, opened(validation)]
-        if (old := manifest.read_manifest(validation)) and old.is_packed:
-            opened(validation).discard()  # its documents are about to be in the training split
-            validation.remove(manifest.MANIFEST)
+            splits.append(opened(self._validations[0]))
+        elif not (splits[0].old and splits[0].old.options.get(VALIDATION)):
+            return splits
+        if (
+            splits[0].is_resumed
+            and splits[0].has_documents
+            and splits[0].old
+            and splits[0].old.format_version == 1
+        ):
+            raise DatasetError(
+                f"{self._store} was made by an earlier release, whose validation split is another; "
+                f"choose another folder, or pass {option('overwrite', True)} to start again"
+            )
+        for store in self._validations[bool(self._order.held_out) :]:
+            if (old := manifest.read_manifest(store)) and old.options.get(VALIDATION):
+                opened(store).discard()  # its documents may be in the training split from now on
+                store.remove(manifest.MANIFEST)
         return splits
 
     def _losses_if_whole(

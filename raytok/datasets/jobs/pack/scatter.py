@@ -68,12 +68,13 @@ class Scatter:
         for rows, *labels in part.read([IDS_COLUMN, *[LABELS_COLUMN] * source.has_labels]):
             counted = np.arange(len(rows))
             positions = position + rows.offsets[:-1] + DOCUMENT_WEIGHT * counted
-            keys, piles = self.order.place(number + counted, positions)
+            keys, piles = self.order.place(rows, number + counted, positions)
             if labels:
                 rows = Rows(np.where(labels[0].ids == IGNORED, ~rows.ids, rows.ids), rows.offsets)
             placed = Placed(rows, keys, piles)
             number, position = number + len(rows), position + placed.weight
-            yield self._within_length(placed, losses)
+            placed = self._within_length(placed, losses)
+            yield _with_something_to_learn(placed, losses) if labels else placed
         if position != source.weight_before + source.weight:
             raise DatasetError(f"{part.store}/{part.record['name']} is not what its manifest lists")
 
@@ -88,6 +89,14 @@ class Scatter:
             losses.update(truncated_documents=len(overlong), truncated_tokens=cut)
             return Placed(placed.rows.truncate(limit, "right"), placed.keys, placed.piles)
         return placed
+
+
+def _with_something_to_learn(placed: Placed, losses: Counter[str]) -> Placed:
+    offsets = placed.rows.offsets
+    is_learned = np.diff(np.searchsorted(np.flatnonzero(placed.rows.ids >= 0), offsets)) > 0
+    lengths = np.diff(offsets)[~is_learned]
+    losses.update(dropped_documents=len(lengths), dropped_tokens=int(lengths.sum()))
+    return placed.take(np.flatnonzero(is_learned))
 
 
 def _gathered(batches: Iterable[Placed], weight: int) -> Iterator[Placed]:

@@ -1,0 +1,180 @@
+"""Finds what a template leaves out of a chat, by rendering a marked copy of it.
+
+A template treats chats of one shape alike, so that is done once for each shape. Requests and
+training rows are both checked here.
+"""
+
+import contextlib
+import math
+import re
+from collections.abc import Hashable
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+from raytok.chat.drops import Loss, refusal
+from raytok.chat.marks import THINK_END, Marked, is_parts, mark, properties_of, text_of
+from raytok.chat.template import MAX_TEMPLATES, Template
+from raytok.errors import InputError
+from raytok.options import Wording
+
+MAX_REMEMBERED_SHAPES = 4096
+MAX_EXACT_MESSAGES = 32
+"""A longer request is known by which shapes of message follow which, so that a conversation is not
+rendered twice each time that it grows."""
+
+
+def find_losses(template: Template, variables: dict[str, Any]) -> list[Loss]:
+    marked = Marked(variables)
+    try:
+        text = template.render(marked.variables)
+    except InputError:
+        template.render(variables)  # which most likely fails too, and says why
+        return [Loss("messages", None, "what cannot be checked, as it fails on altered text")]
+    found = set(re.findall(mark(r"y\d+"), text.lower()))
+    losses = [Loss(*each[1:]) for each in marked.marks if each.text not in found]
+    return list(dict.fromkeys(losses + _lost_parts(template, variables)))
+
+
+def _lost_parts(template: Template, variables: dict[str, Any]) -> list[Loss]:
+    """Parts are lost if they are printed as Python. An image has no text to mark: it is lost if the
+    chat reads the same without it."""
+    losses, messages, seen = [], variables["messages"], set()
+    for index, message in enumerate(messages):
+        parts = message.get("content")
+        if not parts or not is_parts(parts) or (shape := _shape(message)) in seen:
+            continue
+        seen.add(shape)
+        text, place = template.render(variables), f"messages[{index}].content"
+        if str(parts) in text:
+            losses.append(Loss("messages", index, f"the parts of {place}, but as Python's text"))
+            continue
+        for number, part in enumerate(parts):
+            if text_of(part) is None and "thinking" not in part:
+                without = message | {"content": [*parts[:number], *parts[number + 1 :]]}
+                others = [*messages[:index], without, *messages[index + 1 :]]
+                if template.shows(variables | {"messages": others}, text):
+                    losses.append(Loss("messages", index, f"{place}[{number}], which is not text"))
+                break
+    return losses
+
+
+class Audit:
+    """Of the requests that one template gets."""
+
+    def __init__(self, template: Template) -> None:
+        self._template = template
+        self._findings: dict[object, tuple[bool, frozenset[str]]] = {}
+        """By shape: whether parts must be joined into text, and the kinds that are lost."""
+
+    def checked(
+        self, variables: dict[str, Any], drop: frozenset[str], name: str, wording: Wording
+    ) -> dict[str, Any]:
+        """The variables as the template can take them."""
+        joins, kinds = self._findings.get(
+            shape := shape_of(variables, MAX_EXACT_MESSAGES), (False, None)
+        )
+        if kinds is None or not kinds <= drop:
+            joins, losses = self._examine(variables)
+            if len(self._findings) >= MAX_REMEMBERED_SHAPES:
+                self._findings.clear()
+            self._findings[shape] = joins, frozenset(loss.kind for loss in losses)
+            for loss in losses:
+                if loss.kind not in drop:
+                    raise refusal(name, loss, wording)
+        return _joined(variables)[0] if joins else variables
+
+    def _examine(self, variables: dict[str, Any]) -> tuple[bool, list[Loss]]:
+        as_text, not_text = _joined(variables)
+        if as_text == variables:
+            return False, self._losses(variables)
+        try:
+            if not (losses := self._losses(variables)):
+                return False, []
+        except InputError:
+            return True, not_text + self._losses(as_text)
+        with contextlib.suppress(InputError):
+            others = not_text + self._losses(as_text)
+            if len(others) < len(losses) or any("Python" in loss.name for loss in losses):
+                return True, others
+        return False, losses
+
+    def _losses(self, variables: dict[str, Any]) -> list[Loss]:
+        """Templates leave out the reasoning of earlier turns by design."""
+        latest = None if variables["add_generation_prompt"] else len(variables["messages"]) - 1
+        losses = find_losses(self._template, variables)
+        return [loss for loss in losses if loss.kind != "reasoning" or loss.message == latest]
+
+
+audit_of = lru_cache(MAX_TEMPLATES)(Audit)
+
+
+def _joined(variables: dict[str, Any]) -> tuple[dict[str, Any], list[Loss]]:
+    """With one text in place of each list of parts, and the parts that have none."""
+    messages, losses = list(variables["messages"]), []
+    for index, message in enumerate(messages):
+        if type(parts := message.get("content")) is not str and is_parts(parts):
+            texts = list(map(text_of, parts))
+            messages[index] = message | {"content": "\n".join(filter(None, texts))}
+            if None in texts:
+                name = f"messages[{index}].content[{texts.index(None)}], which is not text"
+                losses.append(Loss("messages", index, name))
+    return variables | {"messages": messages}, losses
+
+
+def shape_of(variables: dict[str, Any], max_exact_messages: float = math.inf) -> Hashable:
+    shapes = [
+        message["role"]
+        if len(message) == 2
+        and type(text := message.get("content")) is str
+        and text.strip()
+        and (message["role"] != "assistant" or THINK_END not in text)
+        else _shape(message)
+        for message in variables["messages"]
+    ]
+    if (count := len(shapes)) > max_exact_messages:
+        instructions = shapes.count("system") + shapes.count("developer")
+        pairs = frozenset(pairwise(shapes))
+        shapes = [*shapes[:2], pairs, instructions, count.bit_length(), *shapes[-3:]]
+    tools = variables["tools"]
+    return (
+        *shapes,
+        tuple(map(_tool_shape, tools)) if type(tools) is list else bool(tools),
+        *[(name, value is None, bool(value)) for name, value in variables.items()],
+    )
+
+
+def _shape(message: dict[str, Any]) -> Hashable:
+    content: Any = message.get("content")
+    if type(content) is str:
+        content = (
+            THINK_END in content and tuple(not t.strip() for t in content.split(THINK_END, 3)),
+            not content.strip(),
+        )
+    elif is_parts(content):
+        content = tuple(_part_shape(part) for part in content)
+    else:
+        content = type(content), bool(content)
+    calls = message.get("tool_calls")
+    calls = tuple(map(_call_shape, calls)) if type(calls) is list else None
+    return message["role"], content, calls, *[key for key, value in message.items() if value]
+
+
+def _part_shape(part: Any) -> Hashable:
+    text = text_of(part) or ""
+    return isinstance(part, str) or str(part.get("type")), not text.strip(), THINK_END in text
+
+
+def _call_shape(call: Any) -> Hashable:
+    if type(call) is dict and type(function := call.get("function", call)) is dict:
+        return function is call, type(arguments := function.get("arguments")) is dict, not arguments
+    return None
+
+
+def _tool_shape(tool: Any) -> Hashable:
+    if type(tool) is dict and type(function := tool.get("function", tool)) is dict:
+        described = (
+            type(p) is dict and "description" in p for p in properties_of(function).values()
+        )
+        return function is tool, not function.get("description"), max(described, default=None)
+    return None

@@ -1,0 +1,78 @@
+"""What `pack` refuses, before it writes anything."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from raytok.datasets.formats import TABLE_FORMATS
+from raytok.datasets.options import PackOptions
+from raytok.datasets.output.finished import Finished, Part
+from raytok.datasets.output.manifest import Manifest, add_up
+from raytok.datasets.output.store import Store
+from raytok.datasets.runner import Runner, Task
+from raytok.errors import DatasetError
+from raytok.options import option
+from raytok.training.options import IDS_COLUMN, LABELS_COLUMN
+
+
+def check_folders(folders: list[Finished], outputs: Iterable[Store], options: PackOptions) -> None:
+    has_labels = LABELS_COLUMN in folders[0].id_columns
+    for folder in folders:
+        manifest = folder.manifest
+        if manifest.is_packed:
+            raise DatasetError(f"{folder.store} is packed; give what raytok encode wrote")
+        if IDS_COLUMN not in folder.id_columns:
+            raise DatasetError(f"{folder.store} holds preference pairs, which are not packed")
+        if folder.store.place in (output.place for output in outputs):
+            raise DatasetError(f"{folder.store} is an input; choose another output folder")
+        if (LABELS_COLUMN in folder.id_columns) != has_labels:
+            raise DatasetError(
+                f"only one of {folders[0].store} and {folder.store} has labels, so all the other's "
+                "tokens would be learned; pack them apart, or encode both with labels"
+            )
+        if _ends_no_completion(manifest) != _ends_no_completion(folders[0].manifest):
+            raise DatasetError(
+                f"only one of {folders[0].store} and {folder.store} ends its completions with EOS; "
+                "encode the other again"
+            )
+        counts = add_up(manifest.shards, ("documents", "chats"))
+        is_marked = manifest.tokenizer.before or manifest.tokenizer.after
+        if options.format == "megatron" and not (
+            is_marked or has_labels or counts["chats"] == counts["documents"]
+        ):
+            raise DatasetError(
+                f"the documents of {folder.store} have no BOS, EOS or EOD, so packed Megatron "
+                "files would lose their boundaries; encode them with " + option("append_eod", ...)
+            )
+    if has_labels and options.format not in TABLE_FORMATS:
+        raise DatasetError(f"{options.format} files hold no labels; choose another format")
+
+
+def _ends_no_completion(manifest: Manifest) -> bool:
+    """Version 1 added no EOS of its own."""
+    _, adds_eos = manifest.tokenizer.overrides or (None, None)
+    has_no_chats = manifest.options.get("prompt_column") and not add_up(manifest.shards)["chats"]
+    is_without = manifest.format_version == 1 or adds_eos is False
+    return bool(has_no_chats and is_without and not manifest.tokenizer.after)
+
+
+def refuse_overlong(folders: list[Finished], length: int, runner: Runner) -> None:
+    """A piece of an example would be learned without its prompt."""
+    count = partial(_overlong, length=length)
+    parts = [part for folder in folders for part in folder.parts if part.record["tokens"] > length]
+    tasks = [Task(p.record["name"], partial(count, part=p), 0, n) for n, p in enumerate(parts)]
+    found = [result for _, result in runner.run(tasks)]
+    if total := sum(number for number, _ in found):
+        raise DatasetError(
+            f"{total:,} examples are longer than {length:,} ids, and the longest has "
+            f"{max(longest for _, longest in found):,}; raise {option('length')}, or pass "
+            f"{option('overlong', 'truncate')}, {option('overlong', 'drop')} or "
+            f"{option('overlong', 'split')}"
+        )
+
+
+def _overlong(_: object, part: Part, length: int) -> tuple[int, int]:
+    """How many there are, and the longest."""
+    lengths = np.concatenate([[0], *(np.diff(rows.offsets) for [rows] in part.read([IDS_COLUMN]))])
+    return int((lengths > length).sum()), int(lengths.max())
