@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from urllib.parse import urlsplit
 
 import fastokens
@@ -91,10 +92,12 @@ def long_chat(folder, url, fresh):
     bodies = [orjson.dumps({"messages": chat}) for chat in chats]
     # Each call has a prefix cache of its own.
     for_chats, for_requests = (raytok.Tokenizer.load(folder) for _ in range(2))
+    unprotected = partial(raytok.Tokenizer.load(folder).encode_chat, sanitize_control_tokens=False)
     bare, client = bare_encoder(folder), Client(url)
     actions = {
         "bare": lambda at: bare(chats[at]),
         "encode_chat": lambda at: for_chats.encode_chat(chats[at]),
+        "unprotected": lambda at: unprotected(chats[at]),
         "encode_openai": lambda at: for_requests.encode_openai({"messages": chats[at]}),
         "HTTP": lambda at: client.tokenize(bodies[at]),
     }
@@ -106,6 +109,9 @@ def long_chat(folder, url, fresh):
     return {
         "ms": {name: 1e3 * seconds for name, seconds in times.items()},
         "speed over bare": harness.target(times["bare"] / times["encode_chat"], at_least=1.5),
+        "over unprotected": harness.target(
+            times["encode_chat"] / times["unprotected"], at_most=1.1
+        ),
         "HTTP over encode_openai": harness.target(
             times["HTTP"] / times["encode_openai"], at_most=1.5
         ),

@@ -208,7 +208,8 @@ class Tokenizer:
             continue_final_message=continue_final_message, chat_template=chat_template,
             **cast(Any, variables),
         )  # fmt: skip
-        return chat.template_of(spec).render(chat.checked_variables(spec), chat.continued_field)
+        template = chat.template_of(spec)
+        return template.render(chat.checked_variables(template), chat.continued_field)
 
     def encode_openai(
         self,

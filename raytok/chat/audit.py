@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Hashable
 from functools import lru_cache
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 from raytok.chat.drops import Loss, refusal
@@ -68,7 +68,7 @@ class Audit:
         """By shape: whether parts must be joined into text, and the kinds that are lost."""
 
     def checked(
-        self, variables: dict[str, Any], drop: frozenset[str], name: str, wording: Wording
+        self, variables: dict[str, Any], drop: frozenset[str], wording: Wording
     ) -> dict[str, Any]:
         """The variables as the template can take them."""
         joins, kinds = self._findings.get(
@@ -81,7 +81,7 @@ class Audit:
             self._findings[shape] = joins, frozenset(loss.kind for loss in losses)
             for loss in losses:
                 if loss.kind not in drop:
-                    raise refusal(name, loss, wording)
+                    raise refusal(self._template.name, loss, wording)
         return _joined(variables)[0] if joins else variables
 
     def _examine(self, variables: dict[str, Any]) -> tuple[bool, list[Loss]]:
@@ -123,41 +123,40 @@ def _joined(variables: dict[str, Any]) -> tuple[dict[str, Any], list[Loss]]:
 
 
 def shape_of(variables: dict[str, Any], max_exact_messages: float = math.inf) -> Hashable:
-    shapes = [
-        message["role"]
-        if len(message) == 2
-        and type(text := message.get("content")) is str
-        and text.strip()
-        and (message["role"] != "assistant" or THINK_END not in text)
-        else _shape(message)
-        for message in variables["messages"]
-    ]
+    """This runs for every chat, so the usual message is known by its role alone."""
+    shapes: list[Hashable] = []
+    for message in variables["messages"]:
+        role, text = message["role"], message.get("content")
+        if (
+            type(text) is not str
+            or text.isspace()
+            or (role == "assistant" and "<" in text and THINK_END in text)
+        ):
+            shapes.append(_shape(message))
+        elif text and len(message) == 2:
+            shapes.append(role)
+        else:
+            calls = message.get("tool_calls")
+            calls = map(_call_shape, calls) if type(calls) is list else ()
+            shapes.append((role, *compress(message, message.values()), *calls))
     if (count := len(shapes)) > max_exact_messages:
         instructions = shapes.count("system") + shapes.count("developer")
         pairs = frozenset(pairwise(shapes))
         shapes = [*shapes[:2], pairs, instructions, count.bit_length(), *shapes[-3:]]
-    tools = variables["tools"]
-    return (
-        *shapes,
-        tuple(map(_tool_shape, tools)) if type(tools) is list else bool(tools),
-        *[(name, value is None, bool(value)) for name, value in variables.items()],
-    )
+    if type(tools := variables["tools"]) is list:
+        shapes += map(_tool_shape, tools)
+    return *shapes, *variables, *map(bool, variables.values()), tools is None
 
 
 def _shape(message: dict[str, Any]) -> Hashable:
-    content: Any = message.get("content")
+    content: Any = message.get("content") or None
     if type(content) is str:
-        content = (
-            THINK_END in content and tuple(not t.strip() for t in content.split(THINK_END, 3)),
-            not content.strip(),
-        )
-    elif is_parts(content):
-        content = tuple(_part_shape(part) for part in content)
-    else:
-        content = type(content), bool(content)
+        content = tuple(not text.strip() for text in content.split(THINK_END, 3))
+    elif content:
+        content = tuple(map(_part_shape, content)) if is_parts(content) else type(content)
     calls = message.get("tool_calls")
     calls = tuple(map(_call_shape, calls)) if type(calls) is list else None
-    return message["role"], content, calls, *[key for key, value in message.items() if value]
+    return message["role"], content, calls, *compress(message, message.values())
 
 
 def _part_shape(part: Any) -> Hashable:

@@ -18,6 +18,8 @@ class Loss(NamedTuple):
 
 
 def checked_drops(given: Any) -> frozenset[str]:
+    if given == ():
+        return frozenset()
     names = given.split(",") if isinstance(given, str) else given or ()
     if not isinstance(names, Collection) or not all(name in DROPS for name in names):
         raise SettingsError(f"{option('drop')} is {given!r}; expected some of {', '.join(DROPS)}")

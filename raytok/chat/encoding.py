@@ -14,11 +14,9 @@ from raytok.tokens import Ids, shared_length
 
 
 def encode(core: Core, request: Prompt | Chat) -> Ids:
-    return (
-        core.encode_prompt(request)
-        if isinstance(request, Prompt)
-        else encode_all(core, [request])[0]
-    )
+    prompt, finish = _prepared(core, request)
+    ids = core.encode_prompt(prompt)
+    return finish(ids) if finish else ids
 
 
 def encode_unmeasured(core: Core, request: Prompt | Chat) -> Ids:
@@ -50,7 +48,7 @@ def _prepared(core: Core, chat: Prompt | Chat) -> tuple[Prompt, Callable[[Ids], 
         return chat, None
     options, template = chat.options, chat.template_of(core.spec)
     variables, sanitizer = core.derived(ControlTokens).mask(
-        template, chat.checked_variables(core.spec), chat.sanitize, options.split_special_tokens
+        template, chat.checked_variables(template), chat.sanitize, options.split_special_tokens
     )
     text = template.render(variables, chat.continued_field)
     if not sanitizer and options.max_length is None:

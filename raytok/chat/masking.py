@@ -1,13 +1,13 @@
 """Decides which control tokens of a chat stay text. Requests and jobs both ask here."""
 
-import json
 import re
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import Any
 
 from raytok.chat.marks import is_parts, text_of
 from raytok.chat.sanitize import Sanitizer
-from raytok.chat.template import MAX_TEMPLATES, Template
+from raytok.chat.template import MAX_TEMPLATES, Messages, Template
 from raytok.errors import InputError
 from raytok.forks import lazy
 from raytok.loading.reference import Reference, flatten
@@ -52,11 +52,11 @@ class ControlTokens:
         if split_special:
             return sanitizer.mask(variables), sanitizer
         messages = variables["messages"]
-        untrusted = [m for m in messages if m["role"] not in _TRUSTED_ROLES] * (sanitize is None)
+        untrusted = _untrusted_texts(messages) if sanitize is None else []
         is_innocent = not (
-            sanitizer.finds_any(_text_in(untrusted))
+            sanitizer.finds_any(untrusted)
             or (untrusted and self._normalizer_may_forge)
-            or (never and self.sanitizer(never).finds_any(_as_json(variables)))
+            or (never and self.sanitizer(never).finds_any(_add_texts([variables], [])))
         )
         if is_innocent:
             return variables, None
@@ -86,19 +86,33 @@ class ControlTokens:
         )
 
 
-def _text_in(messages: list[dict[str, Any]]) -> str:
-    """All of it. The contents come first, joined as a template might join them."""
-    contents, others = [], []
+def _add_texts(values: Iterable[Any], texts: list[str]) -> list[str]:
+    for value in values:
+        if type(value) is str:
+            texts.append(value)
+        elif type(value) is dict:
+            _add_texts(value, texts)
+            _add_texts(value.values(), texts)
+        elif type(value) in (list, tuple):
+            _add_texts(value, texts)
+    return texts
+
+
+def _untrusted_texts(messages: Messages) -> list[str]:
+    """Their contents in order, and then all else."""
+    contents: list[str] = []
+    others: list[str] = []
     for message in messages:
+        if (role := message["role"]) in _TRUSTED_ROLES:
+            continue
         if type(content := message.get("content")) is str:
-            contents.append(content.strip())
-            if len(message) > 2 or message["role"] != "user":
-                others.append({**message, "content": None})
-        else:
-            parts: Any = content if is_parts(content) else ()
-            contents += [(text_of(part) or "").strip() for part in parts]
-            others.append(message)
-    return "".join(contents) + (_as_json(others) if others else "")
-
-
-_as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str).encode
+            contents.append(content)
+        elif content and is_parts(content):
+            contents += filter(None, map(text_of, content))
+        if role != "user" or len(message) != 2 or type(content) is not str:
+            for key, value in message.items():
+                if type(key) is type(value) is str:
+                    others += (key, value) if value is not content else (key,)
+                else:
+                    _add_texts((key, value), others)
+    return contents + others

@@ -54,11 +54,20 @@ def _copy(value: Any, room: list[int], depth: int) -> Any:
     for key, item in value.items() if kind is dict else enumerate(value):
         if type(key) not in _SCALARS:
             return _copy({_key(key): item for key, item in value.items()}, room, depth)
-        if type(item) not in _SCALARS:
-            try:
-                copy[key] = _copy(item, room, depth + 1)
-            except _Fault as fault:
-                raise fault.within(key, kind is dict) from None
+        if (inner := type(item)) in _SCALARS:
+            continue
+        if inner is dict and len(item) <= room[0] and depth < MAX_NESTING:
+            for name, each in item.items():
+                if type(each) is not str or type(name) is not str:
+                    break
+            else:  # as with most messages, there is no need for a call
+                copy[key] = item.copy()
+                room[0] -= len(item)
+                continue
+        try:
+            copy[key] = _copy(item, room, depth + 1)
+        except _Fault as fault:
+            raise fault.within(key, kind is dict) from None
     return copy
 
 

@@ -100,14 +100,11 @@ class Chat:
     def template_of(self, spec: Spec) -> Template:
         return Template.of(spec, self.template, self.variables["tools"] is not None)
 
-    def checked_variables(self, spec: Spec) -> dict[str, Any]:
+    def checked_variables(self, template: Template) -> dict[str, Any]:
         """Refuses a chat that the template would leave something out of."""
         if self.continued_field:  # which says better what is wrong than the template would
             left_open(self.variables["messages"][-1], self.continued_field)
-        name = f"the chat template of {spec.name}"
-        return audit_of(self.template_of(spec)).checked(
-            self.variables, self.drop, name, self.wording
-        )
+        return audit_of(template).checked(self.variables, self.drop, self.wording)
 
     def prefix_hashes(self) -> PrefixHashes:
         marks, key, size, next_size = [], 0, 0, MIN_PROMPT_CHARACTERS
@@ -124,7 +121,7 @@ def checked_messages(messages: Any) -> list[dict[str, Any]]:
     if not isinstance(messages, list | tuple) or not messages:
         raise InputError(f"messages is {messages!r:.40}; expected a list of at least one")
     for index, message in enumerate(messages):
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+        if type(message) is not dict or type(message.get("role")) is not str:
             raise InputError(f'messages[{index}] is {message!r:.40}, not a dict with a "role"')
     return list(messages)
 

@@ -51,14 +51,20 @@ class Sanitizer:
         self._stand_in = re.compile("|".join(self._stand_ins.values()) or "(?!)")
         self._opening = re.compile("|".join({re.escape(t[:2]) for t in tokens}) or "(?!)")
 
-    def finds_any(self, text: str) -> bool:
-        if not any(first in text for first in self._stand_ins):  # far quicker than a regex
-            return False
-        position = 0
-        while found := self._opening.search(text, position):
-            if self._token_at(text, position := found.start()):
-                return True
-            position += 1
+    def finds_any(self, texts: list[str]) -> bool:
+        """Whether a token begins in one of them. A template may trim them and join them."""
+        for first in self._stand_ins:
+            for index in [i for i, text in enumerate(texts) if first in text]:  # beats a regex
+                longest = self._lengths[0]
+                following = (text.strip()[:longest] for text in texts[index + 1 : index + longest])
+                text = texts[index].rstrip()
+                if first in text[-longest:]:
+                    text += "".join(following)
+                position = 0
+                while found := self._opening.search(text, position):
+                    if self._token_at(text, found.start()):
+                        return True
+                    position = found.start() + 1
         return False
 
     def mask(self, value: Any, only: Collection[str] | None = None, field: str = "") -> Any:

@@ -30,6 +30,7 @@ _CONTINUE_HERE = f"HERE{secrets.token_hex(8)} "
 class Template:
     def __init__(self, source: str, tokenizer_name: str, named_tokens: tuple[Any, ...]) -> None:
         self.source, self._tokenizer_name = source, tokenizer_name
+        self.name = f"the chat template of {tokenizer_name}"
         self.named_tokens: dict[str, str] = dict(named_tokens)
 
     @staticmethod
@@ -69,9 +70,7 @@ class Template:
             return render(context), messages
         except Exception as error:  # a template is a program, and can raise anything
             if all(message.get("content", "") is not None for message in messages):
-                raise InputError(
-                    f"the chat template of {self._tokenizer_name} refuses this chat: {error}"
-                ) from None
+                raise InputError(f"{self.name} refuses this chat: {error}") from None
         # Some templates ask whether the content is None, and others only whether there is any.
         bare = [{key: value for key, value in m.items() if value is not None} for m in messages]
         return self._run(render, variables | {"messages": bare})
@@ -123,8 +122,8 @@ def _source(spec: Spec, wanted: str | None, has_tools: bool) -> str:
 def for_template(messages: Messages) -> Messages:
     """A key whose value is None counts as absent, unless it is the content. And templates and
     clients have three names for a message's reasoning."""
-    prepared = []
-    for message in messages:
+    prepared = list(messages)
+    for index, message in enumerate(messages):
         if len(message) > 2 or "content" not in message:
             if None in message.values():
                 message = {k: v for k, v in message.items() if v is not None or k == "content"}
@@ -133,7 +132,7 @@ def for_template(messages: Messages) -> Messages:
                     reasoning = message[field]
                     message = {"thinking": reasoning, **message, "reasoning_content": reasoning}
                     break
-        prepared.append(message)
+            prepared[index] = message
     return prepared
 
 

@@ -135,8 +135,8 @@ class Examples:
     def _template(self, has_tools: bool, variables: dict[str, Any] | None) -> TrainingTemplate:
         key, given = (has_tools, variables and repr(variables)), self._options.chat_template
         if (found := self._templates.get(key)) is None:
-            name = option("chat_template") if given else f"the chat template of {self._spec.name}"
             template = Template.of(self._spec, given, has_tools)
+            name = option("chat_template") if given else template.name
             refuse_unread(variables or {}, template)
             found = TrainingTemplate(template, name, variables or {}, self._options.drop)
             self._templates[key] = found

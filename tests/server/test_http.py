@@ -34,7 +34,8 @@ KEY, RAW = "s3cret", "application/octet-stream"
 HELLO = [{"role": "user", "content": "Hello"}]
 TEMPLATE = (
     "{% for m in messages %}[{{ m.role }}]{{ m.content }}"
-    "{% for call in m.tool_calls %}{{ call.function.name }}{{ call.function.arguments }}{% endfor %}|{% endfor %}"
+    "{% for call in m.tool_calls %}{{ call.function.name }}"
+    "{{ call.function.arguments }}{% endfor %}|{% endfor %}"
     "{{ mood }}{{ tools | length if tools }}{{ '[assistant]' if add_generation_prompt }}"
 )
 

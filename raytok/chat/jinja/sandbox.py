@@ -52,15 +52,15 @@ class PlainNamespace(Namespace):
 
 
 class Generator(CodeGenerator):
-    """Looks a dict's key or a loop's counter up in line, with no call."""
+    """Looks a dict's key, a loop's counter or a string's method up in line, with no call."""
 
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
         if node.attr in _DICT_ATTRIBUTES:  # a method comes before a key
             super().visit_Getattr(node, frame)
         elif node.attr in _LOOP_COUNTERS and getattr(node.node, "name", None) == "loop":
-            self.write(f"(held.{node.attr} if type(held := ")
-            self.visit(node.node, frame)
-            self.write(f") is LoopContext else environment.getattr(held, {node.attr!r}))")
+            self._attribute(node, "LoopContext", frame)
+        elif node.attr in _METHODS[str]:
+            self._attribute(node, "str", frame)
         else:
             self._look_up(node.node, node.attr, "getattr", frame)
 
@@ -69,6 +69,11 @@ class Generator(CodeGenerator):
             self._look_up(node.node, node.arg.value, "getitem", frame)
         else:
             super().visit_Getitem(node, frame)
+
+    def _attribute(self, node: nodes.Getattr, kind: str, frame: Frame) -> None:
+        self.write(f"(held.{node.attr} if type(held := ")
+        self.visit(node.node, frame)
+        self.write(f") is {kind} else environment.getattr(held, {node.attr!r}))")
 
     def _look_up(self, holder: nodes.Expr, key: str, otherwise: str, frame: Frame) -> None:
         self.write(f"(held[{key!r}] if type(held := ")
@@ -81,13 +86,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
+        if kind is dict and attribute not in _DICT_ATTRIBUTES and attribute not in obj:
+            return self.undefined(None, obj, attribute)
         if kind is PlainNamespace or kind is LoopContext:
             if attribute[:1] != "_" and type(value := getattr(obj, attribute, self)) in _JSON_TYPES:
                 return value
         elif attribute in _METHODS.get(kind, ()):
             return getattr(obj, attribute)
-        elif kind is dict and attribute not in _DICT_ATTRIBUTES and attribute not in obj:
-            return self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
