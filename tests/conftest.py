@@ -1,6 +1,7 @@
 """Gives the tests a home folder of their own, and a Ray that talks to this machine only."""
 
 import atexit
+import gc
 import importlib.util
 import os
 import shutil
@@ -27,7 +28,8 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_enable_worker_prestart="0",  # each would cost a second of CPU, and most are never used
     RAY_prestart_worker_first_driver="0",
-    OPENBLAS_NUM_THREADS="1",
+    OPENBLAS_NUM_THREADS="1",  # the tests fill the cores already
+    RAYON_NUM_THREADS="1",
     RAY_USAGE_STATS_ENABLED="0",
     RAY_USAGE_STATS_REPORT_URL="off",
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
@@ -40,6 +42,8 @@ os.environ.update(
         filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")])
     ),
 )
+
+gc.set_threshold(200_000)  # each full collection would walk several vocabularies
 
 SLOW = {"emulator", "card", "cuda", "llama3", "qwen3", "deepseek_v3", "gptoss", "gemma3"}
 

@@ -19,6 +19,8 @@ from raytok.errors import InputError
 from raytok.options import Wording
 
 MAX_REMEMBERED_SHAPES = 4096
+MAX_KINDS_OF_PART = 32
+"""By role and type. Checking one may take a render."""
 MAX_EXACT_MESSAGES = 32
 """A longer request is known by which shapes of message follow which, so that a conversation is not
 rendered twice each time that it grows."""
@@ -39,23 +41,25 @@ def find_losses(template: Template, variables: dict[str, Any]) -> list[Loss]:
 def _lost_parts(template: Template, variables: dict[str, Any]) -> list[Loss]:
     """Parts are lost if they are printed as Python. An image has no text to mark: it is lost if the
     chat reads the same without it."""
-    losses, messages, seen = [], variables["messages"], set()
-    for index, message in enumerate(messages):
-        parts = message.get("content")
-        if not parts or not is_parts(parts) or (shape := _shape(message)) in seen:
-            continue
-        seen.add(shape)
-        text, place = template.render(variables), f"messages[{index}].content"
+    losses, messages = [], variables["messages"]
+    alike = {
+        (message["role"], _part_shape(part)): (index, number)
+        for index, message in reversed(list(enumerate(messages)))
+        if is_parts(message.get("content"))
+        for number, part in enumerate(message["content"])
+    }
+    if len(alike) > MAX_KINDS_OF_PART:
+        raise InputError(f"the chat has more than {MAX_KINDS_OF_PART} kinds of content part")
+    text = template.render(variables) if alike else ""
+    for index, number in sorted(alike.values()):
+        parts, place = messages[index]["content"], f"messages[{index}].content"
         if str(parts) in text:
             losses.append(Loss("messages", index, f"the parts of {place}, but as Python's text"))
-            continue
-        for number, part in enumerate(parts):
-            if text_of(part) is None and "thinking" not in part:
-                without = message | {"content": [*parts[:number], *parts[number + 1 :]]}
-                others = [*messages[:index], without, *messages[index + 1 :]]
-                if template.shows(variables | {"messages": others}, text):
-                    losses.append(Loss("messages", index, f"{place}[{number}], which is not text"))
-                break
+        elif text_of(parts[number]) is None and "thinking" not in parts[number]:
+            without = messages[index] | {"content": [*parts[:number], *parts[number + 1 :]]}
+            others = [*messages[:index], without, *messages[index + 1 :]]
+            if template.shows(variables | {"messages": others}, text):
+                losses.append(Loss("messages", index, f"{place}[{number}], which is not text"))
     return losses
 
 

@@ -15,6 +15,7 @@ import xxhash
 from raytok.datasets.locations import InputFile
 from raytok.datasets.output.manifest import Input, Manifest, Settled
 from raytok.datasets.output.store import Store
+from raytok.datasets.plan.inputs import expand
 from raytok.datasets.plan.shards import Plan, reading
 from raytok.datasets.readers.kept import unify
 from raytok.errors import DatasetError
@@ -52,14 +53,20 @@ def _sample(file: InputFile) -> str | None:
         return xxhash.xxh3_64_hexdigest(b"".join(opened.read_at(SAMPLE_BYTES, at) for at in starts))
 
 
+def _sample_if_there(earlier: Input) -> str | None:
+    """Format version 1 noted none."""
+    is_there = os.path.isfile(earlier.name) and os.path.getsize(earlier.name) == earlier.size
+    return _sample(expand(earlier.name, "text")[0]) if is_there else None
+
+
 def _refuse_copies(new: list[Input], earlier: list[Input]) -> None:
     by_size = defaultdict(list)
     for each in earlier:
         by_size[each.size].append(each)
     for file in new:
         for other in by_size[file.size] if file.size else ():
-            if file.sample and other.sample:
-                is_a_copy = file.sample == other.sample
+            if file.sample and (sample := other.sample or _sample_if_there(other)):
+                is_a_copy = file.sample == sample
             else:
                 has_its_name = os.path.basename(file.name) == os.path.basename(other.name)
                 is_a_copy = has_its_name or file.modified_ns == other.modified_ns

@@ -126,17 +126,12 @@ class PackJob:
             locks.enter_context(store.locked())
             return OutputFolder(store, self._identity, self._overwrite)
 
-        splits = [opened(self._store)]
+        splits = [main := opened(self._store)]
         if self._order.held_out:
             splits.append(opened(self._validations[0]))
-        elif not (splits[0].old and splits[0].old.options.get(VALIDATION)):
+        elif not (main.old and main.old.options.get(VALIDATION)):
             return splits
-        if (
-            splits[0].is_resumed
-            and splits[0].has_documents
-            and splits[0].old
-            and splits[0].old.format_version == 1
-        ):
+        if main.old and main.old.format_version == 1 and main.is_resumed:
             raise DatasetError(
                 f"{self._store} was made by an earlier release, whose validation split is another; "
                 f"choose another folder, or pass {option('overwrite', True)} to start again"
