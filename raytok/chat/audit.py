@@ -71,10 +71,8 @@ class Audit:
         self._findings: dict[object, tuple[bool, frozenset[str]]] = {}
         """By shape: whether parts must be joined into text, and the kinds that are lost."""
 
-    def checked(
-        self, variables: dict[str, Any], drop: frozenset[str], wording: Wording
-    ) -> dict[str, Any]:
-        """The variables as the template can take them."""
+    def needs_text(self, variables: dict[str, Any], drop: frozenset[str], wording: Wording) -> bool:
+        """Whether parts must be joined for the template. Refuses a chat that would lose more."""
         joins, kinds = self._findings.get(
             shape := shape_of(variables, MAX_EXACT_MESSAGES), (False, None)
         )
@@ -86,10 +84,10 @@ class Audit:
             for loss in losses:
                 if loss.kind not in drop:
                     raise refusal(self._template.name, loss, wording)
-        return _joined(variables)[0] if joins else variables
+        return joins
 
     def _examine(self, variables: dict[str, Any]) -> tuple[bool, list[Loss]]:
-        as_text, not_text = _joined(variables)
+        as_text, not_text = with_parts_joined(variables)
         if as_text == variables:
             return False, self._losses(variables)
         try:
@@ -113,7 +111,7 @@ class Audit:
 audit_of = lru_cache(MAX_TEMPLATES)(Audit)
 
 
-def _joined(variables: dict[str, Any]) -> tuple[dict[str, Any], list[Loss]]:
+def with_parts_joined(variables: dict[str, Any]) -> tuple[dict[str, Any], list[Loss]]:
     """With one text in place of each list of parts, and the parts that have none."""
     messages, losses = list(variables["messages"]), []
     for index, message in enumerate(messages):

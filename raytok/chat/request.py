@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import raytok.options
-from raytok.chat.audit import audit_of
+from raytok.chat.audit import audit_of, with_parts_joined
 from raytok.chat.drops import checked_drops
 from raytok.chat.plain import plain, text_bytes, with_schemas
 from raytok.chat.template import Template, left_open
@@ -102,9 +102,12 @@ class Chat:
 
     def checked_variables(self, template: Template) -> dict[str, Any]:
         """Refuses a chat that the template would leave something out of."""
-        if self.continued_field:  # which says better what is wrong than the template would
-            left_open(self.variables["messages"][-1], self.continued_field)
-        return audit_of(template).checked(self.variables, self.drop, self.wording)
+        audited = self.variables
+        if self.continued_field:  # as it will be rendered
+            *earlier, last = audited["messages"]
+            audited = audited | {"messages": [*earlier, left_open(last, self.continued_field)]}
+        needs_text = audit_of(template).needs_text(audited, self.drop, self.wording)
+        return with_parts_joined(self.variables)[0] if needs_text else self.variables
 
     def prefix_hashes(self) -> PrefixHashes:
         marks, key, size, next_size = [], 0, 0, MIN_PROMPT_CHARACTERS

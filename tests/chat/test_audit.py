@@ -63,6 +63,12 @@ def test_a_second_call_is_not_left_out():
         loaded("smollm2").encode_chat(PARALLEL, chat_template=template)
 
 
+def test_an_empty_answer_can_be_continued_where_a_template_refuses_empty_ones():
+    template = "{% for m in messages %}{{ m.content or raise_exception('empty') }}|{% endfor %}"
+    options = {"chat_template": template, "continue_final_message": True}
+    assert loaded("smollm2").render_chat([U("a"), A("")], **options) == "a|"
+
+
 def test_an_image_that_the_template_has_a_token_for_passes():
     chat = [U([{"type": "image"}, {"type": "text", "text": "What?"}])]
     assert loaded("gemma3").encode_chat(chat) == wanted("gemma3", chat)
