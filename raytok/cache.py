@@ -72,6 +72,7 @@ def _entry(settings: Settings, kind: str, key: str, build: Callable[[], bytes]) 
     try:
         folder.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(_checksum(path, content) + content)
+        draft.chmod(draft.stat().st_mode & 0o444)  # a change in place would reach those who map it
         entry = _map(draft)
         os.replace(draft, path)
     except OSError as error:

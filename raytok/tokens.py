@@ -134,7 +134,8 @@ def as_ids(ids: Any) -> Ids:
     if array.size and not (integers and array.min() >= 0 and array.max() <= MAX_ID):
         for position, item in enumerate(ids.to_pylist() if hasattr(ids, "to_pylist") else ids):
             if not (np.issubdtype(type(item), np.integer) and 0 <= item <= MAX_ID):
-                raise InputError(f"position {position} holds {item!r:.40}, not a token id")
+                shown = item.item() if isinstance(item, np.generic) else item
+                raise InputError(f"position {position} holds {shown!r:.40}, not a token id")
     return array.astype(np.int32).reshape(-1)
 
 

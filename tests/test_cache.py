@@ -13,6 +13,8 @@ def test_a_damaged_entry_is_rebuilt_and_a_sound_one_is_not(tmp_path, damage):
 
     assert (fetch(), fetch(), len(builds)) == (b"content", b"content", 1)
     [entry] = tmp_path.iterdir()
+    assert not entry.stat().st_mode & 0o222  # so that nothing changes it under those who map it
+    entry.chmod(0o644)
     entry.write_bytes(damage(entry.read_bytes()))
     assert (fetch(), fetch(), len(builds)) == (b"content", b"content", 2)
 

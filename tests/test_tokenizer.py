@@ -218,3 +218,14 @@ def test_a_tokenizer_can_be_pickled_and_needs_no_files_afterwards(tmp_path):
     shutil.rmtree(source)
     duplicate, [ids] = pickle.loads(pickled), expected(small("plain"), ["the tide"])
     assert (duplicate.engine, duplicate.encode("the tide")) == ("reference", ids[1:])
+
+
+@pytest.mark.parametrize("form", [list, np.array, lambda ids: np.array(ids, np.int32)])
+def test_a_negative_id_is_no_prompt_and_is_unknown_in_any_form(form):
+    tokenizer = raytok.Tokenizer.load(small("plain"))
+    for prompt in form([7, -100]), ["a", form([7, -100])]:
+        with pytest.raises(raytok.InputError, match="position 1 holds -100"):
+            tokenizer.encode(prompt)
+    assert tokenizer.decode(form([7, -100]), skip_unknown=True) == oracle(small("plain")).decode(
+        [7]
+    )

@@ -18,6 +18,9 @@ def serve(
     api_key: Annotated[
         str | None, Option(envvar=API_KEY, help="Require it as a bearer token, except on /health.")
     ] = None,
+    no_api_key: Annotated[
+        bool, Option("--no-api-key", help="Let other machines in without a key.")
+    ] = False,
     name: Annotated[str | None, Option(help="Join the pool of this name, or start it.")] = None,
     max_body_bytes: Annotated[str, Option(help="Refuse larger requests.")] = "32MiB",
     max_model_len: Annotated[
@@ -68,7 +71,10 @@ def serve(
         trust_control_tokens=trust_control_tokens,
         drop=checked_drops(",".join(drop) if drop else ()),
     )
-    with process.bind(host, port) as listener, ExitStack() as on_exit:  # binding fails quickest
+    with (
+        process.bind(host, port, no_api_key or api_key is not None) as listener,
+        ExitStack() as on_exit,
+    ):  # binding fails quickest
         loaded = [load(files.find(s, revision), settings) for s in sources]
         if no_ray:
             from raytok.server.local import start_service

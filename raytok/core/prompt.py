@@ -46,7 +46,7 @@ class Prompt(NamedTuple):
         if isinstance(prompt, list | tuple):
             parts = tuple(_parts(prompt))
         elif hasattr(prompt, "__len__") and not isinstance(prompt, bytes | bytearray | Mapping):
-            parts = (as_ids(prompt),)
+            parts = (_ids(prompt),)
         else:
             found = "null" if prompt is None else type(prompt).__name__
             raise InputError(f"the prompt is {found}; expected text, token ids or a list of both")
@@ -64,6 +64,12 @@ class Prompt(NamedTuple):
         return marks
 
 
+def _ids(given: Any) -> Ids:
+    """`as_ids` does not look into an array of int32, and nothing later decodes a prompt."""
+    ids = as_ids(given)
+    return as_ids(ids.tolist()) if len(ids) and ids.min() < 0 else ids
+
+
 def _parts(items: list[Any] | tuple[Any, ...]) -> Iterator[Part]:
     index = 0
     for kind, group in groupby(items, type):
@@ -75,7 +81,7 @@ def _parts(items: list[Any] | tuple[Any, ...]) -> Iterator[Part]:
         else:
             for offset, ids in enumerate([run] if np.issubdtype(kind, np.integer) else run):
                 try:
-                    yield as_ids(ids)
+                    yield _ids(ids)
                 except InputError as error:
                     raise InputError(f"item {index + offset} of the prompt: {error}") from None
         index += len(run)

@@ -12,7 +12,7 @@ from raytok.engines.decoding import Decoder
 from raytok.engines.streams import WindowStream
 from raytok.errors import InputError
 from raytok.loading.reference import Reference
-from raytok.tokens import Ids, as_ids
+from raytok.tokens import MAX_ID, Ids, as_ids
 
 _MAX_CHARACTER_BYTES = 4
 
@@ -98,5 +98,9 @@ class Streamer:
 
 
 def known_ids(ids: Any, vocabulary: Reference) -> Ids:
-    array = as_ids([ids] if isinstance(ids, int | np.integer) else ids)
+    ids = [ids] if isinstance(ids, int | np.integer) else ids
+    with suppress(ValueError):  # ragged
+        if (given := np.asarray(ids)).ndim == 1 and given.dtype.kind in "iu":
+            ids = given[(given >= 0) & (given <= MAX_ID)]  # as a label's -100 is not
+    array = as_ids(ids)
     return array[vocabulary.knows(array)] if len(array) else array

@@ -3,14 +3,16 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
+from urllib.parse import quote
 
 import pyarrow as pa
 from pyarrow import fs
 
 Location = str | os.PathLike[str]
 
+_SECRET = re.compile(r"^(\w+://[^/:@]+:)(?!\d+/)([^@]*)@")
 COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz)$")
 
 
@@ -21,7 +23,7 @@ class InputFile:
     format: str
     size: int
     modified_ns: int | None
-    root: str
+    root: str = field(repr=False)
     """The URL that names the file's file system. Empty for a local file."""
     path: str
     is_read_once: bool = False
@@ -35,6 +37,12 @@ class InputFile:
     def open(self) -> pa.NativeFile:
         return file_system(self.root)[0].open_input_file(self.path)
 
+    def has_changed(self) -> bool:
+        """Since it was listed. A bucket's listing may be more precise than its answer now."""
+        now, unit = file_system(self.root)[0].get_file_info(self.path), 10**9 if self.root else 1
+        times = (each and each // unit for each in (now.mtime_ns, self.modified_ns))
+        return now.size != self.size or len(set(times)) > 1
+
 
 def as_list(locations: Location | Iterable[Location]) -> list[str]:
     given = [locations] if isinstance(locations, str | os.PathLike) else locations
@@ -42,9 +50,22 @@ def as_list(locations: Location | Iterable[Location]) -> list[str]:
 
 
 def without_secrets(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", url) if "://" in url else url
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", _escaped(url)) if "://" in url else url
+
+
+def cause_of(error: Exception, url: str) -> str:
+    """On one line, and without the URL's secret, which PyArrow's errors repeat."""
+    cause = str(error)
+    for form in (_escaped(url), url) if "://" in url else ():
+        cause = cause.replace(form, without_secrets(url))
+    return " ".join(cause.split())
+
+
+def _escaped(url: str) -> str:
+    """Secrets are pasted as they are, and often have a slash."""
+    return _SECRET.sub(lambda found: f"{found[1]}{quote(found[2], safe='%')}@", url, count=1)
 
 
 @lru_cache(16)
 def file_system(url: str) -> tuple[fs.FileSystem, str]:
-    return fs.FileSystem.from_uri(url) if url else (fs.LocalFileSystem(), "")
+    return fs.FileSystem.from_uri(_escaped(url)) if url else (fs.LocalFileSystem(), "")

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -69,12 +69,12 @@ def find(
     names_a_path = name.startswith((".", "/", "~")) or name.endswith(_FILE_SUFFIXES)
     if names_a_path or name.count("/") > 1 or not isinstance(source, str):
         raise LoadError(f"{name}: no such file or folder")
-    hub_options = {"revision": revision, "cache_dir": cache_dir, "token": token}
-    hub_options |= {"local_files_only": True} if local_files_only else {}
-    download = cache(partial(_download, name, hub_options))
-    return Files(
-        name, download, partial(_list, name, hub_options), origin={_SOURCE: name, **hub_options}
-    )
+    options = {"revision": revision, "cache_dir": cache_dir, "token": token}
+    options |= {"local_files_only": True} if local_files_only else {}
+    from raytok.loading.hub import Repository  # its client is slow to import
+
+    hub = Repository(name, options, TOKENIZER_FILE, CONFIG_FILE)
+    return Files(name, cache(hub.download), hub.list_folder, origin={_SOURCE: name, **options})
 
 
 def in_memory(name: str, tokenizer_json: str) -> Files:
@@ -92,68 +92,3 @@ def _local_files(name: str, tokenizer_file: Path) -> Files:
         return [path.name for path in (folder / inner).glob("*")]
 
     return Files(name, locate, list_folder, origin={_SOURCE: folder})
-
-
-def _list(repository: str, options: dict[str, Any], folder: str) -> list[str]:
-    import huggingface_hub as hub
-
-    try:
-        if not options.get("local_files_only"):
-            entries = hub.list_repo_tree(
-                repository, folder or None, revision=options["revision"], token=options["token"]
-            )
-            return [Path(entry.path).name for entry in entries]
-    except Exception as error:  # no such folder, or offline: then the cache has all there is
-        if _is_outage(error):
-            raise LoadError(
-                f"{repository}: the hub did not list its files: {_why(error)}"
-            ) from None
-    for filename in (TOKENIZER_FILE, CONFIG_FILE):
-        if isinstance(path := _in_cache(repository, options, filename), str):
-            return [found.name for found in (Path(path).parent / folder).glob("*")]
-    return []
-
-
-def _download(repository: str, options: dict[str, Any], filename: str) -> Path | None:
-    import huggingface_hub as hub  # slow to import, and local files do not need it
-
-    try:
-        return Path(hub.hf_hub_download(repository, filename, **options))
-    except hub.errors.RemoteEntryNotFoundError:
-        return None
-    except Exception as error:
-        if isinstance(error, hub.errors.LocalEntryNotFoundError):
-            if _in_cache(repository, options, filename):  # it knows that there is none
-                return None
-            if filename != TOKENIZER_FILE and not _is_outage(error.__cause__):  # offline
-                return None
-        if _is_outage(cause := error.__cause__ or error):
-            raise LoadError(
-                f"{repository}: the hub did not give {filename}: {_why(cause)}"
-            ) from None
-        raise LoadError(
-            f"{repository}: no such file or folder, and the hub did not give {filename}: "
-            + " ".join(str(error).split())
-        ) from error
-
-
-def _is_outage(error: BaseException | None) -> bool:
-    """The hub answered, but not with whether the file exists."""
-    status = getattr(getattr(error, "response", None), "status_code", 0)
-    return status in (408, 429) or status >= 500
-
-
-def _why(outage: Any) -> str:
-    return (
-        f"it answered {outage.response.status_code}; try again, or set HF_HUB_OFFLINE=1 to use "
-        "only what has been downloaded"
-    )
-
-
-def _in_cache(repository: str, options: dict[str, Any], filename: str) -> object:
-    """Its path, a marker if the hub is known to have no such file, or else None."""
-    import huggingface_hub as hub
-
-    return hub.try_to_load_from_cache(
-        repository, filename, options["cache_dir"], options["revision"]
-    )

@@ -1,4 +1,4 @@
-"""Closes connections that make no progress. uvicorn would hold them for ever."""
+"""Closes connections that make no progress, or whose header never ends. uvicorn would not."""
 
 import asyncio
 from typing import Any
@@ -7,9 +7,13 @@ from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from raytok.server.limits import Limits
 
+MAX_HEADER_BYTES = 64 * 1024
+_TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Length: 0\r\n\r\n"
+
 
 def protocol_for(limits: Limits) -> type[asyncio.Protocol]:
     class Connection(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
+        _header_bytes = 0
         _header_timer: asyncio.TimerHandle
         _reply_timer: asyncio.TimerHandle | None = None
 
@@ -17,6 +21,17 @@ def protocol_for(limits: Limits) -> type[asyncio.Protocol]:
             super().connection_made(transport)
             transport.set_write_buffer_limits(0)  # so that any unsent byte pauses writing
             self._await_header()
+
+        def data_received(self, data: bytes) -> None:
+            if self.cycle is None or not self.cycle.more_body:
+                self._header_bytes += len(data)
+            earlier = self.cycle
+            super().data_received(data)
+            if self.cycle is not earlier:  # a header has ended
+                self._header_bytes = 0
+            elif self._header_bytes > MAX_HEADER_BYTES:
+                self.transport.write(_TOO_LARGE)
+                self.transport.close()
 
         def on_response_complete(self) -> None:
             self._header_timer.cancel()

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import ipaddress
-import logging
 import signal
 import socket
 import sys
@@ -12,24 +11,28 @@ from collections.abc import Sequence
 import uvicorn
 
 from raytok.errors import SettingsError
+from raytok.options import option
 from raytok.server.connections import protocol_for
 from raytok.server.limits import Limits
 from raytok.server.routes import make_app
 from raytok.server.service import Service
 
-logger = logging.getLogger("raytok")
-
 DRAIN_S = 25
 """How long requests under way get after SIGTERM. Kubernetes waits 30 s by default."""
 
 
-def bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int, may_be_reached: bool) -> socket.socket:
     """It refuses connections until `run`, so no client waits for a pool that is starting."""
     with contextlib.ExitStack() as on_failure:
         try:
             family, kind, protocol, _, address = socket.getaddrinfo(
                 host, port, type=socket.SOCK_STREAM
             )[0]
+            if not may_be_reached and not ipaddress.ip_address(address[0]).is_loopback:
+                raise SettingsError(
+                    f"anyone who can reach {host} could use this server; pass "
+                    f"{option('api_key', ...)}, or {option('no_api_key', True)} to allow that"
+                )
             listener = on_failure.enter_context(socket.socket(family, kind, protocol))
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind(address)
@@ -59,8 +62,6 @@ def run(services: Sequence[Service], listener: socket.socket, limits: Limits) ->
 
     listener.listen(server.config.backlog)
     host, port = listener.getsockname()[:2]
-    if limits.api_key is None and not ipaddress.ip_address(host).is_loopback:
-        logger.warning(f"anyone who can reach {host} may use this server; pass --api-key")
     place = f"[{host}]" if ":" in host else host
     names = ", ".join(service.spec.name for service in services)
     print(f"raytok: serving {names} at http://{place}:{port}", file=sys.stderr)

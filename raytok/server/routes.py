@@ -30,6 +30,9 @@ from raytok.tokens import Ids, TokenIds
 JSON, RAW = "application/json", "application/octet-stream"
 MAX_PROMPTS = 1024
 """In one completion request."""
+REPLY_BODIES = 4
+"""A text may be as long as so many of the largest bodies."""
+_MAX_UNCHECKED_TOKEN_BYTES = 4096
 _IDS_PER_BYTE_OF_WORK = 2
 """Writing so many ids as JSON takes about as long as encoding a byte of a chat."""
 
@@ -108,6 +111,7 @@ class _Routes:
         async with self.admission.body(request) as content:
             service, ids = await off_loop_if_large(len(content), read, content)
             _check_size(service, ids.nbytes)
+            await off_loop_if_large(ids.nbytes, self._check_text_size, service, ids)
             text = await service.decode(ids)
         return self.admission.reply(orjson.dumps({"prompt": text}), JSON)
 
@@ -120,6 +124,17 @@ class _Routes:
         if not all(workers := [service.live_workers() for service in self._services.values()]):
             raise PoolError("no worker is alive")
         return _json(orjson.dumps({"workers": sum(workers)}))
+
+    def _check_text_size(self, service: Service, ids: Ids) -> None:
+        """A few ids of a long token would make a huge reply."""
+        limit, reference = REPLY_BODIES * self._limits.max_body_bytes, service.reference
+        if len(ids) * _MAX_UNCHECKED_TOKEN_BYTES > limit:
+            known, counts = np.unique(ids, return_counts=True)
+            sizes = [len(reference.find_token(each) or "") for each in known.tolist()]
+            if (characters := int(counts @ sizes)) > limit:
+                raise HTTPException(
+                    413, f"these ids spell {characters:,} characters, and the limit is {limit:,}"
+                )
 
     def _service(self, model: object) -> Service:
         """A server with one tokenizer may stand for a model of any name."""

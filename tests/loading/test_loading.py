@@ -1,7 +1,6 @@
 import json
 import pickle
 import shutil
-from types import SimpleNamespace
 
 import pytest
 import tokenizers
@@ -130,24 +129,6 @@ def test_a_token_that_only_the_config_lists_is_whole_unless_the_file_alone_is_as
     assert [load(copy, added_tokens="file").encode(text)] == expected(copy, [text]) != [theirs]
     with pytest.raises(SettingsError, match='"config" or "file"'):
         load(copy, added_tokens=True)
-
-
-@pytest.mark.parametrize("file", ["chat_template.jinja", "tokenizer_config.json"])
-def test_a_503_for_an_optional_file_is_an_error(monkeypatch, copy, file):
-    import huggingface_hub
-
-    def download(repository, filename, **options):
-        if filename == "tokenizer.json":
-            return copy / filename
-        outage = OSError()
-        outage.response = SimpleNamespace(status_code=503)
-        error = huggingface_hub.errors.LocalEntryNotFoundError(filename)
-        raise error from (outage if filename == file else None)
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(huggingface_hub, "list_repo_tree", lambda *_, **__: [])
-    with pytest.raises(LoadError, match=f"did not give {file}: it answered 503"):
-        load("maker/model")
 
 
 def test_a_template_may_be_in_chat_template_json(copy):

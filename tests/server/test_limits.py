@@ -9,13 +9,15 @@ from contextlib import ExitStack, contextmanager
 from inspect import signature
 
 import httpx
+import numpy as np
 import pytest
 
+from raytok.errors import SettingsError
 from raytok.server import bodies, process, replies
 from raytok.server.connections import protocol_for
 from raytok.server.limits import BODIES_HELD, Limits
 from raytok.server.local import LocalService
-from tests.assets import eventually, expected
+from tests.assets import eventually, expected, oracle
 from tests.hard_text import prose
 from tests.jobs import core_of
 from tests.small_tokenizers import small
@@ -98,6 +100,29 @@ def test_uvicorn_has_the_methods_that_we_override():
     for name, method in overrides.items():
         theirs = vars(ours.__base__)[name]
         assert len(signature(method).parameters) == len(signature(theirs).parameters), name
+
+
+def test_a_header_that_never_ends_is_cut_off_and_a_large_body_is_not():
+    with serving() as (_, client):
+        with connect(client, b"GET /health HTTP/1.1\r\nX: " + b"x" * 70_000) as connection:
+            assert status_of(connection) == 431
+        for _ in range(2):  # on one connection
+            assert client.post("/tokenize", json={"prompt": "a " * 500_000}).status_code == 200
+
+
+def test_other_machines_are_let_in_without_a_key_only_if_asked():
+    with pytest.raises(SettingsError, match="no_api_key=True"):
+        process.bind("0.0.0.0", 0, may_be_reached=False)
+    process.bind("127.0.0.1", 0, may_be_reached=False).close()
+
+
+def test_a_few_ids_cannot_ask_for_a_huge_text():
+    vocabulary = oracle(small("plain")).get_vocab()
+    ids = np.full(BODY_BYTES // 4, vocabulary[longest := max(vocabulary, key=len)], "<i4")
+    with serving() as (_, client):
+        headers = {"Content-Type": "application/octet-stream"}
+        reply = client.post("/detokenize", content=ids.tobytes(), headers=headers)
+    assert reply.status_code == 413 and f"{len(ids) * len(longest):,} characters" in reply.text
 
 
 def test_a_body_that_never_arrives_gets_408():

@@ -109,6 +109,9 @@ class _Strict:
     """The `Faults` of data in memory, which has nowhere to set a row aside."""
 
     def reject(self, place: int, cause: str, content: str | bytes) -> None:
+        self.stop(place, cause)
+
+    def stop(self, place: int, cause: str) -> None:
         raise InputError(f"item {place}: {cause}")
 
     def mend(self, text: str) -> str:

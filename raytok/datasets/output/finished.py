@@ -12,7 +12,7 @@ from raytok.data.rows import Rows
 from raytok.datasets.formats import TABLE_FORMATS
 from raytok.datasets.locations import Location, as_list
 from raytok.datasets.options import LENGTHS_COLUMN
-from raytok.datasets.output.manifest import MANIFEST, Manifest, checksum, read_manifest
+from raytok.datasets.output.manifest import MANIFEST, Manifest, is_whole, read_manifest
 from raytok.datasets.output.store import Store, store_at
 from raytok.datasets.writers import format_called
 from raytok.datasets.writers.writer import Vocabulary
@@ -32,12 +32,7 @@ class Part:
 
     def check(self) -> None:
         for file in self.record["files"]:
-            try:
-                with self.store.open(file["name"]) as opened:
-                    is_whole = checksum(opened) == file.get("xxh3_128")
-            except OSError:
-                is_whole = False
-            if not is_whole:
+            if not is_whole(self.store, file):
                 raise self._damage(file["name"])
 
     def read(self, columns: Sequence[str]) -> Iterator[list[Rows]]:
@@ -48,6 +43,8 @@ class Part:
                 if files:
                     yield from format_called(self.format).read(files, columns, self.vocabulary)
         except (OSError, ValueError, struct.error, pa.ArrowException):
+            for name in names:
+                self.store.check_access(name)
             raise self._damage(names[0]) from None
 
     def _damage(self, name: str) -> DatasetError:

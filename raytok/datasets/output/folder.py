@@ -24,6 +24,7 @@ from raytok.datasets.output.manifest import (
     Manifest,
     Settled,
     first_difference,
+    is_whole,
     read_manifest,
     write_manifest,
 )
@@ -58,6 +59,7 @@ class OutputFolder:
         self.old = read_manifest(store)
         self.entries = self._read_entries(self.old) if self.old else {}
         self._sizes = store.sizes()
+        self._in_place: dict[str, bool] = {}
 
         own = {file["name"] for e in self.entries.values() for file in e["record"]["files"]}
         for name in sorted(self._sizes):
@@ -108,7 +110,7 @@ class OutputFolder:
         for name, entry in self._settled.items():
             if not self._is_in_place(entry):
                 raise DatasetError(
-                    f"{self.store}/{name} is missing or cut short, and is from before an append; "
+                    f"{self.store}/{name} is missing or damaged, and is from before an append; "
                     f"restore it, or pass {option('overwrite', True)} and all the inputs"
                 )
         if self.old and self.is_resumed and self.old.plan != plan_digest:
@@ -150,9 +152,15 @@ class OutputFolder:
         self.entries = settled
 
     def _is_in_place(self, entry: Entry) -> bool:
-        return all(
-            self._sizes.get(file["name"]) == file["size"] for file in entry["record"]["files"]
-        )
+        """In a bucket it goes by size, since checking more would download every part."""
+        record = entry["record"]
+        if record["name"] not in self._in_place:
+            self._in_place[record["name"]] = all(
+                self._sizes.get(file["name"]) == file["size"]
+                and (self.store.is_remote or is_whole(self.store, file))
+                for file in record["files"]
+            )
+        return self._in_place[record["name"]]
 
     @contextlib.contextmanager
     def committing(self) -> Iterator[Callable[[Entry], None]]:

@@ -124,6 +124,16 @@ def checksum(file: pa.NativeFile) -> str:
     return found.hexdigest()
 
 
+def is_whole(store: Store, file: dict[str, Any]) -> bool:
+    """`file` is from a shard's record."""
+    try:
+        with store.open(file["name"]) as opened:
+            return checksum(opened) == file.get("xxh3_128")
+    except OSError:
+        store.check_access(file["name"])
+        return False
+
+
 def describe_file(path: Path) -> dict[str, Any]:
     with path.open("rb", buffering=0) as file:
         return {"name": path.name, "size": path.stat().st_size, "xxh3_128": checksum(file)}

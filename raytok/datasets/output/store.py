@@ -11,17 +11,21 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import BinaryIO
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
 from pyarrow import fs
 
-from raytok.datasets.locations import Location, file_system, without_secrets
+from raytok.datasets.locations import Location, cause_of, file_system, without_secrets
 from raytok.errors import DatasetError
 
 LOCK = "_lock"
 REMOTE_THREADS = 16
 """Each request to a bucket mostly waits."""
+MAX_COPY_BYTES = 5 * 10**9
+"""S3 copies no larger object, so one is moved through this process."""
+_UPLOAD_BLOCK_BYTES = 8 << 20
 
 
 def store_at(location: Location) -> Store:
@@ -30,8 +34,7 @@ def store_at(location: Location) -> Store:
     try:
         system, path = file_system(given)
     except (OSError, pa.ArrowException) as error:
-        cause = str(error).replace(given, without_secrets(given))
-        raise DatasetError(f"{without_secrets(given)}: {cause}") from None
+        raise DatasetError(f"{without_secrets(given)}: {cause_of(error, given)}") from None
     if isinstance(system, fs.LocalFileSystem):
         return Disk(os.path.abspath(path))
     return Bucket(path.rstrip("/"), given, without_secrets(given).rstrip("/"))
@@ -70,18 +73,38 @@ class Store(ABC):
         try:
             yield
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split())
+            cause = os.strerror(error.errno) if error.errno else cause_of(error, self._url)
             raise DatasetError(f"cannot write to {self}: {cause}") from None
 
     def open(self, name: str) -> pa.NativeFile:
         return self._system.open_input_file(f"{self.path}/{name}")
 
     def read(self, name: str) -> bytes | None:
+        with self._if_there(name), self.open(name) as file:
+            return bytes(file.read())
+        return None
+
+    def check_access(self, name: str) -> None:
+        """After a failure to read: raises unless the file itself is missing or at fault."""
         try:
-            with self.open(name) as file:
-                return bytes(file.read())
+            with self._if_there(name), self.open(name) as file:
+                file.read(1)
+        except OSError as error:
+            raise DatasetError(f"cannot read {self}/{name}: {cause_of(error, self._url)}") from None
+
+    @contextlib.contextmanager
+    def _if_there(self, name: str = "") -> Iterator[None]:
+        """For what is missing, GCS raises an error of no special class."""
+        try:
+            yield
         except FileNotFoundError:
-            return None
+            pass
+        except OSError:
+            if (
+                self._system.get_file_info(f"{self.path}/{name}".rstrip("/")).type
+                != fs.FileType.NotFound
+            ):
+                raise
 
     def sizes(self) -> dict[str, int | None]:
         """Of what is directly inside. A folder has none."""
@@ -89,7 +112,7 @@ class Store(ABC):
         return {info.base_name: info.size for info in listing}
 
     def remove(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with self._if_there(name):
             self._system.delete_file(f"{self.path}/{name}")
 
     @abstractmethod
@@ -179,20 +202,28 @@ class Bucket(Store):
     is_remote = True
 
     def remove_all(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with self._if_there():
             self._system.delete_dir(self.path)
 
     def write(self, name: str, content: Iterable[bytes]) -> None:
         with TemporaryDirectory() as folder:  # a stream that is dropped would publish what it had
             with (path := Path(folder, "content")).open("wb") as file:
                 file.writelines(content)
-            self._upload(path, name)
+            self._upload(path.open("rb"), name)
 
-    def _upload(self, path: Path, name: str) -> None:
-        fs.copy_files(str(path), f"{self.path}/{name}", destination_filesystem=self._system)
+    def _upload(self, source: BinaryIO, name: str) -> None:
+        """Most of a failure shows only on closing, and `fs.copy_files` drops that error."""
+        with source, self._system.open_output_stream(f"{self.path}/{name}", None) as stream:
+            shutil.copyfileobj(source, stream, _UPLOAD_BLOCK_BYTES)
 
     def move(self, name: str, new_name: str) -> None:
-        self._system.move(f"{self.path}/{name}", f"{self.path}/{new_name}")
+        try:
+            self._system.move(f"{self.path}/{name}", f"{self.path}/{new_name}")
+        except OSError:
+            if (source := self.open(name)).size() <= MAX_COPY_BYTES:
+                raise
+            self._upload(source, new_name)
+            self.remove(name)
 
     def make_durable(self, name: str) -> None:
         """It is."""
@@ -210,7 +241,7 @@ class Bucket(Store):
         with TemporaryDirectory(prefix="raytok-") as folder:
             yield Path(folder)
             for path in Path(folder).iterdir():
-                self._upload(path, path.name)
+                self._upload(path.open("rb"), path.name)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -244,4 +275,5 @@ def _sync(path: Path) -> None:
     """Also frees its page cache, so a long job reuses the same memory and evicts no one's."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if hasattr(os, "posix_fadvise"):  # macOS lacks it
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -15,6 +15,7 @@ from raytok.datasets.locations import (
     InputFile,
     Location,
     as_list,
+    cause_of,
     file_system,
     without_secrets,
 )
@@ -46,7 +47,7 @@ def expand(
         try:
             files += _expand_one(given, input_format, output)
         except (OSError, pa.ArrowInvalid) as error:
-            raise DatasetError(f"{without_secrets(given)}: {error}") from None
+            raise DatasetError(f"{without_secrets(given)}: {cause_of(error, given)}") from None
     if not files:
         raise DatasetError("no input was given")
     seen: set[str] = set()

@@ -7,7 +7,7 @@ from functools import reduce
 
 import pyarrow as pa
 
-from raytok.datasets.locations import InputFile
+from raytok.datasets.locations import InputFile, cause_of
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers import reader_of
 from raytok.datasets.readers.kept import unify
@@ -52,7 +52,7 @@ def reading(file: InputFile) -> Iterator[None]:
     except (RaytokError, MemoryError):
         raise
     except Exception as error:  # each decompressor has errors of its own
-        cause = "Truncated: " * isinstance(error, EOFError) + " ".join(str(error).split())
+        cause = "Truncated: " * isinstance(error, EOFError) + cause_of(error, file.root)
         raise DatasetError(f"{file.name}: cannot be read as {file.format}: {cause}") from None
 
 

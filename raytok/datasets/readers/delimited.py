@@ -98,12 +98,24 @@ def _rows(
         except UnicodeDecodeError as error:
             faults.reject(number, not_utf8(error), raw)
         except InputError as error:
+            if options.skip_bad_rows and (swallowed := _rows_among(taken[1:], layout)):
+                faults.stop(
+                    number,
+                    f'a " that is left open here swallows {swallowed:,} lines that look like rows, '
+                    "and skipping it would lose them; mend it, or pass "
+                    f"{option('quoting', 'none')}",
+                )
             faults.reject(number, str(error), raw)
         else:
             is_plain = only is not None and (is_corpus or not may_be_a_chat(cells[only]))
             value = cells[only or 0] if is_plain else {n: cells[i] for n, i in layout.sources}
             yield number, len(raw), value, [cells[index] for index in layout.kept]
     faults.note_extent(done)
+
+
+def _rows_among(lines: list[bytes], layout: Layout) -> int:
+    separator = layout.dialect.separator.encode()
+    return sum(line.count(separator) >= layout.width - 1 for line in lines if line.strip())
 
 
 def _check_shape(cells: list[str], lines: list[bytes], layout: Layout, options: JobOptions) -> None:

@@ -176,6 +176,9 @@ class _Lenient:
     def reject(self, place: int, cause: str, content: str | bytes) -> None:
         return None
 
+    def stop(self, place: int, cause: str) -> None:
+        return None
+
     def mend(self, text: str) -> str:
         return text.encode(errors="replace").decode()
 

@@ -63,6 +63,9 @@ class Faults(Protocol):
     def reject(self, place: int, cause: str, content: str | bytes) -> None:
         """Report a bad row. This raises, unless bad rows are being skipped."""
 
+    def stop(self, place: int, cause: str) -> None:
+        """Raise, for a fault that skipping one row would not get past."""
+
     def mend(self, text: str) -> str:
         """The text with each lone surrogate replaced by U+FFFD, and counted."""
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raytok.core.core import Core
+from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
 from raytok.datasets.plan.shards import Shard, reading
 from raytok.datasets.readers import reader_of
@@ -15,7 +16,8 @@ from raytok.datasets.readers.jsonl import ARRAY
 from raytok.datasets.readers.kept import as_type
 from raytok.datasets.readers.reader import BATCH_BYTES, Batch, Slice
 from raytok.datasets.shard.batches import BatchMaker, Checked
-from raytok.errors import DatasetError
+from raytok.errors import DatasetError, InputError
+from raytok.options import option
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -53,9 +55,14 @@ class ShardReader:
                 yield self._maker.make(batch.values, kept, places)
 
     def _batches(self, part: Slice) -> Iterator[tuple[Batch, list[pa.Array]]]:
-        with reading(part.file):
-            for batch in reader_of(part.file).read(part, self._options, self):
-                yield batch, [as_type(batch.kept[field.name], field.type) for field in self._kept]
+        try:
+            with reading(part.file):
+                for batch in reader_of(part.file).read(part, self._options, self):
+                    yield batch, [as_type(batch.kept[f.name], f.type) for f in self._kept]
+        except DatasetError:
+            _refuse_if_changed(part.file)  # which is then the cause
+            raise
+        _refuse_if_changed(part.file)
 
     def locate(self, index: int, place: int) -> str:
         part = self._shard.slices[index]
@@ -74,6 +81,9 @@ class ShardReader:
         text = content if isinstance(content, str) else content.decode(errors="surrogateescape")
         self.rejected.append({"slice": index, "place": place, "cause": cause, "content": text})
 
+    def stop(self, place: int, cause: str) -> None:
+        raise DatasetError(f"{self.locate(self._index, place)}: {cause}")
+
     def mend(self, text: str) -> str:
         mended, count = SURROGATE.subn("\ufffd", text)
         self.surrogates += count
@@ -81,6 +91,15 @@ class ShardReader:
 
     def note_extent(self, places: int) -> None:
         self.extents[self._index] = places
+
+
+def _refuse_if_changed(file: InputFile) -> None:
+    with reading(file):
+        if file.has_changed():
+            raise InputError(
+                "it was changed or removed while the job ran; once it is final, start again with "
+                + option("overwrite", True)
+            )
 
 
 def place_name(part: Slice) -> str:

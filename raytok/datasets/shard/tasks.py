@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from raytok.core.core import Core
 from raytok.data.rows import Rows
+from raytok.datasets.formats import TABLE_FORMATS
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output.drafts import Drafts
 from raytok.datasets.output.manifest import COUNTS, describe_file
@@ -58,7 +59,9 @@ def encode_shard(core: Core, context: ShardContext, shard: Shard, drafts: Drafts
         if reader.rejected:
             reader.rejected.sort(key=lambda row: (row["slice"], row["place"]))
             (folder / "rejected.json").write_text(json.dumps(reader.rejected))
-        files = list(map(describe_file, paths))
+        # Megatron and datatrove map their files, and an empty one cannot be mapped.
+        is_empty = not counts["tokens"] and recipe.options.format not in TABLE_FORMATS
+        files = [] if is_empty else list(map(describe_file, paths))
     counts.update(rejected=len(reader.rejected), surrogates=reader.surrogates)
     record = {"name": shard.name, "files": files, **counts}
     return {"record": record, "drafts": name, "extents": reader.extents}

@@ -2,10 +2,15 @@
 
 import gzip
 import io
+import json
 import os
+import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
+from functools import partial
+from itertools import count
 
 import pyarrow as pa
 import pytest
@@ -16,7 +21,8 @@ from raytok import DatasetError
 from raytok.datasets.jobs.merge import merge
 from raytok.datasets.jobs.pack import order
 from raytok.datasets.locations import InputFile
-from tests.assets import eventually, expected
+from raytok.datasets.output import store
+from tests.assets import eventually, expected, sample
 from tests.hard_text import prose
 from tests.jobs import pack, parts, read_ids, read_megatron, run, write_jsonl, write_rows
 from tests.small_tokenizers import small
@@ -31,6 +37,9 @@ class Bucket:
         self._options = f"endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
         self._system, _ = fs.FileSystem.from_uri(self.url("") + "&allow_bucket_creation=true")
         self._system.create_dir("bucket")
+
+    def refuses(self, request):
+        return False
 
     def url(self, path):
         return f"s3://key:secret@bucket/{path}?{self._options}"
@@ -54,7 +63,17 @@ class Bucket:
 def bucket():
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    yield Bucket(server.get_host_and_port()[1])
+    bucket, honest = Bucket(server.get_host_and_port()[1]), server._server.app
+
+    def app(request, respond):
+        if not bucket.refuses(request):
+            return honest(request, respond)
+        request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+        respond("403 Forbidden", [("Content-Type", "application/xml")])
+        return [b"<Error><Code>ExpiredToken</Code><Message>It has expired</Message></Error>"]
+
+    server._server.app = app
+    yield bucket
     server.stop()
 
 
@@ -157,3 +176,73 @@ def test_a_bucket_that_does_not_exist_is_named_without_its_secret(bucket, source
     with pytest.raises(DatasetError, match="s3://nowhere/x") as error:
         run(source, bucket.url("x").replace("@bucket", "@nowhere"))
     assert "secret" not in str(error.value)
+
+
+def test_whichever_request_fails_a_job_says_so_and_a_rerun_finishes(
+    bucket, tmp_path, out, monkeypatch
+):
+    source, writes = write_jsonl(tmp_path / "in.jsonl", TEXTS[:2]), []
+    run(source, out, shard_bytes=1000)
+    monkeypatch.setattr(
+        bucket, "refuses", lambda r: writes.append(r["REQUEST_METHOD"] + r["PATH_INFO"])
+    )
+    run(source, bucket.url("counted"), shard_bytes=1000)
+    manifests = [n for n, each in enumerate(writes) if re.fullmatch("PUT.*_manifest.json", each)]
+    for failing in {*manifests, *sample(range(len(writes)), 6)}:
+        numbers, url = count(), bucket.url(f"fails-{failing}")
+        monkeypatch.setattr(bucket, "refuses", lambda _, n=numbers, f=failing: next(n) == f)
+        with suppress(DatasetError):
+            run(source, url, shard_bytes=1000)
+            monkeypatch.setattr(bucket, "refuses", lambda _: False)
+            assert json.loads(bucket.read(f"fails-{failing}/_manifest.json"))["complete"], writes[
+                failing
+            ]
+        monkeypatch.setattr(bucket, "refuses", lambda _: False)
+        run(source, url, shard_bytes=1000)
+        assert bucket.parts(f"fails-{failing}") == parts(out), writes[failing]
+    assert len(manifests) >= 2
+
+
+def test_a_part_that_is_too_large_to_copy_is_committed(bucket, source, out, monkeypatch):
+    monkeypatch.setattr(bucket, "refuses", lambda request: "HTTP_X_AMZ_COPY_SOURCE" in request)
+    with pytest.raises(DatasetError, match="cannot write"):
+        run(source, bucket.url("large"))
+    monkeypatch.setattr(store, "MAX_COPY_BYTES", 1000)
+    run(source, bucket.url("large")), run(source, out)
+    assert bucket.parts("large") == parts(out)
+
+
+def test_a_missing_object_may_be_a_plain_error_as_on_gcs(bucket, source, monkeypatch):
+    honest = store.Store.open
+
+    def open_as_gcs(*arguments):
+        try:
+            return honest(*arguments)
+        except FileNotFoundError:
+            raise OSError("google::cloud::Status(NOT_FOUND)") from None
+
+    monkeypatch.setattr(store.Store, "open", open_as_gcs)
+    assert run(source, bucket.url("gcs"))["documents"] == len(TEXTS)
+
+
+def test_an_expired_credential_is_not_called_damage(bucket, source, out, monkeypatch):
+    run(source, bucket.url("expired"), format="megatron", append_eod="</s>")
+    monkeypatch.setattr(bucket, "refuses", lambda request: "part-" in request["PATH_INFO"])
+    for action in partial(pack, length=9), merge:
+        with pytest.raises(DatasetError, match=r"cannot read .*part-00000.*(ACCESS_DENIED|403)"):
+            action(bucket.url("expired"), out)
+
+
+@pytest.mark.parametrize("secret", ["hush/hush+1", "hush%2Fhush", "hush?hush#"])
+def test_a_secret_reaches_no_message_and_no_manifest(bucket, source, out, secret):
+    def url(path):
+        return bucket.url(path).replace("secret", secret)
+
+    bucket.put("kept/a.jsonl", source.read_bytes())
+    run(url("kept/a.jsonl"), out)
+    assert "hush" not in (out / "_manifest.json").read_text()
+    for bad in url("nothing"), url("a") + "&oops=1", url("a").replace("s3:", "s4:"):
+        for action in partial(run, bad, out), partial(pack, bad, out, length=9):
+            with pytest.raises(DatasetError) as error:
+                action()
+            assert "hush" not in str(error.value)

@@ -75,7 +75,7 @@ class Scatter:
             number, position = number + len(rows), position + placed.weight
             placed = self._within_length(placed, losses)
             yield _with_something_to_learn(placed, losses) if labels else placed
-        if position != source.weight_before + source.weight:
+        if part.record["files"] and position != source.weight_before + source.weight:
             raise DatasetError(f"{part.store}/{part.record['name']} is not what its manifest lists")
 
     def _within_length(self, placed: Placed, losses: Counter[str]) -> Placed:

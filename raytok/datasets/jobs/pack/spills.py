@@ -79,6 +79,7 @@ def read_runs(store: Store, runs: Iterable[Run]) -> Iterator[Placed]:
                 file.seek(run.start)
                 content = file.read_buffer(24 * count + 8 + 4 * run.tokens)
         except OSError:
+            store.check_access(run.file)
             content = b""
         if xxhash.xxh3_64_intdigest(content) != run.checksum:
             raise DatasetError(
