@@ -36,6 +36,7 @@ gather() {
   rm -rf "$checkout/.gpu"
   mkdir -p "$checkout/.gpu"/{tokenizers,corpus}
   cp "$assets"/tokenizers/*.tar.xz "$checkout/.gpu/tokenizers"
+  rm "$checkout"/.gpu/tokenizers/{bert,t5}.tar.xz # only BPE runs on a GPU
   cp "$assets"/corpus/*.parquet "$checkout/.gpu/corpus"
   # Prose is timed, so it goes whole. Uncompressed here, it packs far smaller with the packages.
   mkdir "$scratch/corpus"
@@ -48,7 +49,7 @@ pq.write_table(pq.read_table(sys.argv[1]), sys.argv[2], compression="none", use_
 
   cd "$checkout"
   local bytes
-  bytes=$({ git ls-files -z; find .gpu -type f -print0; } | xargs -0 cat | wc -c)
+  bytes=$({ git ls-files -z; find .gpu -type f -print0; } | tar --null -T - -c | wc -c)
   echo "With the checkout, that is $((bytes >> 20)) MiB to carry."
   ((bytes < MAX_CARRIED_MIB << 20)) || { echo "It must stay under $MAX_CARRIED_MIB." >&2; exit 1; }
 }
