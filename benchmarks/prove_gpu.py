@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from benchmarks import harness
-from tests.assets import BPE
+from tests.assets import BPE, EMULATED
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 PIPELINES = "tests/engines/test_pipelines.py"
@@ -49,7 +49,8 @@ def stages(arguments, benchmark_file, scratch):
     }
     for tool in () if arguments.rehearse else ("memcheck", "racecheck", "synccheck"):
         checks[tool] = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *every_kernel]
-    checks |= {name: tests(name, "tests/test_real_tokenizers.py") for name in BPE}
+    for name in EMULATED if arguments.rehearse else BPE:
+        checks[name] = tests(name, "tests/test_real_tokenizers.py")
     if arguments.quick:  # the suite runs these tests itself, so here they need only be found
         files = {word for check in checks.values() for word in check if word.startswith("tests/")}
         yield 1, {"first contact": every_kernel}

@@ -34,6 +34,8 @@ HUB = {
     "t5": "google-t5/t5-small",
 }
 BPE = ["gpt2", "roberta", "smollm2", "llama3", "qwen3", "deepseek_v3", "gptoss", "gemma3", "llama2"]
+EMULATED = ("roberta", "smollm2", "qwen3", "deepseek_v3", "llama2")
+"""Between them, they have each kind of pipeline."""
 ALL = [*BPE, "bert", "t5"]
 CORPORA = ["prose", "code", "multilingual"]
 

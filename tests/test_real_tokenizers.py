@@ -20,8 +20,6 @@ from tests.hard_text import FRAGMENTS, added_tokens, hard_texts, prose
 pytestmark = pytest.mark.slow
 
 ENGINES = ["cpu", *assets.DEVICES]
-EMULATED = ("roberta", "smollm2", "qwen3", "deepseek_v3", "llama2")
-"""Between them, they have each kind of pipeline."""
 CONTEXTS = "a{0}b {0}{0} x1{0}2A'{0}\ne{0}\u0323\n{0}  "
 FEW_CONTEXTS = "a{0} {0}1"
 
@@ -38,7 +36,7 @@ class Subject:
     def _load(self, engine):
         if self.name not in assets.BPE and engine != "cpu":
             pytest.skip("only BPE runs on a GPU")
-        if engine == "emulator" and self.name not in EMULATED and not assets.is_exhaustive:
+        if engine == "emulator" and self.name not in assets.EMULATED and not assets.is_exhaustive:
             pytest.skip("its tables take long to compile; pass --exhaustive")
         if engine == "cpu":
             return raytok.Tokenizer.load(self.folder, "cpu")

@@ -10,7 +10,7 @@ import raytok.options
 from raytok.chat.drops import Loss, checked_drops, refusal
 from raytok.chat.messages import convert_chat, convert_tool
 from raytok.chat.plain import plain
-from raytok.chat.request import CHAT_OPTIONS, Chat, refuse_unread, resembled
+from raytok.chat.request import CHAT_OPTIONS, MAX_FIELDS, Chat, refuse_unread, resembled
 from raytok.chat.template import Template
 from raytok.core.prompt import Prompt
 from raytok.data.rows import Side
@@ -69,6 +69,8 @@ def checked(body: object, kind: type[Fields]) -> Fields:
 def read_body(body: Any) -> Body:
     """Other fields are for sampling, and are passed over, unless one is nearly one of these."""
     fields = checked(body, Body)
+    if len(body) > MAX_FIELDS:
+        raise InputError(f"a request may have at most {MAX_FIELDS} fields")
     for name in body.keys() - _KNOWN_FIELDS:
         if meant := resembled(name, Body.__struct_fields__, 0.85):
             raise InputError(f"{name!r:.64} is not a field; did you mean {meant}?")

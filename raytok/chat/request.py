@@ -28,6 +28,8 @@ CHAT_OPTIONS = (
     *("max_length", "truncation_side", "drop"),
 )
 """The arguments of `encode_chat` that are not just variables for the template."""
+MAX_FIELDS = 256
+"""Of a request, or variables of a template. Each is compared with the names that are known."""
 
 _NOT_HONOURED: dict[str, tuple[bool | None, str]] = {
     "tokenize": (True, "render_chat gives the text, and encode_chat the ids"),
@@ -131,6 +133,8 @@ def checked_messages(messages: Any) -> list[dict[str, Any]]:
 
 def refuse_unread(variables: dict[str, Any], template: Template) -> None:
     """Any other variable may be one for another model's template."""
+    if len(variables) > MAX_FIELDS:
+        raise InputError(f"a template may be given at most {MAX_FIELDS} variables")
     for name, value in variables.items():
         if name in _NOT_HONOURED:
             harmless, advice = _NOT_HONOURED[name]

@@ -47,11 +47,13 @@ class Compiled:
         return len(text) >= size // _DESCRIBED_BYTES_PER_CHARACTER
 
     def core_for(self, backend: Any, stages: tuple[str, ...]) -> Core | None:
-        """Made again if one of `stages` has changed. None if it would only run `tokenizers`."""
+        """Made again if one of `stages` has changed, or the vocabulary has grown. None if it would
+        only run `tokenizers`."""
         if (current := _describe(backend, stages)) is None:
             return None
         with self._lock:
-            if not current.items() <= self._stages.items():
+            has_grown = self.core and backend.id_to_token(self.core.reference.id_limit) is not None
+            if has_grown or not current.items() <= self._stages.items():
                 if (whole := _describe(backend, ENCODING + DECODING)) is None:
                     return None
                 self.core, self._stages = _compile(backend), whole

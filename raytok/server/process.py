@@ -21,7 +21,7 @@ DRAIN_S = 25
 """How long requests under way get after SIGTERM. Kubernetes waits 30 s by default."""
 
 
-def bind(host: str, port: int, may_be_reached: bool) -> socket.socket:
+def bind(host: str, port: int, may_be_reached: bool = False) -> socket.socket:
     """It refuses connections until `run`, so no client waits for a pool that is starting."""
     with contextlib.ExitStack() as on_failure:
         try:

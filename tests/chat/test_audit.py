@@ -138,6 +138,8 @@ def test_a_truncated_chat_keeps_its_generation_prompt(name, side):
         ("qwen3", {"sanitise_control_tokens": True}, "did you mean sanitize_control_tokens"),
         ("qwen3", {"chat_template": "{{ 6*7 }}"}, "only with trust_chat_template=True"),
         ("qwen3", {"functions": [{"name": "tide"}]}, "leaves out functions"),
+        ("qwen3", dict.fromkeys(map(str, range(300))), "at most 256 fields"),
+        ("qwen3", {"chat_template_kwargs": dict.fromkeys(map(str, range(300)))}, "at most 256"),
         ("qwen3", {"system": "Be terse."}, "leaves out system"),
         ("qwen3", {"messages": [A("a", function_call={"name": "f"})]}, "function_call"),
         ("bert", {"messages": None, "prompt": "who", "text_pair": "me"}, "text_pair"),

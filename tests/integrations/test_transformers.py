@@ -150,6 +150,7 @@ def test_a_tokenizer_that_is_changed_is_compiled_again():
     shallow, deep, text = copy.copy(ours), copy.deepcopy(ours), "The <tide> comes in"
     for change in [
         lambda t: t.add_special_tokens({"extra_special_tokens": ["<tide>", "ome"]}),
+        lambda t: t.backend_tokenizer.add_tokens(["The <"]),
         lambda t: setattr(t, "add_bos_token", True),
         lambda t: setattr(t.backend_tokenizer, "normalizer", tokenizers.normalizers.NFKC()),
         lambda t: setattr(t.backend_tokenizer, "decoder", tokenizers.decoders.Fuse()),

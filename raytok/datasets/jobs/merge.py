@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raytok.datasets.formats import OUTPUT_FORMATS
 from raytok.datasets.locations import Location
-from raytok.datasets.output.finished import Finished
+from raytok.datasets.output.finished import Finished, Part
 from raytok.datasets.output.store import Disk, replacing
 from raytok.datasets.writers import megatron
 from raytok.errors import DatasetError
@@ -42,8 +43,7 @@ def merge(
     for part in parts:
         part.check()
 
-    each = (megatron.read_lengths(store.open(name)) for store, name in files[1::2])
-    lengths = np.concatenate([np.zeros(0, np.int32), *each])
+    lengths = np.concatenate([np.zeros(0, np.int32), *map(_lengths, parts)])
     with Disk(str(prefix.parent)).writing():
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with replacing(targets[1]) as index, replacing(targets[0]) as ids, ids.open("wb") as joined:
@@ -52,3 +52,9 @@ def merge(
                     shutil.copyfileobj(shard, joined, 4 * MIB)
             megatron.write_index(index, lengths, megatron.id_type(sources[0].vocabulary.size))
     return len(lengths), int(lengths.sum(dtype=np.int64))
+
+
+def _lengths(part: Part) -> NDArray[np.int32]:
+    if not part.record["files"]:  # its documents are all empty
+        return np.zeros(part.record.get("rows", part.record["documents"]), np.int32)
+    return megatron.read_lengths(part.store.open(part.record["files"][1]["name"]))

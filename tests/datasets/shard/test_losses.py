@@ -44,8 +44,8 @@ def test_a_shard_with_no_ids_has_no_flat_files(tmp_path, out):
     run(source, out, format="megatron", shard_bytes=1, add_special_tokens=False)
     assert sorted(parts(out)) == ["part-00002.bin", "part-00002.idx"]
     merge(out, tmp_path / "all")
-    [ids] = read_megatron(tmp_path / "all")[1]
-    assert [ids] == expected(small("plain"), ["tide"], False)
+    [_, ids] = rows = read_megatron(tmp_path / "all")[1]
+    assert rows == expected(small("plain"), ["", "tide"], False)
     assert pack(out, tmp_path / "rows", length=9)["tokens"] == len(ids)
 
 
