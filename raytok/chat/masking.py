@@ -46,9 +46,8 @@ class ControlTokens:
             return sanitizer.mask(variables), sanitizer
         if sanitize is False and not split_special and not never:
             return variables, None
-        sanitizer = self.sanitizer(
-            self._of_turns(template) | never if never else self._of_turns(template)
-        )
+        of_turns = self._of_turns(template)
+        sanitizer = self.sanitizer(of_turns | never if never else of_turns)
         if split_special:
             return sanitizer.mask(variables), sanitizer
         messages = variables["messages"]

@@ -71,10 +71,9 @@ def serve(
         trust_control_tokens=trust_control_tokens,
         drop=checked_drops(",".join(drop) if drop else ()),
     )
-    with (
-        process.bind(host, port, no_api_key or api_key is not None) as listener,
-        ExitStack() as on_exit,
-    ):  # binding fails quickest
+    may_be_reached = no_api_key or api_key is not None
+    # Binding fails quickest.
+    with process.bind(host, port, may_be_reached) as listener, ExitStack() as on_exit:
         loaded = [load(files.find(s, revision), settings) for s in sources]
         if no_ray:
             from raytok.server.local import start_service
