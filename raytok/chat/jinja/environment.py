@@ -12,6 +12,7 @@ import jinja2.meta
 from jinja2 import nodes
 from jinja2.parser import Parser
 
+from raytok.chat.jinja.budget import AMPLIFIERS, FILTERS, Budget, paid_for
 from raytok.chat.jinja.sandbox import PlainNamespace, Sandbox
 from raytok.errors import LoadError
 
@@ -28,7 +29,9 @@ class _Generation(jinja2.ext.Extension):
         return nodes.Scope(body, lineno=line)
 
 
+@jinja2.pass_context
 def _to_json(
+    budget: Budget,
     value: Any,
     ensure_ascii: bool = False,
     indent: int | None = None,
@@ -39,6 +42,7 @@ def _to_json(
     """Jinja's own filter sorts keys and escapes HTML, which no model was trained on."""
     if not (ensure_ascii or sort_keys or others) and indent is None and separators is None:
         return _usual_json(value)
+    budget.pay_for("tojson", value, indent, separators)
     layout: dict[str, Any] = {"indent": indent, "separators": separators, "sort_keys": sort_keys}
     return json.dumps(value, ensure_ascii=ensure_ascii, **layout, **others)
 
@@ -54,7 +58,10 @@ def new_environment() -> Sandbox:
     environment = Sandbox(
         trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, _Generation]
     )
-    environment.filters["tojson"] = _to_json
+    for name in AMPLIFIERS & environment.filters.keys():
+        environment.filters[name] = paid_for(name, environment.filters[name])
+    environment.filters |= FILTERS | {"tojson": _to_json}
+    del environment.globals["lipsum"]
     environment.globals["namespace"] = PlainNamespace
     environment.globals["raise_exception"] = _raise
     environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)

@@ -11,9 +11,11 @@ from typing import Any
 from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame
 from jinja2.exceptions import SecurityError
-from jinja2.runtime import Context, LoopContext
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
+
+from raytok.chat.jinja.budget import AMPLIFIERS, Accounting, Budget
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
@@ -54,6 +56,9 @@ class PlainNamespace(Namespace):
 class Generator(CodeGenerator):
     """Looks a dict's key, a loop's counter or a string's method up in line, with no call."""
 
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        super().visit_Template(Accounting().visit(node).set_environment(self.environment), frame)
+
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
         if node.attr in _DICT_ATTRIBUTES:  # a method comes before a key
             super().visit_Getattr(node, frame)
@@ -83,6 +88,13 @@ class Generator(CodeGenerator):
 
 class Sandbox(ImmutableSandboxedEnvironment):
     code_generator_class = Generator
+    context_class = Budget
+    intercepted_binops = frozenset({"*", "**", "%"})
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if operator != "%" or type(left) is not int:
+            context.operate(operator, left, right)
+        return self.binop_table[operator](left, right)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
@@ -95,7 +107,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def call(self, context: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if (name := getattr(function, "__name__", None)) in AMPLIFIERS:
+            owner = getattr(getattr(function, "__wrapped__", function), "__self__", None)
+            arguments = (list(*arguments),) if name == "join" else arguments
+            given = (*arguments, owner) if name == "join" else (owner, *arguments)
+            context.pay_for(name, *given, *(v for k, v in keywords.items() if k[0] != "_"))
         is_method = type(function) is BuiltinMethodType and type(function.__self__) in _METHODS
         if is_method or function is PlainNamespace:
             keywords.pop("_loop_vars", None)  # Jinja's own

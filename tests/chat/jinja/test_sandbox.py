@@ -1,7 +1,7 @@
 """The sandbox's shortcuts give what Jinja's own sandbox gives, and refuse what it refuses."""
 
 import copy
-from inspect import signature
+from inspect import isfunction, signature
 
 import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -93,7 +93,7 @@ def test_a_loops_counters_are_only_a_loops(name):
 @pytest.mark.parametrize("ours", [Generator, Sandbox, _ReportingGenerator])
 def test_jinja_has_the_methods_that_we_override(ours):
     theirs = next(kind for kind in ours.__mro__ if kind.__module__.startswith("jinja2"))
-    overrides = [name for name in vars(ours) if not name.startswith("_")]
+    overrides = [n for n, value in vars(ours).items() if n[0] != "_" and isfunction(value)]
     assert overrides
     for name in overrides:
         parameters = (signature(getattr(each, name)).parameters for each in (ours, theirs))
