@@ -18,6 +18,7 @@ from raytok.errors import (
     RaytokError,
     SettingsError,
 )
+from raytok.forks import importing
 
 if TYPE_CHECKING:
     from raytok.buffers import TokenBuffer, TokenView
@@ -58,7 +59,8 @@ _MODULES = {
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'raytok' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    with importing:
+        return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

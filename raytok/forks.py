@@ -1,6 +1,7 @@
 """What lets a forked child carry on, although a thread that it lacks may have held a lock."""
 
 import os
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
@@ -41,3 +42,10 @@ def _renew_all() -> None:
 
 
 os.register_at_fork(after_in_child=_renew_all)
+
+importing = threading.RLock()
+"""Held around an import that was put off. A fork waits for it, because a child would wait for ever
+on a module that its parent had half imported."""
+os.register_at_fork(
+    before=importing.acquire, after_in_parent=importing.release, after_in_child=importing.release
+)

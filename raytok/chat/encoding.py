@@ -10,6 +10,7 @@ from raytok.core.prompt import Prompt
 from raytok.data.rows import Rows
 from raytok.engines.options import EncodeOptions
 from raytok.errors import EngineError, InputError
+from raytok.forks import importing
 from raytok.tokens import Ids, shared_length
 
 
@@ -39,7 +40,8 @@ def warm_up(core: Core) -> None:
     """Do now what some request would otherwise wait for."""
     core.warm_up()
     if core.spec.chat_templates:
-        import_module("raytok.chat.jinja.environment")
+        with importing:
+            import_module("raytok.chat.jinja.environment")
 
 
 def _prepared(core: Core, chat: Prompt | Chat) -> tuple[Prompt, Callable[[Ids], Ids] | None]:

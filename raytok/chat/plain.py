@@ -9,6 +9,7 @@ import numpy as np
 
 from raytok.data.documents import utf8_size
 from raytok.errors import InputError
+from raytok.forks import importing
 
 MAX_NESTING = 64
 MAX_CHAT_ITEMS = 500_000
@@ -131,8 +132,8 @@ def with_schemas(tools: Any) -> Any:
 
 def _schema(function: Any) -> Any:
     try:
-        from transformers.utils import get_json_schema
-
+        with importing:
+            from transformers.utils import get_json_schema
         return get_json_schema(function)
     except ModuleNotFoundError:
         cause = 'that needs transformers; install raytok with its extra, ".[transformers]"'

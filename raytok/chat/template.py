@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from raytok.errors import InputError, LoadError
-from raytok.forks import lazy
+from raytok.forks import importing, lazy
 from raytok.loading.spec import Spec
 
 if TYPE_CHECKING:
@@ -79,26 +79,26 @@ class Template:
 
     @lazy
     def _compiled(self) -> jinja2.Template:
-        from raytok.chat.jinja.environment import compile_template
-
+        with importing:
+            from raytok.chat.jinja.environment import compile_template
         return compile_template(self.source, self._tokenizer_name)
 
     @lazy
     def traced(self) -> TracedTemplate:
-        from raytok.chat.jinja.tracing import compile_traced
-
+        with importing:
+            from raytok.chat.jinja.tracing import compile_traced
         return compile_traced(self.source, self._tokenizer_name)
 
     @lazy
     def takes_parts(self) -> bool:
-        from raytok.chat.jinja.content_format import takes_parts
-
+        with importing:
+            from raytok.chat.jinja.content_format import takes_parts
         return takes_parts(self.source, self._tokenizer_name)
 
     @lazy
     def variables(self) -> set[str]:
-        from raytok.chat.jinja.environment import variables_of
-
+        with importing:
+            from raytok.chat.jinja.environment import variables_of
         return variables_of(self.source, self._tokenizer_name)
 
 

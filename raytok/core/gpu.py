@@ -15,6 +15,7 @@ from raytok.engines.cuda.interface import DLPACK_CUDA, Buffer, DeviceRows
 from raytok.engines.decoding import Decoder
 from raytok.engines.options import EncodeOptions
 from raytok.errors import EngineError, InputError
+from raytok.forks import importing
 from raytok.settings import Settings
 from raytok.tokens import Ids
 
@@ -83,8 +84,8 @@ class Gpu:
         return self._decode(rows.ids, rows.offsets, skip_special_tokens) if is_quicker else None
 
     def _decode(self, ids: Ids | Buffer, offsets: Offsets, skips: bool) -> Documents | None:
-        from raytok.engines.cuda.decoder import UnknownId
-
+        with importing:
+            from raytok.engines.cuda.decoder import UnknownId
         if not (decoder := self._engine.batch_decoder):
             return None
         try:

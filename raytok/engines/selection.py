@@ -8,6 +8,7 @@ from raytok.engines.cuda.device import NoDevice, find_device
 from raytok.engines.probe import probe
 from raytok.engines.reference import ReferenceEngine
 from raytok.errors import EngineError, SettingsError
+from raytok.forks import importing
 from raytok.loading.reference import Reference
 from raytok.settings import Settings
 
@@ -56,14 +57,15 @@ def start_engines(
 def _start(kind: str, reference: Reference, settings: Settings) -> Engine:
     device = find_device(settings) if kind == "cuda" else None
     try:
-        from raytok.engines.native.engine import NativeEngine
+        with importing:
+            from raytok.engines.native.engine import NativeEngine
     except ImportError as error:
         _warn_not_built()
         raise _NotBuilt(f"{_HOW_TO_BUILD} ({error})") from None
     if device is None:
         return NativeEngine(reference, settings)
-    from raytok.engines.cuda.engine import CudaEngine  # its host loops are in the extension
-
+    with importing:  # its host loops are in the extension
+        from raytok.engines.cuda.engine import CudaEngine
     return CudaEngine(reference, device, settings)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from raytok.chat.drops import DROPS
 from raytok.errors import SettingsError
+from raytok.forks import importing
 from raytok.options import Options, declare, option
 
 if TYPE_CHECKING:
@@ -71,8 +72,8 @@ class ExampleOptions(Options):
     def compiled_text_template(self) -> "TextTemplate | None":
         if self.text_template is None:
             return None
-        from raytok.training.text_template import compile_text_template  # Jinja is slow to import
-
+        with importing:  # Jinja is slow to import
+            from raytok.training.text_template import compile_text_template
         return compile_text_template(self.text_template)
 
     @property

@@ -10,6 +10,7 @@ import pyarrow as pa
 from raytok.data.rows import Side
 from raytok.engines.options import EncodeOptions
 from raytok.errors import SettingsError
+from raytok.forks import importing
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
 from raytok.options import option
@@ -69,8 +70,8 @@ class Recipe(Generic[Given]):
 
 
 def _template(spec: Spec, given: str | os.PathLike[str]) -> str:
-    from raytok.chat.jinja.environment import compile_template  # Jinja is slow to import
-
+    with importing:  # Jinja is slow to import
+        from raytok.chat.jinja.environment import compile_template
     if (given := os.fspath(given)) in spec.chat_templates:
         return given
     if os.path.isfile(given) or "{" not in given:

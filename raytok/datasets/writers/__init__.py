@@ -6,10 +6,12 @@ from typing import cast
 
 from raytok.datasets.formats import OUTPUT_FORMATS
 from raytok.datasets.writers.writer import Format
+from raytok.forks import importing
 
 
 def format_called(name: str) -> Format:
-    return cast(Format, resolve_name(f"{__name__}.{OUTPUT_FORMATS[name].code}"))
+    with importing:
+        return cast(Format, resolve_name(f"{__name__}.{OUTPUT_FORMATS[name].code}"))
 
 
 def paths_of(stem: Path, format: str) -> list[Path]:
