@@ -32,7 +32,11 @@ class Documents:
     are also checked when they are first measured, which converts them.
     """
 
-    def __init__(self, text: list[str] | Utf8, offsets: Offsets | None = None) -> None:
+    def __init__(
+        self, text: list[str] | Utf8, offsets: Offsets | None = None, is_valid: bool = False
+    ) -> None:
+        self.is_valid = is_valid
+        """Its bytes are known to be UTF-8."""
         self._strings = text if isinstance(text, list) else None
         self._bytes = None if isinstance(text, list) or offsets is None else (text, offsets)
 
@@ -58,7 +62,8 @@ class Documents:
         if len(batches) == 1:
             return batches[0]
         offsets = offsets_of(np.concatenate([batch.sizes for batch in batches]))
-        return cls(np.concatenate([batch.utf8 for batch in batches]), offsets)
+        utf8 = np.concatenate([batch.utf8 for batch in batches])
+        return cls(utf8, offsets, all(batch.is_valid for batch in batches))
 
     @classmethod
     def _from_arrow(cls, column: pa.Array | pa.ChunkedArray) -> Documents:
@@ -144,11 +149,12 @@ class Documents:
 
     def check_utf8(self) -> None:
         self._encoded()
-        if self._strings is None:
+        if self._strings is None and not self.is_valid:
             try:
                 self.to_arrow(pa.large_string()).validate(full=True)
             except pa.ArrowInvalid:
                 self.refuse_bad_text()
+        self.is_valid = True
 
     def refuse_bad_text(self) -> NoReturn:
         """Name the first item that is not text, for a caller who has found that one exists."""

@@ -1,6 +1,7 @@
 """The interface that every engine has."""
 
 import sys
+import threading
 from collections.abc import Iterable
 from typing import Protocol, runtime_checkable
 
@@ -14,6 +15,13 @@ KINDS = ("cuda", "cpu", "reference")
 """Fastest first."""
 
 NO_LIMIT = sys.maxsize
+
+job_threads: set[int] = set()
+"""Those of a file job that are at work. Each has a core, and an engine divides only the rest."""
+
+
+def threads_for_a_call(threads: int) -> int:
+    return max(threads // len(job_threads), 1) if threading.get_ident() in job_threads else threads
 
 
 class Fallback(Protocol):

@@ -24,17 +24,25 @@ class TooLong(ValueError):
     """A gibibyte of text has no safe cut in it."""
 
 class Engine:
-    def __init__(self, tables: Tables, max_threads: int, max_encoders: int, /) -> None: ...
+    def __init__(self, tables: Tables, max_encoders: int, /) -> None: ...
     def encode_strings(
-        self, strings: list[str], before: Sequence[int], after: Sequence[int], split: bool, /
+        self,
+        strings: list[str],
+        before: Sequence[int],
+        after: Sequence[int],
+        split: bool,
+        threads: int,
+        /,
     ) -> _Encoded: ...
     def encode_utf8(
         self,
         utf8: _Bytes,
         offsets: _Offsets,
+        is_valid: bool,
         before: Sequence[int],
         after: Sequence[int],
         split: bool,
+        threads: int,
         /,
     ) -> _Encoded: ...
 
@@ -102,8 +110,7 @@ class Source:
     def __init__(self, utf8: _Bytes, offsets: _Offsets, /) -> None: ...
     def plan(self, cuts: Cuts, text_bytes: int, row_bytes: int, /) -> list[Job]: ...
     def write(self, job: Job, out: _Bytes, padding: int, /) -> int:
-        """Writes the text, padding and int32 offsets, and returns the size of the text. `out` must
-        have the room that `plan` was told of."""
+        """Writes the text, padding and int32 offsets, and returns the size of the text."""
 
 def splice(ids: _Ids, bounds: _Offsets, patches: _Ids, offsets: _Offsets, out: _Ids, /) -> None: ...
 def build_trie(keys: _Bytes, offsets: _Offsets, values: _Words, /) -> NDArray[np.uint64]: ...

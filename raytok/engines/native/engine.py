@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from raytok.cache import Tables, cached_tables, within
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
-from raytok.engines.base import NO_LIMIT, Fallback
+from raytok.engines.base import NO_LIMIT, Fallback, threads_for_a_call
 from raytok.engines.native import _native
 from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
-from raytok.forks import lazy
+from raytok.forks import importing, lazy
 from raytok.loading.reference import Reference
 from raytok.settings import Settings, default_threads
 from raytok.tokens import Ids, as_ids
@@ -30,15 +30,23 @@ class NativeEngine:
         self.decoder = NativeDecoder(decoding, reference) if decoding else None
         # Callers' own threads may want all the cores too. One more lets a prompt pass a batch.
         encoders = max(settings.threads, default_threads()) + 1
-        self._engine = _native.Engine(tables, settings.threads, encoders)
+        self._engine = _native.Engine(tables, encoders)
+        self._threads = settings.threads
 
     def encode(self, documents: Documents, options: EncodeOptions, fallback: Fallback) -> Rows:
-        how = options.before, options.after, options.split_special_tokens
+        how = (
+            options.before,
+            options.after,
+            options.split_special_tokens,
+            threads_for_a_call(self._threads),
+        )
         try:
             ids, offsets, documents.nbytes, rows = (
                 self._engine.encode_strings(documents.strings, *how)
                 if documents.holds_strings
-                else self._engine.encode_utf8(documents.utf8, documents.offsets, *how)
+                else self._engine.encode_utf8(
+                    documents.utf8, documents.offsets, documents.is_valid, *how
+                )
             )
         except _native.BadText:
             documents.refuse_bad_text()
@@ -56,8 +64,8 @@ class NativeEngine:
 
 
 def _compile(reference: Reference) -> Tables:
-    from raytok.engines.native.tables import compile_tables  # only a first load needs it
-
+    with importing:  # only a first load needs it
+        from raytok.engines.native.tables import compile_tables
     return compile_tables(reference)
 
 
@@ -69,8 +77,8 @@ class NativeDecoder:
 
     @lazy
     def _sizes(self) -> NDArray[np.int32]:
-        from raytok.engines.native.spellings import sizes_in
-
+        with importing:
+            from raytok.engines.native.spellings import sizes_in
         return sizes_in(self._entries)
 
     def sizes(self, ids: Ids) -> NDArray[np.int32]:

@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import random
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import pytest
 
 import raytok
 from raytok import InputError
-from tests.assets import assert_same, expected, sample
+from tests.assets import assert_same, expected, in_own_process, sample
 from tests.hard_text import hard_texts, prose
 from tests.small_tokenizers import small
 
@@ -115,6 +116,40 @@ def test_ids_stay_right_when_the_chunk_cache_overflows():
     first = tokenizer.encode_batch(texts)  # its ids are more than the cache has room for
     assert first == tokenizer.encode_batch(texts)
     assert_same(first[::9], expected(small("plain"), texts[::9]), texts[::9])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_signal_ends_a_call_that_would_take_long(threads):
+    tokenizer, text = load(threads=threads), prose(2**20)
+    texts = [text] * 1000 + ["\udc80"]  # which is refused if the call gets to its end
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught:
+            tokenizer.encode_batch(texts)
+        assert caught.value.__context__ is None
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert tokenizer.encode_batch(["ok"]).to_pylist() == expected(small("stripping"), ["ok"])
+
+
+@pytest.mark.slow
+def test_a_child_that_is_forked_during_another_threads_first_chat_renders_one_too():
+    output, _ = in_own_process(
+        "import os, signal, sys, threading",
+        f"tokenizer = raytok.Tokenizer.load({str(small('plain'))!r})",
+        "chat = lambda: tokenizer.render_chat([{'role': 'user'}], chat_template='{{ 7 }}')",
+        "under_way, forked = threading.Event(), threading.Event()",
+        "def pause(event, arguments):",
+        "  if event == 'import' and arguments[0] == 'jinja2.lexer' and not under_way.is_set():",
+        "    under_way.set(), forked.wait(0.5)",
+        "sys.addaudithook(pause)",
+        "threading.Thread(target=chat).start()",
+        "assert under_way.wait(60)",
+        "if not os.fork(): signal.alarm(20), os._exit(int(chat()))",
+        "forked.set(), print(os.waitstatus_to_exitcode(os.wait()[1]))",
+    )
+    assert output == "7"
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -1,11 +1,14 @@
 // Encodes a batch of documents on several threads.
 //
 // Documents are divided at safe cuts into parts that about fill a window, and a *task* is a few
-// parts. Threads take tasks in order, and whichever finishes the oldest moves results to the
-// output. They are started for the call and joined after it, so none is left to trouble a fork.
+// parts. Threads take tasks in order. Whichever finishes the oldest gives results their places in
+// the output, and copies them there while others do the same further on. Threads are started for
+// the call and joined after it, so none is left to trouble a fork.
 #pragma once
 
 #include <exception>
+#include <functional>
+#include <shared_mutex>
 #include <system_error>
 #include <thread>
 
@@ -19,7 +22,8 @@ class Batch {
         EncoderPool& encoders)
       : documents_(documents), cuts_(cuts), options_(options), encoders_(encoders) {}
 
-  Output encode(size_t max_threads) {
+  // The calling thread calls `between_tasks`, which may throw to end the call.
+  Output encode(size_t max_threads, const std::function<void()>& between_tasks) {
     size_t size = 0;
     for (const Text& document : documents_) size += document.size() + kDocumentCost;
     const size_t likely_ids = size / 3;
@@ -28,9 +32,11 @@ class Batch {
 
     const size_t threads = std::min(max_threads, size / kThreadSize);
     if (threads > 1) {
-      encode_on_threads(threads);
+      encode_on_threads(threads, between_tasks);
     } else {
-      for (std::vector<Part> parts; plan(parts);) encoders_.encode(parts, options_, output_, true);
+      for (std::vector<Part> parts; plan(parts); between_tasks()) {
+        encoders_.encode(parts, options_, output_, true);
+      }
     }
     output_.text_bytes += gap_bytes_;
     return std::move(output_);
@@ -60,19 +66,19 @@ class Batch {
     return !parts.empty();
   }
 
-  void encode_on_threads(size_t count) {
+  void encode_on_threads(size_t count, const std::function<void()>& between_tasks) {
     std::vector<std::thread> helpers;
     helpers.reserve(count);
     try {
-      while (helpers.size() + 1 < count) helpers.emplace_back([this] { work(); });
+      while (helpers.size() + 1 < count) helpers.emplace_back([this] { work([] {}); });
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
     }
-    work();
+    work(between_tasks);
     for (std::thread& helper : helpers) helper.join();
     if (error_) std::rethrow_exception(error_);
   }
 
-  void work() noexcept {
+  void work(const std::function<void()>& between_tasks) noexcept {
     std::unique_lock lock(mutex_);
     try {
       for (std::vector<Part> parts; !error_ && plan(parts);) {
@@ -81,14 +87,14 @@ class Batch {
         Output result;
         result.ids.room(kTaskSize / 3);
         encoders_.encode(parts, options_, result, true);
+        between_tasks();
         lock.lock();
         finished_.emplace(task, std::move(result));
-        // Until `moved_` goes up, no other thread finds anything to move.
-        while (auto oldest = finished_.extract(moved_)) {
+        while (auto oldest = finished_.extract(placed_)) {
+          const size_t start = place(oldest.mapped());
           lock.unlock();
-          append(oldest.mapped());
+          copy(oldest.mapped().ids.view(), start);
           lock.lock();
-          ++moved_;
         }
       }
     } catch (...) {
@@ -97,11 +103,22 @@ class Batch {
     }
   }
 
-  void append(const Output& result) {
-    for (const i64 end : result.ends) output_.ends.push(end + i64(output_.ids.size()));
-    output_.ids.append(result.ids.view());
+  // Returns where its ids go.
+  size_t place(const Output& result) {
+    const size_t start = output_.ids.size();
+    for (const i64 end : result.ends) output_.ends.push(end + i64(start));
+    std::unique_lock moving(copying_, std::defer_lock);
+    if (!output_.ids.has_room(result.ids.size())) moving.lock();
+    output_.ids.set_end(output_.ids.room(result.ids.size()) + result.ids.size());
     output_.text_bytes += result.text_bytes;
     output_.may_be_unfinished |= result.may_be_unfinished;
+    ++placed_;
+    return start;
+  }
+
+  void copy(std::span<const u32> ids, size_t start) {
+    const std::shared_lock lock(copying_);
+    std::ranges::copy(ids, output_.ids.data() + start);
   }
 
   std::span<const Text> documents_;
@@ -109,13 +126,14 @@ class Batch {
   const Options& options_;
   EncoderPool& encoders_;
   Output output_;
+  std::shared_mutex copying_;  // shared to copy into the output, and owned to move it
 
   std::mutex mutex_;  // for all below
   size_t row_ = 0;
   size_t start_ = 0;
   size_t gap_bytes_ = 0;
   size_t planned_ = 0;
-  size_t moved_ = 0;
+  size_t placed_ = 0;
   std::map<size_t, Output> finished_;
   std::exception_ptr error_;
 };

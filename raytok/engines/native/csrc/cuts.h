@@ -12,7 +12,7 @@ class CutRule {
       : left(tables.within("left")),
         right(tables.within("right")),
         gap(tables.number("gap")),
-        pairs(tables.get<u8>("pairs")),
+        pairs(tables.get<u8>("pairs", tables.number("width"))),
         width(tables.number("width")),
         after_gap_(tables.within("after_gap")) {}
 

@@ -45,7 +45,7 @@ class Encoder {
         model_(make_model(tables.within("model"))),
         lazy_steps_(tables.within("lazy"), *model_) {}
 
-  // Appends to `out`. After an exception, neither this object nor its cache may be used.
+  // Appends to `out`. An exception ruins this object, and any but `BadText` its cache too.
   void encode(std::span<const Part> parts, const Options& options, Output& out) {
     window_.splits_special_tokens = options.split_special_tokens;
     if (parts.front().opens_document) out.ids.append(options.before);

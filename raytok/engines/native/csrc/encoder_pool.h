@@ -18,6 +18,8 @@ class EncoderPool {
  public:
   EncoderPool(Tables tables, size_t limit) : tables_(std::move(tables)), limit_(limit) {
     idle_.reserve(limit);
+    Slot& first = *idle_.emplace_back(std::make_unique<Slot>());
+    first.encoder = std::make_unique<Encoder>(tables_, first.cache);  // which checks the tables
   }
   EncoderPool(const EncoderPool&) = delete;
   EncoderPool& operator=(const EncoderPool&) = delete;
@@ -31,6 +33,10 @@ class EncoderPool {
       if (!slot) slot = std::make_unique<Slot>();
       if (!slot->encoder) slot->encoder = std::make_unique<Encoder>(tables_, slot->cache);
       slot->encoder->encode(parts, options, out);
+    } catch (const BadText&) {  // it is found between two windows, so the cache is sound
+      slot->encoder.reset();
+      give_back(std::move(slot));
+      throw;
     } catch (...) {
       give_back(nullptr);
       throw;

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <chrono>
 #include <optional>
 
 #include "batch.h"
@@ -114,6 +115,27 @@ void run(bool is_long, Work work) {
   if (error) std::rethrow_exception(error);
 }
 
+// Lets Ctrl-C end a long call that does not hold the GIL.
+class Interruptions {
+ public:
+  void check() {
+    if (Clock::now() < next_) return;
+    take_gil(state_);
+    std::exception_ptr error;
+    if (PyErr_CheckSignals() != 0) error = std::make_exception_ptr(nb::python_error());
+    PyEval_SaveThread();
+    if (error) std::rethrow_exception(error);
+    next_ = Clock::now() + kInterval;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kInterval{100};  // a busy GIL takes 5 ms to get
+
+  PyThreadState* state_ = PyThreadState_Get();
+  Clock::time_point next_ = Clock::now() + kInterval;
+};
+
 // The caller's arrays, which must not change. The copy of the dictionary keeps them alive.
 struct HeldTables {
   explicit HeldTables(const nb::dict& arrays)
@@ -122,8 +144,12 @@ struct HeldTables {
   static Tables::Arrays read(const nb::dict& arrays) {
     Tables::Arrays result;
     for (const auto [name, value] : arrays) {
-      const auto array = nb::cast<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>(value, false);
-      result[nb::cast<std::string>(name)] = {static_cast<const u8*>(array.data()), array.nbytes()};
+      nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu> array;
+      if (!nb::try_cast(value, array, false)) throw nb::value_error("a table is not a plain array");
+      result[nb::cast<std::string>(name)] = {
+          {static_cast<const u8*>(array.data()), array.nbytes()},
+          array.itemsize(),
+          array.dtype().code == u8(nb::dlpack::dtype_code::Float)};
     }
     return result;
   }
@@ -137,33 +163,35 @@ bool is_unfinished(std::span<const u32> ids) {
 }
 
 struct Engine : HeldTables {
-  Engine(const nb::dict& arrays, size_t max_threads, size_t max_encoders)
-      : HeldTables(arrays),
-        cuts(tables.within("cuts")),
-        encoders(tables, max_encoders),
-        threads(max_threads) {}
+  Engine(const nb::dict& arrays, size_t max_encoders)
+      : HeldTables(arrays), cuts(tables.within("cuts")), encoders(tables, max_encoders) {}
 
   nb::tuple encode_strings(const nb::list& strings, std::vector<u32> before, std::vector<u32> after,
-                           bool split_special_tokens) {
+                           bool split_special_tokens, size_t threads) {
     const nb::tuple held(strings);  // another thread may change the list
-    return encode(texts_of(held), {std::move(before), std::move(after), split_special_tokens});
+    return encode(texts_of(held), {std::move(before), std::move(after), split_special_tokens},
+                  threads);
   }
 
-  nb::tuple encode_utf8(const Array<u8>& utf8, const Array<i64>& offsets, std::vector<u32> before,
-                        std::vector<u32> after, bool split_special_tokens) {
+  nb::tuple encode_utf8(const Array<u8>& utf8, const Array<i64>& offsets, bool is_valid,
+                        std::vector<u32> before, std::vector<u32> after, bool split_special_tokens,
+                        size_t threads) {
     std::vector<Text> documents;
     documents.reserve(offsets.size());
     for (const Bytes row : rows_of(view(utf8), offsets)) {
-      documents.emplace_back(row.data(), row.size(), Text::Form::kUtf8);
+      documents.emplace_back(row.data(), row.size(),
+                             is_valid ? Text::Form::kValidUtf8 : Text::Form::kUtf8);
     }
-    return encode(documents, {std::move(before), std::move(after), split_special_tokens});
+    return encode(documents, {std::move(before), std::move(after), split_special_tokens}, threads);
   }
 
-  nb::tuple encode(std::span<const Text> documents, const Options& options) {
+  nb::tuple encode(std::span<const Text> documents, const Options& options, size_t threads) {
+    Interruptions interruptions;
     Output output;
     std::vector<size_t> unfinished;
     run(true, [&] {
-      output = Batch(documents, cuts, options, encoders).encode(threads);
+      output =
+          Batch(documents, cuts, options, encoders).encode(threads, [&] { interruptions.check(); });
       for (size_t row = 0; output.may_be_unfinished && row < documents.size(); ++row) {
         if (is_unfinished({&output.ids[output.ends[row]], &output.ids[output.ends[row + 1]]})) {
           unfinished.push_back(row);
@@ -176,7 +204,6 @@ struct Engine : HeldTables {
 
   CutRule cuts;
   EncoderPool encoders;
-  size_t threads;
 };
 
 // One string in, its ids out, with nothing allocated but the result. The GIL guards it.
@@ -266,9 +293,11 @@ struct HeldDecoder : HeldTables {
     const auto rows = rows_of(view_ids(ids), offsets);
     Buffer<u8> text;
     Buffer<i64> ends;
+    Interruptions interruptions;
     run(true, [&] {
       ends.push(0);
       for (const std::span<const u32> row : rows) {
+        if (row.size() > kLongSize || ends.size() % 256 == 0) interruptions.check();
         try {
           decoder.decode(row, skips_special, text);
         } catch (const UnknownId& error) {
@@ -315,6 +344,10 @@ struct HeldCuts : HeldTables {
   nb::tuple find_stretches(const Array<u8>& text, const Array<int32_t>& starts,
                            const Array<u64>& trouble, const Array<u64>& emitted,
                            const Array<u64>& gains) const {
+    const size_t words = text.size() / 64 + 1;
+    if (emitted.size() < words || (gains.size() != 0 && gains.size() < words)) {
+      throw nb::value_error("a bitmap is shorter than the text");
+    }
     StretchFinder finder(view(text), checked(starts, text.size()), rule, Bitmap(view(trouble)),
                          Bitmap(view(emitted)), Bitmap(view(gains)));
     Stretches found;
@@ -342,7 +375,11 @@ class HeldSource {
   }
 
   size_t write(const Job& job, const Target<u8>& out, size_t padding) const {
-    if (!job.fits || padding < Text::kSpoiledBytes) throw nb::value_error("the job does not fit");
+    const size_t most = (max_bytes_of(source_, job) + 15) / 16 * 16 + 4 * (job.rows + 1);
+    if (!job.fits || padding < Text::kSpoiledBytes || padding > out.size() ||
+        most > out.size() - padding) {
+      throw nb::value_error("the job does not fit");
+    }
     size_t size = 0;
     run(max_bytes() > kLongSize, [&] {
       const std::vector<int32_t> starts = write_job(source_, job, out.data());
@@ -363,6 +400,11 @@ void splice_ids(const Array<int32_t>& ids, const Array<i64>& bounds, const Array
                 const Array<i64>& offsets, const Target<int32_t>& out) {
   const auto rows = rows_of(view_ids(patches), offsets);
   const std::span<const i64> places = checked(bounds, ids.size());
+  if (places.size() != 2 * rows.size()) throw nb::value_error("each patch needs two bounds");
+  size_t size = ids.size();
+  for (size_t i = 0; i < rows.size(); ++i)
+    size += rows[i].size() - (places[2 * i + 1] - places[2 * i]);
+  if (size != out.size()) throw nb::value_error("the output has the wrong size");
   run(true, [&] { splice(view_ids(ids), places, rows, reinterpret_cast<u32*>(out.data())); });
 }
 
@@ -392,7 +434,7 @@ void bind_encoding(nb::module_& module) {
   const nb::exception<BadText> bad_text(module, "BadText", PyExc_ValueError);
   const nb::exception<TooLong> too_long(module, "TooLong", PyExc_ValueError);
   nb::class_<Engine>(module, "Engine")
-      .def(nb::init<const nb::dict&, size_t, size_t>())
+      .def(nb::init<const nb::dict&, size_t>())
       .def("encode_strings", &Engine::encode_strings)
       .def("encode_utf8", &Engine::encode_utf8);
   nb::class_<Prompts>(module, "Prompts")
@@ -426,6 +468,8 @@ void bind_decoding(nb::module_& module) {
 void bind_compiling(nb::module_& module) {
   module.def("build_trie",
              [](const Array<u8>& keys, const Array<i64>& offsets, const Array<u32>& values) {
+               if (values.size() + 1 != offsets.size())
+                 throw nb::value_error("each key needs a value");
                Buffer<Trie::Node> nodes = Trie::build(rows_of(view(keys), offsets), view(values));
                return to_numpy<u64>(nodes);
              });

@@ -85,13 +85,19 @@ class Splitter {
 class Bimachine final : public Splitter {
  public:
   explicit Bimachine(const Tables& tables)
-      : pair_kinds_(tables.get<u8>("pair_kinds").data()),
-        backward_(tables.get<u16>("backward").data()),
-        forward_(tables.get<u16>("forward").data()),
+      : pair_kinds_(tables.get<u8>("pair_kinds", 1 << 16).data()),
+        backward_(transitions(tables, "backward")),
+        forward_(transitions(tables, "forward")),
         symbols_(PointTable<u8>(tables.within("symbols"))) {}
 
  private:
   static constexpr ptrdiff_t kLanes = 8;
+
+  // Each names a state in its high byte, and a state has a row of 256.
+  static const u16* transitions(const Tables& tables, const std::string& name) {
+    const size_t last = std::ranges::max(tables.get<u16>(name, 1));
+    return tables.get<u16>(name, (last | 0xFF) + 1).data();
+  }
 
   void mark_cuts(Bytes window, u8* cuts) override {
     const size_t steps = (window.size() + 1) / 2;
@@ -172,7 +178,7 @@ class CutSplitter final : public Splitter {
  public:
   explicit CutSplitter(const Tables& tables)
       : rule_(tables),
-        byte_pairs_(tables.get<u8>("byte_pairs").data()),
+        byte_pairs_(tables.get<u8>("byte_pairs", 1 << 16).data()),
         sides_(PointTable<Sides>(tables.within("sides"))),
         rows_(rule_.pairs.begin(), rule_.pairs.end()) {
     rows_.resize(rows_.size() + rule_.width, 1);

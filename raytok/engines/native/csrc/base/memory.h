@@ -2,6 +2,9 @@
 #pragma once
 
 #include <sys/mman.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include <algorithm>
 #include <bit>
@@ -76,21 +79,29 @@ class Buffer {
   T& operator[](size_t index) const { return data_[index]; }
   std::span<const T> view() const { return {data_, size_}; }
 
+  bool has_room(size_t count) const { return size_ + count <= capacity_; }
+
   // Makes room for `count` more, and returns where they go. `set_end` then says how many came.
   T* room(size_t count) {
-    if (size_ + count > capacity_) [[unlikely]] {
+    if (!has_room(count)) [[unlikely]] {
       grow(std::max(size_ + count, capacity_ + capacity_ / 2));
     }
+    expose(size_ + count);
     return end();
   }
   void set_end(const T* end) { size_ = end - data_; }
 
   T* resize(size_t size) {
-    room(size - std::min(size, size_));
+    size_ = std::min(size, size_);
+    poison_spare();
+    room(size - size_);
     size_ = size;
     return data_;
   }
-  void clear() { size_ = 0; }
+  void clear() {
+    size_ = 0;
+    poison_spare();
+  }
   void push(T value) {
     *room(1) = value;
     ++size_;
@@ -112,7 +123,22 @@ class Buffer {
     if (memory == nullptr) throw std::bad_alloc();
     data_ = static_cast<T*>(memory);
     capacity_ = capacity;
+    poison_spare();
   }
+
+  // So that ASan sees a step past the room and its slack, even where the capacity is larger.
+#ifdef __SANITIZE_ADDRESS__
+  void poison_spare() const {
+    ASAN_POISON_MEMORY_REGION(reinterpret_cast<u8*>(end()) + kSlackBytes,
+                              (capacity_ - size_) * sizeof(T));
+  }
+  void expose(size_t size) const {
+    ASAN_UNPOISON_MEMORY_REGION(end(), (size - size_) * sizeof(T) + kSlackBytes);
+  }
+#else
+  void poison_spare() const {}
+  void expose(size_t /*size*/) const {}
+#endif
 
   void swap(Buffer& other) noexcept {
     std::swap(data_, other.data_);

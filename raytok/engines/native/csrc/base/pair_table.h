@@ -22,7 +22,9 @@ class PairTable {
   };
 
   explicit PairTable(const Tables& tables)
-      : PairTable(tables.get<u16>("seeds"), tables.get<u64>("slots")) {}
+      : PairTable(tables.get<u16>("seeds", 2), tables.get<u64>("slots", 1)) {
+    tables.expect(std::has_single_bit(seeds_.size()), "seeds", "has the wrong length");
+  }
 
   u32 find(u32 left, u32 right) const {
     const u64 wanted = entry(left, right, 0);

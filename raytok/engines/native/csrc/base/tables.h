@@ -1,8 +1,11 @@
-// The arrays that `tables.py` compiles, by name. They belong to the caller, and are trusted.
+// The arrays that `tables.py` compiles, by name. They belong to the caller.
+//
+// Whoever takes one names its type and its least length, and both are checked.
 #pragma once
 
 #include <map>
 #include <memory>
+#include <stdexcept>
 #include <string>
 
 #include "base/memory.h"
@@ -17,7 +20,12 @@ constexpr u32 kUnfinished = 0xFFFFFF;
 
 class Tables {
  public:
-  using Arrays = std::map<std::string, Bytes>;
+  struct Array {
+    Bytes bytes;
+    size_t item_size;
+    bool holds_floats;
+  };
+  using Arrays = std::map<std::string, Array>;
 
   explicit Tables(Arrays arrays) : arrays_(std::make_shared<Arrays>(std::move(arrays))) {}
 
@@ -30,12 +38,22 @@ class Tables {
   bool has(const std::string& name) const { return arrays_->contains(prefix_ + name); }
 
   template <class T>
-  std::span<const T> get(const std::string& name) const {
-    const Bytes bytes = arrays_->at(prefix_ + name);
+  std::span<const T> get(const std::string& name, size_t least = 0) const {
+    expect(has(name), name, "is missing");
+    const auto [bytes, item_size, holds_floats] = arrays_->at(prefix_ + name);
+    const bool fits = std::is_class_v<T> ? bytes.size() % sizeof(T) == 0 : item_size == sizeof(T);
+    expect(fits && holds_floats == std::is_floating_point_v<T>, name, "has the wrong type");
+    expect(bytes.size() / sizeof(T) >= least, name, "is too short");
+    expect(bytes.empty() || reinterpret_cast<uintptr_t>(bytes.data()) % alignof(T) == 0, name,
+           "is not aligned");
     return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
   }
 
-  u32 number(const std::string& name) const { return get<u32>(name)[0]; }
+  void expect(bool holds, const std::string& name, const char* fault) const {
+    if (!holds) throw std::invalid_argument("the table " + prefix_ + name + " " + fault);
+  }
+
+  u32 number(const std::string& name) const { return get<u32>(name, 1)[0]; }
   bool flag(const std::string& name) const { return number(name) != 0; }
 
   std::string word(const std::string& name) const {
@@ -52,17 +70,21 @@ class Tables {
 template <class T>
 class PointTable {
  public:
-  PointTable() = default;
   explicit PointTable(const Tables& tables)
-      : index_(tables.get<u16>("index").data()), blocks_(tables.get<T>("blocks").data()) {}
+      : index_(tables.get<u16>("index", kBlocks).data()),
+        blocks_(
+            tables.get<T>("blocks", 256 * (size_t{1} + *std::max_element(index_, index_ + kBlocks)))
+                .data()) {}
 
   const T& operator[](u32 point) const {
     return blocks_[size_t{index_[point >> 8]} << 8 | (point & 255)];
   }
 
  private:
-  const u16* index_ = nullptr;
-  const T* blocks_ = nullptr;
+  static constexpr size_t kBlocks = size_t{1} << (kSymbolBits - 8);
+
+  const u16* index_;
+  const T* blocks_;
 };
 
 }  // namespace raytok

@@ -1,4 +1,4 @@
-// A document where its owner keeps it: UTF-8 that nobody has checked, or an array of code points.
+// A document where its owner keeps it: UTF-8, checked or not, or an array of code points.
 #pragma once
 
 #include <stdexcept>
@@ -14,7 +14,7 @@ struct BadText : std::runtime_error {
 
 class Text {
  public:
-  enum class Form : u8 { kUtf8, kAscii, kLatin1, kUcs2, kUcs4 };
+  enum class Form : u8 { kUtf8, kValidUtf8, kAscii, kLatin1, kUcs2, kUcs4 };
 
   Text(const void* data, size_t size, Form form)
       : data_(static_cast<const u8*>(data)), size_(size), form_(form) {}
@@ -30,12 +30,12 @@ class Text {
   // Where the first character after `at` starts.
   size_t next(size_t at) const {
     ++at;
-    while (form_ == Form::kUtf8 && at < size_ && is_continuation(data_[at])) ++at;
+    while (form_ <= Form::kValidUtf8 && at < size_ && is_continuation(data_[at])) ++at;
     return at;
   }
 
   u32 point(size_t at) const {
-    if (form_ == Form::kUtf8) return read_character({data_, size_}, at).point;
+    if (form_ <= Form::kValidUtf8) return read_character({data_, size_}, at).point;
     if (form_ == Form::kUcs4) return load<u32>(data_ + 4 * at);
     return form_ == Form::kUcs2 ? load<u16>(data_ + 2 * at) : data_[at];
   }

@@ -25,7 +25,11 @@ class Trie {
     u32 value;  // or kNone
   };
 
-  explicit Trie(std::span<const u64> nodes) : nodes_(reinterpret_cast<const Node*>(nodes.data())) {}
+  Trie(const Tables& tables, const std::string& name) {
+    u32 last_base = 0;
+    for (const u64 node : tables.get<u64>(name)) last_base = std::max(last_base, u32(node));
+    nodes_ = tables.get<Node>(name, size_t{last_base} + 256).data();
+  }
 
   Node root() const { return nodes_[0]; }
 

@@ -119,6 +119,16 @@ class JobPlanner {
   size_t row_bytes_;
 };
 
+// The most that `write_job` writes, besides `Text::kSpoiledBytes`.
+inline size_t max_bytes_of(const Source& source, const Job& job) {
+  if (job.rows > source.rows() || job.first_row > source.rows() - job.rows ||
+      job.stop > source[job.first_row + job.rows - 1].size()) {
+    throw std::invalid_argument("the job is of another batch");
+  }
+  if (!job.opens || !job.closes) return (job.stop - job.start) * source[job.first_row].max_width();
+  return source.bytes_before(job.first_row + job.rows) - source.bytes_before(job.first_row);
+}
+
 // Writes a job's text to `out`, and returns where each document starts and where the last ends.
 inline std::vector<int32_t> write_job(const Source& source, const Job& job, u8* out) {
   std::vector<int32_t> starts;

@@ -16,7 +16,7 @@ class BatchMerger {
 
   explicit BatchMerger(const Tables& tables)
       : pairs_(tables.within("pairs")),
-        byte_pairs_(tables.get<u32>("byte_pairs").data()),
+        byte_pairs_(tables.get<u32>("byte_pairs", size_t{kNoByte + 1} * (kNoByte + 1)).data()),
         symbol_ids_(tables.get<u32>("symbol_ids").data()) {}
 
   // Notes that a run, of 1 to `kMaxSymbols` symbols, is to be merged.

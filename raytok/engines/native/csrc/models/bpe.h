@@ -13,8 +13,8 @@ namespace raytok {
 class Bpe : public Model {
  public:
   explicit Bpe(const Tables& tables)
-      : symbol_ids_(tables.get<u32>("symbol_ids")),
-        unmergeable_(tables.get<u64>("unmergeable")),
+      : symbol_ids_(tables.get<u32>("symbol_ids", 257)),
+        unmergeable_(tables, "unmergeable"),
         batch_merger_(tables),
         block_merger_(tables),
         long_merger_(tables) {}
@@ -59,7 +59,7 @@ class Bpe : public Model {
 class ByteBpe final : public Bpe {
  public:
   explicit ByteBpe(const Tables& tables)
-      : Bpe(tables), whole_characters_(tables.get<WholeCharacter>("whole_characters")) {
+      : Bpe(tables), whole_characters_(tables.get<WholeCharacter>("whole_characters", 1 << 16)) {
     for (u32 byte = 0; byte < 256; ++byte) lacks_bytes_ |= !has_id(byte);
   }
 

@@ -11,10 +11,10 @@ namespace raytok {
 class Unigram final : public Model {
  public:
   explicit Unigram(const Tables& tables)
-      : trie_(tables.get<u64>("trie")),
-        scores_(tables.get<double>("scores")),
-        byte_ids_(tables.get<u32>("byte_ids")),
-        unknown_score_(tables.get<double>("unknown_score")[0]),
+      : trie_(tables, "trie"),
+        scores_(tables.get<double>("scores", 1)),
+        byte_ids_(tables.get<u32>("byte_ids", 256)),
+        unknown_score_(tables.get<double>("unknown_score", 1)[0]),
         unknown_id_(tables.number("unknown_id")) {}
 
   void take(Bytes piece, bool /*is_first*/) override {

@@ -9,7 +9,7 @@ namespace raytok {
 class WordPiece final : public Model {
  public:
   explicit WordPiece(const Tables& tables)
-      : trie_(tables.get<u64>("trie")),
+      : trie_(tables, "trie"),
         after_prefix_(trie_.follow(tables.get<u8>("prefix"))),
         unknown_id_(tables.number("unknown_id")),
         max_characters_(tables.number("max_characters")) {}

@@ -14,8 +14,8 @@ class FindAdded final : public Step {
   FindAdded(const Tables& tables, Link link)
       : Step(link),
         first_bytes_(tables.get<u8>("first_bytes")),
-        trie_(tables.get<u64>("trie")),
-        tokens_(tables.get<Token>("tokens")),
+        trie_(tables, "trie"),
+        tokens_(tables.get<Token>("tokens", 1)),
         traits_(tables.within("traits")) {}
 
   void take(Bytes segment, bool is_first) override {

@@ -96,7 +96,8 @@ class Prefix final : public Step {
 // Only where a later step sees the result. Byte-level BPE starts from the bytes themselves.
 class SpellBytes final : public Step {
  public:
-  SpellBytes(const Tables& tables, Link link) : Step(link), points_(tables.get<u32>("points")) {}
+  SpellBytes(const Tables& tables, Link link)
+      : Step(link), points_(tables.get<u32>("points", 256)) {}
 
   void take(Bytes segment, bool is_first) override {
     u8* out = result_.resize(2 * segment.size());

@@ -10,7 +10,7 @@ class Scanner {
   explicit Scanner(const Tables& tables)
       : first_bytes_(tables.get<u8>("first_bytes")),
         classes_(tables.within("classes")),
-        transitions_(tables.get<u16>("transitions")),
+        transitions_(tables.get<u16>("transitions", size_t{1} + tables.number("start"))),
         start_(tables.number("start")),
         line_start_(tables.number("line_start")) {}
 

@@ -15,7 +15,7 @@ class Precompiled final : public Rewriter {
  public:
   Precompiled(const Tables& tables, Link link)
       : Rewriter(tables, link),
-        units_(tables.get<u32>("units")),
+        units_(tables.get<u32>("units", 256)),
         texts_(tables.get<u8>("texts")),
         traits_(tables.within("traits")) {}
 
