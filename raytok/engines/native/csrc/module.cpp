@@ -73,8 +73,30 @@ std::vector<std::span<const T>> rows_of(std::span<const T> values, const Array<i
   return rows;
 }
 
+// Of the strings that cannot be read in place. It must outlive their `Text`s.
+using Copies = std::vector<Buffer<Py_UCS4>>;
+
+#ifdef Py_LIMITED_API
+#define PyList_GET_SIZE PyList_Size
+#define PyList_GET_ITEM PyList_GetItem
+#define PyUnicode_GET_LENGTH PyUnicode_GetLength
+
+// The stable ABI shows a string's own array only if that is ASCII, and so is its UTF-8 too. Any
+// other is copied as code points, so that positions in it still count characters.
+Text text_of(PyObject* object, Copies& copies) {
+  if (!PyUnicode_Check(object)) throw BadText();
+  static const nb::handle is_ascii =
+      PyObject_GetAttrString(reinterpret_cast<PyObject*>(&PyUnicode_Type), "isascii");
+  const Py_ssize_t size = PyUnicode_GetLength(object);
+  if (is_ascii(nb::handle(object)).is(Py_True)) {
+    return {PyUnicode_AsUTF8AndSize(object, nullptr), size_t(size), Text::Form::kAscii};
+  }
+  Py_UCS4* const points = copies.emplace_back().resize(size);
+  return {PyUnicode_AsUCS4(object, points, size, 0), size_t(size), Text::Form::kUcs4};
+}
+#else
 // Reads the string's own array. Asking Python for UTF-8 would leave a copy attached to it.
-Text text_of(PyObject* object) {
+Text text_of(PyObject* object, Copies& /*copies*/) {
   if (!PyUnicode_Check(object)) throw BadText();
 #if PY_VERSION_HEX < 0x030C0000
   if (PyUnicode_READY(object) != 0) throw nb::python_error();
@@ -86,11 +108,12 @@ Text text_of(PyObject* object) {
                                                          : Text::Form::kUcs4;
   return {PyUnicode_DATA(object), size_t(PyUnicode_GET_LENGTH(object)), form};
 }
+#endif
 
-std::vector<Text> texts_of(const nb::tuple& strings) {
+std::vector<Text> texts_of(const nb::tuple& strings, Copies& copies) {
   std::vector<Text> texts;
   texts.reserve(strings.size());
-  for (const nb::handle string : strings) texts.push_back(text_of(string.ptr()));
+  for (const nb::handle string : strings) texts.push_back(text_of(string.ptr(), copies));
   return texts;
 }
 
@@ -169,8 +192,9 @@ struct Engine : HeldTables {
   nb::tuple encode_strings(const nb::list& strings, std::vector<u32> before, std::vector<u32> after,
                            bool split_special_tokens, size_t threads) {
     const nb::tuple held(strings);  // another thread may change the list
-    return encode(texts_of(held), {std::move(before), std::move(after), split_special_tokens},
-                  threads);
+    Copies copies;
+    return encode(texts_of(held, copies),
+                  {std::move(before), std::move(after), split_special_tokens}, threads);
   }
 
   nb::tuple encode_utf8(const Array<u8>& utf8, const Array<i64>& offsets, bool is_valid,
@@ -217,8 +241,9 @@ class Prompts {
 
   nb::object encode(nb::handle prompt, nb::handle add_special, nb::handle split_special) {
     if (!PyUnicode_Check(prompt.ptr())) return nb::none();
-    const Part part = {text_of(prompt.ptr()), true, true};
-    if (part.text.size() > max_size_) return nb::none();
+    if (size_t(PyUnicode_GET_LENGTH(prompt.ptr())) > max_size_) return nb::none();
+    Copies copies;
+    const Part part = {text_of(prompt.ptr(), copies), true, true};
     const Options& options = options_[2 * truth(add_special) + truth(split_special)];
     output_.ids.clear();
     output_.ends.clear();
@@ -361,7 +386,8 @@ struct HeldCuts : HeldTables {
 
 class HeldSource {
  public:
-  explicit HeldSource(const nb::list& strings) : strings_(strings), source_(texts_of(strings_)) {}
+  explicit HeldSource(const nb::list& strings)
+      : strings_(strings), source_(texts_of(strings_, copies_)) {}
   HeldSource(const Array<u8>& utf8, const Array<i64>& offsets)
       : utf8_(utf8), offsets_(offsets), source_(view(utf8), checked(offsets, utf8.size())) {}
 
@@ -391,6 +417,7 @@ class HeldSource {
 
  private:
   nb::tuple strings_;
+  Copies copies_;
   Array<u8> utf8_;
   Array<i64> offsets_;
   Source source_;
