@@ -1,171 +1,115 @@
-"""The file job, Parquet to Megatron, against bare processes and datatrove. Start-up is left out.
+"""The file job from start to exit, against a script on gigatoken. Both write to memory."""
 
-The large input repeats the corpora, and repeated text encodes faster, so both sides of each ratio
-get the same files and start with empty caches.
-"""
-
-import json
-import multiprocessing
+import argparse
 import os
-import random
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import xxhash
 
-import raytok
 from benchmarks import harness
-from raytok.pool.control import cluster
 
-ROUNDS = 5
+INPUTS = {"JSON Lines": "*.jsonl", "JSON Lines, zstd": "*.jsonl.zst", "Parquet": "*.parquet"}
 
-DATATROVE = """
-import sys, time
-from datatrove.executor import LocalPipelineExecutor
-from datatrove.pipeline.readers import ParquetReader
-from datatrove.pipeline.tokens import MegatronDocumentTokenizer
-
-source, output, tokenizer, eod = sys.argv[1:]
-writer = MegatronDocumentTokenizer(output, tokenizer_name_or_path=tokenizer, eos_token=eod)
-writer.tokenizer  # loaded before the clock starts
-started = time.perf_counter()
-LocalPipelineExecutor([ParquetReader(source), writer], logging_dir=output + "/logs").run()
-print(time.perf_counter() - started)
+GIGATOKEN = """
+import sys, awkward, gigatoken, numpy
+folder, output, *paths = sys.argv[1:]
+source = gigatoken.ParquetFileSource if "parquet" in paths[0] else gigatoken.JsonlFileSource
+rows = gigatoken.Tokenizer(folder + "/tokenizer.json").encode_files(source(paths))
+awkward.to_numpy(awkward.flatten(rows)).tofile(output + "/part-0.bin")
+awkward.to_numpy(awkward.num(rows)).tofile(output + "/part-0.idx")
 """
 
 
-def write_inputs(folder, texts, megabytes):
-    """The same documents as Parquet and as JSONL. Returns the bytes of text."""
-    table, copies = pa.table({"text": texts}), megabytes * 1e6 / harness.size_of(texts)
-    rows, nbytes = round(len(texts) * copies), 0
-    folder.mkdir()
-    with (
-        pq.ParquetWriter(folder / "in.parquet", table.schema, compression="zstd") as writer,
-        (folder / "in.jsonl").open("w") as lines,
-    ):
-        for start in range(0, rows, len(texts)):
-            writer.write_table(table[: rows - start], row_group_size=512)
-            lines.writelines(
-                json.dumps({"text": t}, ensure_ascii=False) + "\n" for t in texts[: rows - start]
-            )
-            nbytes += harness.size_of(texts[: rows - start])
-    return nbytes
+def run(command, output):
+    """Its seconds, and the most memory that it held."""
+    shutil.rmtree(output, ignore_errors=True)
+    output.mkdir()
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"failed: {command}")
+    return time.perf_counter() - started, usage.ru_maxrss * 1024
 
 
-def bare_worker(rank, workers, tokenizer, source, output, barrier):
-    os.environ.update(RAYON_NUM_THREADS="1", FASTOKENS_BPE_THREADS="1")
-    import fastokens
-
-    encoder = fastokens.Tokenizer.from_file(str(tokenizer / "tokenizer.json"))
-    encoder.encode_batch_flat(pa.array(["warm"]).to_pylist())
-    file = pq.ParquetFile(source)
-    barrier.wait()
-    with open(f"{output}{rank}.bin", "wb") as ids:
-        for group in range(rank, file.num_row_groups, workers):
-            texts = file.read_row_group(group, use_threads=False)["text"].to_pylist()
-            ids.write(encoder.encode_batch_flat(texts)[0])
-        barrier.wait()
-        os.fsync(ids.fileno())
-    barrier.wait()
+def side_by_side(rounds, **commands):
+    """The median seconds of each (command, output), taken in turn."""
+    times = [[run(*each)[0] for each in commands.values()] for _ in range(rounds)]
+    return dict(zip(commands, map(statistics.median, zip(*times, strict=True)), strict=True))
 
 
-def bare_seconds(arguments, source, scratch):
-    """To write the ids, and then to get them onto the disk, as the job does for each shard."""
-    context = multiprocessing.get_context("spawn")
-    barrier, output = context.Barrier(arguments.workers + 1), Path(tempfile.mkdtemp(dir=scratch))
-    common = arguments.workers, arguments.tokenizer, source, output / "ids", barrier
-    processes = [
-        context.Process(target=bare_worker, args=(rank, *common))
-        for rank in range(arguments.workers)
-    ]
-    for process in processes:
-        process.start()
-    barrier.wait()
-    elapsed = harness.seconds(barrier.wait), harness.seconds(barrier.wait)
-    for process in processes:
-        process.join()
-    shutil.rmtree(output)
-    return elapsed
-
-
-def pool_run(arguments, source, scratch, **options):
-    """The seconds, and the most memory that a worker ever held."""
-    settings, output = raytok.Settings(local_bytes=0), tempfile.mkdtemp(dir=scratch)
-    with raytok.Pool(arguments.tokenizer, 0, arguments.workers, settings=settings) as pool:
-        time.sleep(2)  # Ray is still starting its own idle workers
-        summary = pool.encode_files(
-            source, output, format="megatron", append_eod=arguments.eod, **options
-        )
-        statuses = [Path(f"/proc/{w['pid']}/status").read_text() for w in pool.metrics()["workers"]]
-    shutil.rmtree(output)
-    return summary["seconds"], max(int(s.split("VmHWM:")[1].split()[0]) for s in statuses) * 1024
-
-
-def against_datatrove(arguments, scratch, copies):
-    """It runs as one task, and `tokenizers` then spreads each batch over the same cores."""
-    source = Path(tempfile.mkdtemp(dir=scratch))
-    for copy in range(copies):
-        shutil.copy(arguments.corpus / "code.parquet", source / f"{copy}.parquet")
-    command = [arguments.datatrove, "-c", DATATROVE, source, tempfile.mkdtemp(dir=scratch)]
-    command += [arguments.tokenizer / "tokenizer.json", arguments.eod]
-    environment = os.environ | {"RAYON_NUM_THREADS": str(arguments.workers)}
-    theirs = float(subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL))
-    shard_bytes = (copies * 16 << 20) // arguments.workers  # about two shards a worker
-    runs = [pool_run(arguments, source, scratch, shard_bytes=shard_bytes) for _ in range(ROUNDS)]
-    ours = statistics.median(seconds for seconds, _ in runs)
-    return {
-        "seconds": {"raytok": ours, "datatrove": theirs},
-        "ratio": harness.target(theirs / ours, at_least=40),
-    }
+def digest(output):
+    found = xxhash.xxh3_128()
+    for part in sorted(output.glob("part-*.bin")):
+        with part.open("rb") as file:
+            while block := file.read(1 << 20):
+                found.update(block)
+    return found.digest()
 
 
 def main():
-    parser = harness.parser(__doc__)
-    parser.add_argument("--workers", type=int, default=os.cpu_count())
-    parser.add_argument("--megabytes", type=float, default=1000)
-    parser.add_argument("--eod", default="<|end_of_text|>", help="the end-of-document token")
-    parser.add_argument("--datatrove", help="a Python that has datatrove")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tokenizer", type=Path, required=True, help="of over 65,500 tokens")
+    parser.add_argument("--corpus", type=Path, required=True, help="the large corpus's folder")
+    parser.add_argument("--memory", type=Path, default="/dev/shm", help="a memory file system")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--json", type=Path, help="also write the results here")
     arguments = parser.parse_args()
-    texts = [text for name in harness.CORPORA for text in harness.documents(arguments.corpus, name)]
-    random.Random(0).shuffle(texts)
+    raytok, results = [sys.executable, "-m", "raytok"], {}
 
-    with tempfile.TemporaryDirectory() as scratch, cluster.connection(None):
-        large, small = Path(scratch, "large"), Path(scratch, "small")
-        nbytes = write_inputs(large, texts, arguments.megabytes)
-        growth = nbytes / write_inputs(small, texts, arguments.megabytes / 10)
-        os.sync()
-        source = large / "in.parquet"
-        rounds = [
-            (*bare_seconds(arguments, source, scratch), *pool_run(arguments, source, scratch))
-            for _ in range(ROUNDS)
-        ]
-        bare, syncing, parquet, memory = map(statistics.median, zip(*rounds, strict=True))
-        jsonl, jsonl_memory = pool_run(arguments, large / "in.jsonl", scratch)
-        tenth, _ = pool_run(arguments, small / "in.parquet", scratch)
-        results = {
-            "workers": arguments.workers,
-            "copies of the corpora": nbytes / harness.size_of(texts),
-            "MB/s": {
-                "bare": nbytes / 1e6 / bare,
-                "Parquet": nbytes / 1e6 / parquet,
-                "JSONL": nbytes / 1e6 / jsonl,
-            },
-            "against bare processes": harness.target(bare / parquet, at_least=1.3),
-            "against bare processes that sync": (bare + syncing) / parquet,
-            "JSONL against Parquet": harness.target(parquet / jsonl, at_least=0.6),
-            "time for ten times the text": harness.target(
-                parquet / tenth, at_most=round(growth, 1)
-            ),
-            "peak GB in a worker": harness.target(max(memory, jsonl_memory) / 1e9, at_most=1),
+    def encode(files, output, *flags):  # gigatoken adds no BOS
+        flags = "-t", arguments.tokenizer, "-o", output, "--no-add-special-tokens", *flags
+        return [*raytok, "encode", *files, *flags], output
+
+    with tempfile.TemporaryDirectory(dir=arguments.memory) as scratch:
+        ours, theirs = Path(scratch, "ours"), Path(scratch, "theirs")
+        files = {name: sorted(arguments.corpus.glob(pattern)) for name, pattern in INPUTS.items()}
+        lines, megatron = files["JSON Lines"], ("--format", "megatron")
+        run(*encode(lines[:1], ours))  # so that the tables are compiled
+        for name, paths in files.items():
+            script = [sys.executable, "-c", GIGATOKEN, arguments.tokenizer, theirs, *paths], theirs
+            s = side_by_side(
+                arguments.rounds, raytok=encode(paths, ours, *megatron), gigatoken=script
+            )
+            if digest(ours) != digest(theirs):
+                raise SystemExit(f"{name}: the ids differ")
+            results[name] = {"s": s, "ratio": harness.target(s["gigatoken"] / s["raytok"], 1.7)}
+
+        s = side_by_side(
+            arguments.rounds,
+            megatron=encode(lines, ours, *megatron),
+            parquet=encode(lines, theirs, "--keep", "id"),
+        )
+        ratio = harness.target(s["parquet"] / s["megatron"], at_most=1.6)
+        results["to Parquet with --keep id"] = {"s": s, "ratio": ratio}
+
+        for format in "megatron", "parquet":
+            flags = "--format", format
+            packing = "--length", 2048, "--shuffle", 1, *flags
+            s = side_by_side(
+                arguments.rounds,
+                encode=encode(lines, ours, "--add-special-tokens", *flags),
+                pack=([*raytok, "pack", ours, "-o", theirs, *packing], theirs),
+            )
+            ratio = harness.target(s["pack"] / s["encode"], at_most=0.8)
+            results[f"pack, {format}"] = {"s": s, "ratio": ratio}
+
+    with tempfile.TemporaryDirectory(dir=arguments.corpus) as scratch:  # ten times would not fit
+        once = files["JSON Lines, zstd"]
+        links = [Path(scratch, f"{number}.jsonl.zst") for number in range(10 * len(once))]
+        for link, path in zip(links, once * 10, strict=True):
+            link.hardlink_to(path)
+        peaks = (run(*encode(paths, Path(scratch, "out"), *megatron))[1] for paths in (once, links))
+        results["peak MB"] = {
+            name: harness.target(peak / 1e6, at_most=700)
+            for name, peak in zip(("once", "ten times"), peaks, strict=True)
         }
-        for copies in (1, 4) if arguments.datatrove else ():
-            name = f"against datatrove, {copies} x the code corpus"
-            results[name] = against_datatrove(arguments, scratch, copies)
     harness.report(results, arguments.json)
 
 

@@ -1,41 +1,23 @@
 """What runs a job's tasks, and the runner that needs no Ray."""
 
-from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from queue import SimpleQueue
 from typing import Any, Protocol
 
-from raytok import options
 from raytok.core.core import Core
+from raytok.datasets.backlog import Backlog, Streamed, Task
+from raytok.engines.base import job_threads
 
 Progress = Callable[[int, int], None]
 """Called with the bytes done and the bytes in all."""
 
 
-@dataclass(frozen=True)
-class Task:
-    name: str
-    run: Callable[[Any], Any]
-    """It is given the worker's `Core`."""
-    nbytes: int
-    chain: Hashable
-
-    def for_a_worker(self) -> Callable[[Any], Any]:
-        """`run`, in a process whose messages must name options as this one's do."""
-        return partial(_run_worded, options.wording, self.run)
-
-
-def _run_worded(wording: options.Wording, run: Callable[[Any], Any], core: Any) -> Any:
-    options.wording = wording
-    return run(core)
-
-
 class Runner(Protocol):
     def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
-        """Each task's index and result, as they finish."""
+        """Each task's index and result, as they finish. A stream's tasks all have its first's."""
 
     def engine_bytes(self) -> dict[str, int]: ...
 
@@ -49,43 +31,53 @@ def run_all(
 ) -> None:
     """`take` gets each result. Of the `total` bytes, those that are in no task count as done."""
     report = progress or (lambda done, total: None)
-    left = sum(task.nbytes for task in tasks)
-    report((total := max(total, left)) - left, total)
+    left = [task.nbytes for task in tasks]
+    report(done := (total := max(total, sum(left))) - sum(left), total)
     with closing(runner.run(tasks)) as results:
         for index, result in results:
             take(result)
-            report(total - (left := left - tasks[index].nbytes), total)
+            rest = min(result.bytes_left, left[index]) if isinstance(result, Streamed) else 0
+            done, left[index] = done + left[index] - rest, rest
+            report(done, total)
 
 
 class LocalRunner:
-    """A thread follows one chain of tasks. With few chains, the engine's threads fill the cores."""
+    """When fewer tasks are left than threads, the engine's own threads fill the cores."""
 
     def __init__(self, core: Core | None, threads: int) -> None:
         """Packing needs no `core`."""
         self._core, self._threads = core, threads
 
     def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
-        """In order, so that of several bad rows the first is reported."""
-        results = [Future[Any]() for _ in tasks]
-        chains = defaultdict(list)
-        for task, result in zip(tasks, results, strict=True):
-            chains[task.chain].append((task, result))
+        """After a failure the running tasks finish, and the error of the earliest is raised."""
+        backlog, lock = Backlog(tasks), threading.Lock()
+        results = SimpleQueue[tuple[int, Any] | None]()
+        failures: dict[tuple[int, int], BaseException] = {}
+
+        def take(slot: int) -> int | None:
+            with lock:
+                return None if failures else backlog.take(slot, joins_any=True)
+
+        def work(slot: int) -> None:
+            job_threads.add(threading.get_ident())
+            while (index := take(slot)) is not None:
+                try:
+                    result = backlog.tasks[index].run(self._core)
+                    with lock:
+                        results.put((backlog.finish(index, result), result))
+                except BaseException as error:
+                    failures[backlog.firsts[index], index] = error
+            job_threads.discard(threading.get_ident())
+            results.put(None)
+
         with ThreadPoolExecutor(self._threads, "raytok-job") as threads:
             try:
-                for chain in chains.values():
-                    threads.submit(self._follow, chain)
-                yield from enumerate(map(Future.result, results))
-            finally:
-                for result in results:
-                    result.cancel()
-
-    def _follow(self, chain: list[tuple[Task, Future[Any]]]) -> None:
-        for task, result in chain:
-            if result.set_running_or_notify_cancel():
-                try:
-                    result.set_result(task.run(self._core))
-                except BaseException as error:
-                    result.set_exception(error)
+                for _ in [threads.submit(work, slot) for slot in range(self._threads)]:
+                    yield from iter(results.get, None)
+            except BaseException as error:
+                failures[-1, -1] = error
+        if failures:
+            raise failures[min(failures)]
 
     def engine_bytes(self) -> dict[str, int]:
         return dict(self._core.metrics()["bytes"]) if self._core else {}

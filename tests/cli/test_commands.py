@@ -1,4 +1,3 @@
-import itertools
 import json
 import os
 import re
@@ -6,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 import typer
@@ -14,18 +12,12 @@ from typer.testing import CliRunner
 
 from raytok import PoolError
 from raytok.cli import app
-from raytok.cli.workers import POOL_START_S
 from raytok.data.rows import Rows
-from raytok.datasets.jobs.encode import Job
-from raytok.datasets.options import JobOptions
-from raytok.datasets.readers.reader import BATCH_BYTES
-from raytok.datasets.shard import tasks as shard
 from raytok.engines.cascade import Cascade
 from raytok.errors import SettingsError
 from tests.assets import eventually, expected, folder
 from tests.hard_text import prose
 from tests.jobs import (
-    core_of,
     parts,
     read_ids,
     read_megatron,
@@ -69,19 +61,6 @@ def test_a_small_job_needs_no_ray_and_closes_with_its_counts(source, tmp_path):
         rf"3 documents, {sum(map(len, wanted))} tokens, [\d.]+ MB/s, engines: cpu 28 B", line
     )
     assert "tokenizers" in modules and "ray" not in modules
-
-
-@pytest.mark.parametrize(("seconds_a_byte", "is_quick"), [(1e-9, True), (1e-5, False)])
-def test_a_job_stays_in_the_process_if_its_first_batch_shows_that_it_is_quick(
-    tmp_path, monkeypatch, seconds_a_byte, is_quick
-):
-    source = write_jsonl(tmp_path / "in.jsonl", [prose(10_000)] * 1000)
-    clock = itertools.count(step=seconds_a_byte * BATCH_BYTES)
-    monkeypatch.setattr(shard, "time", SimpleNamespace(perf_counter=clock.__next__))
-    core = core_of(small("plain"))
-    job = Job(core.spec, core.reference, source, tmp_path / "out", JobOptions())
-    assert job.is_quicker_than(POOL_START_S, core) == is_quick
-    assert not (tmp_path / "out").exists()
 
 
 def test_help_imports_nothing_heavy():

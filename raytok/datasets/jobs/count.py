@@ -12,14 +12,16 @@ import pyarrow as pa
 
 from raytok.core.core import Core
 from raytok.data.rows import Offsets
+from raytok.datasets.backlog import Streamed
 from raytok.datasets.jobs.lengths import Lengths, lengths_of, summarize
-from raytok.datasets.jobs.planner import Planner
+from raytok.datasets.jobs.planner import plan_on, streaming_if_possible
 from raytok.datasets.locations import Location
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output.manifest import DROPPED_COUNTS
 from raytok.datasets.plan.inputs import expand
 from raytok.datasets.plan.shards import Shard
-from raytok.datasets.runner import Progress, Runner, Task, run_all
+from raytok.datasets.plan.streams import task_of
+from raytok.datasets.runner import Progress, Runner, run_all
 from raytok.datasets.shard.tasks import ShardContext, encode_batches
 from raytok.errors import DatasetError
 from raytok.loading.reference import Reference
@@ -37,7 +39,8 @@ class Tally:
         self.counts = Counter[str]()
         self.groups: defaultdict[str, Lengths] = defaultdict(Counter)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, result: "Tally | Streamed") -> None:
+        other = (result.result or Tally()) if isinstance(result, Streamed) else result
         self.counts.update(other.counts)
         for name, lengths in other.groups.items():
             self.add_lengths(name, lengths)
@@ -58,16 +61,17 @@ class Count:
         by: str | None = None,
     ) -> None:
         self._recipe = Recipe.of(spec, reference, replace(options, keep=(by,) if by else ()))
-        self._planner = Planner(expand(inputs, options.input_format), self._recipe)
+        self.files = expand(inputs, options.input_format)
 
-    def is_quicker_than(self, seconds: float, core: Core) -> bool:
-        return self._planner.is_quicker_than(seconds, core)
+    def _tally(self, runner: Runner, progress: Progress | None, streams: bool) -> Tally:
+        plan, tally = plan_on(runner, self.files, options := self._recipe.options, streams), Tally()
+        count = partial(_count_shard, context=ShardContext.of(self._recipe, plan))
+        tasks = [task_of(shard, count, options, frozenset()) for shard in plan.shards]
+        run_all(runner, tasks, tally.add, progress)
+        return tally
 
     def run(self, runner: Runner, progress: Progress | None = None) -> dict[str, Any]:
-        plan, tally = self._planner.plan(runner), Tally()
-        count = partial(_count_shard, context=ShardContext(self._recipe, plan.kept))
-        tasks = [Task(s.name, partial(count, shard=s), s.nbytes, s.chain) for s in plan.shards]
-        run_all(runner, tasks, tally.add, progress)
+        tally = streaming_if_possible(partial(self._tally, runner, progress))
         if tally.counts["rejected"] and not tally.counts["documents"]:
             raise DatasetError(f"every row is bad; leave {option('skip_bad_rows')} out to see why")
         everything = Counter[int]()

@@ -9,19 +9,21 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-from raytok.core.core import Core
-from raytok.datasets.jobs.planner import Planner
+from raytok.datasets.backlog import Task
+from raytok.datasets.jobs.planner import plan_on, streaming_if_possible
 from raytok.datasets.jobs.rejected import rejected_rows
 from raytok.datasets.jobs.upgrade import check_older_rows, restated
 from raytok.datasets.locations import Location
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output import manifest
 from raytok.datasets.output.folder import REJECTED, OutputFolder
+from raytok.datasets.output.numbering import Numbering
 from raytok.datasets.output.store import store_at
 from raytok.datasets.plan.appending import divide_inputs, with_earlier_types
 from raytok.datasets.plan.inputs import expand
 from raytok.datasets.plan.shards import Plan
-from raytok.datasets.runner import Progress, Runner, Task, run_all
+from raytok.datasets.plan.streams import task_of
+from raytok.datasets.runner import Progress, Runner, run_all
 from raytok.datasets.shard.tasks import ShardContext, encode_shard, first_fault
 from raytok.engines.options import EncodeOptions
 from raytok.errors import DatasetError, SettingsError
@@ -58,14 +60,11 @@ class Job:
         self._settled = settled.shards if settled else 0
         if not (reads_once := not old or old.reads_once or self._settled > 0):
             files = [replace(file, is_read_once=False) for file in files]
-        self._planner = Planner(files, self._recipe, self._settled)
+        self.files, self._streams = files, not old or old.streams or settled != old.settled
         self._identity = manifest.new_manifest(
             _describe(spec, reference, self._recipe.for_text), asdict(self._recipe.options),
             inputs=listed, settled=settled, reads_once=reads_once,
         )  # fmt: skip
-
-    def is_quicker_than(self, seconds: float, core: Core) -> bool:
-        return self._planner.is_quicker_than(seconds, core)
 
     def check_folder(self) -> None:
         """Raise now what `run` would raise about the output folder."""
@@ -76,23 +75,10 @@ class Job:
         started = time.perf_counter()
         with self._store.writing(), self._store.locked():
             folder = self._open_folder()
-            plan = self._plan(folder, runner)
-            context = ShardContext(self._recipe, plan.kept)
-            if folder.has_documents and not folder.is_resumed and plan.shards:
-                _try_first_rows(context, plan, runner)
-            check_older_rows(folder, folder.staying, self._recipe, self._spec, runner)
             engines_before = runner.engine_bytes()
-            bounds = [(s.name, [(p.start, p.stop) for p in s.slices]) for s in plan.shards]
-            finished = folder.begin(manifest.digest(bounds))
-            encode = partial(encode_shard, context=context, drafts=folder.drafts)
-            tasks = [
-                Task(s.name, partial(encode, shard=s), s.nbytes, s.chain)
-                for s in plan.shards
-                if s.name not in finished
-            ]
-            with folder.committing() as commit:
-                run_all(runner, tasks, commit, progress, plan.nbytes)
-            records = folder.finish(rejected_rows(folder, plan))
+            write = partial(self._write, folder, runner, progress)
+            resumed = streaming_if_possible(write) if self._streams else write(False)
+            records = folder.records
 
         new = manifest.add_up(records[self._settled :])
         if new["rejected"] and not new["documents"]:
@@ -106,8 +92,8 @@ class Job:
         engines = {e: n - engines_before.get(e, 0) for e, n in runner.engine_bytes().items()}
         return summary | {
             "shards": len(records),
-            "resumed_shards": len(finished),
-            "resumed_bytes": sum(r["bytes"] for r in records if r["name"] in finished),
+            "resumed_shards": len(resumed),
+            "resumed_bytes": sum(record["bytes"] for record in resumed),
             "engines": {engine: nbytes for engine, nbytes in engines.items() if nbytes > 0},
             "seconds": time.perf_counter() - started,
         }
@@ -116,11 +102,33 @@ class Job:
         restate = partial(restated, new=self._identity, spec=self._spec)
         return OutputFolder(self._store, self._identity, self._overwrite, restate)
 
-    def _plan(self, folder: OutputFolder, runner: Runner) -> Plan:
-        plan = self._planner.plan(runner)
+    def _write(
+        self, folder: OutputFolder, runner: Runner, progress: Progress | None, streams: bool
+    ) -> list[dict[str, Any]]:
+        """Returns the records of the shards that were done already."""
+        if self._streams and not streams:  # after a wrong guess, no part has the right schema
+            folder.is_resumed = False
+        plan = plan_on(runner, self.files, self._recipe.options, streams, self._settled)
         if self._settled and len(plan.kept) and folder.old:
-            return with_earlier_types(plan, self._store, folder.old.shards[0]["files"][0]["name"])
-        return plan
+            plan = with_earlier_types(plan, self._store, folder.old.shards[0]["files"][0]["name"])
+        context = ShardContext.of(self._recipe, plan)
+        if folder.has_documents and not folder.is_resumed and plan.shards:
+            _try_first_rows(context, plan, runner)
+        check_older_rows(folder, folder.staying, self._recipe, self._spec, runner)
+        bounds = [(s.name, [(p.start, p.stop) for p in s.slices]) for s in plan.shards]
+        finished = folder.begin(manifest.digest(bounds), streams)
+        numbering = Numbering(folder, plan, self._settled, finished)
+        encode = partial(encode_shard, context=context, drafts=numbering.drafts)
+        tasks = [
+            task_of(shard, encode, self._recipe.options, frozenset(numbering.done[shard.name]))
+            for shard in plan.shards
+            if not numbering.is_done(shard.name)
+        ]
+        with folder.committing() as commit:
+            numbering.release(commit)
+            run_all(runner, tasks, partial(numbering.take, commit=commit), progress, plan.nbytes)
+        folder.finish(rejected_rows(folder, plan, self._settled))
+        return folder.records[: self._settled] + numbering.resumed
 
 
 def _try_first_rows(context: ShardContext, plan: Plan, runner: Runner) -> None:

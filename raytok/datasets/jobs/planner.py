@@ -1,58 +1,44 @@
-"""Makes a job's plan, on a runner or in this process, and says whether the job needs a pool."""
+"""Makes a job's plan, with a runner's help."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
-from raytok.core.core import Core
+from raytok.datasets.backlog import Task
 from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
 from raytok.datasets.plan.shards import Plan, make_plan, survey
-from raytok.datasets.readers.reader import BATCH_BYTES, Survey
-from raytok.datasets.runner import LocalRunner, Runner, Task
-from raytok.datasets.shard.tasks import ShardContext, seconds_per_byte
-from raytok.settings import MIB
-from raytok.training.recipe import Recipe
+from raytok.datasets.readers.kept import WrongGuess
+from raytok.datasets.readers.reader import Survey
+from raytok.datasets.runner import Runner
 
 MAX_SURVEY_TASKS = 256
-MAX_TIMED_BYTES = 4 << 30
-"""No process gets through more in seconds, and even surveying it is work for a pool."""
-MAX_QUICK_REMOTE_BYTES = 64 * MIB
-"""Timing a remote input would download its start twice, so its size decides."""
+
+Result = TypeVar("Result")
 
 
-class Planner:
-    def __init__(
-        self, files: list[InputFile], recipe: Recipe[JobOptions], first_shard: int = 0
-    ) -> None:
-        self._files, self._recipe, self._first_shard = files, recipe, first_shard
-        self._plan: Plan | None = None
-
-    def plan(self, runner: Runner) -> Plan:
-        if self._plan is None:
-            files, options = self._files, self._recipe.options
-            step = max(-(-len(files) // MAX_SURVEY_TASKS), 1)
-            groups = [files[start : start + step] for start in range(0, len(files), step)]
-            tasks = [
-                Task(group[0].name, partial(_survey_on, files=group, options=options), 0, index)
-                for index, group in enumerate(groups)
-            ]
-            results = dict(runner.run(tasks))
-            surveys = [found for index in sorted(results) for found in results[index]]
-            self._plan = make_plan(surveys, options, self._first_shard)
-        return self._plan
-
-    def is_quicker_than(self, seconds: float, core: Core) -> bool:
-        """In this process, going by the first rows: chats take far longer than plain text."""
-        size = sum(file.size for file in self._files)
-        if any(file.is_read_once for file in self._files):
-            return size <= MAX_QUICK_REMOTE_BYTES
-        if size > MAX_TIMED_BYTES:
-            return False
-        plan = self.plan(LocalRunner(core, core.settings.threads))
-        if plan.nbytes <= 2 * BATCH_BYTES:
-            return True
-        context = ShardContext(self._recipe, plan.kept)
-        return plan.nbytes * seconds_per_byte(core, context, plan.shards[0]) < seconds
+def plan_on(
+    runner: Runner, files: list[InputFile], options: JobOptions, streams: bool, first: int = 0
+) -> Plan:
+    """Without `streams`, every file is read through first. `first` is the first part's number."""
+    step = max(-(-len(files) // MAX_SURVEY_TASKS), 1)
+    groups = [files[start : start + step] for start in range(0, len(files), step)]
+    look = partial(_survey_on, options=options, streams=streams)
+    tasks = [Task(g[0].name, partial(look, files=g), 0, n) for n, g in enumerate(groups)]
+    results = dict(runner.run(tasks))
+    surveys = [found for index in sorted(results) for found in results[index]]
+    return make_plan(surveys, options, streams, first)
 
 
-def _survey_on(core: Core, files: list[InputFile], options: JobOptions) -> list[Survey]:
-    return survey(files, options)
+def _survey_on(
+    _: object, files: list[InputFile], options: JobOptions, streams: bool
+) -> list[Survey]:
+    return survey(files, options, streams)
+
+
+def streaming_if_possible(run: Callable[[bool], Result]) -> Result:
+    """`run(streams)`, and once more without if a kept field's type is not what it first seemed."""
+    try:
+        return run(True)
+    except WrongGuess:
+        return run(False)

@@ -15,14 +15,15 @@ from msgspec.structs import replace
 from raytok.chat.masking import ControlTokens
 from raytok.core.core import Core
 from raytok.data.rows import Rows
-from raytok.datasets.jobs.planner import Planner
+from raytok.datasets.backlog import Task
+from raytok.datasets.jobs.planner import plan_on
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output.finished import Finished, Part
 from raytok.datasets.output.folder import OutputFolder
 from raytok.datasets.output.manifest import FORMAT_VERSION, Manifest, Settled
 from raytok.datasets.plan.inputs import expand
 from raytok.datasets.plan.shards import Shard
-from raytok.datasets.runner import Runner, Task
+from raytok.datasets.runner import Runner
 from raytok.datasets.shard.tasks import ShardContext, encode_batches
 from raytok.errors import DatasetError
 from raytok.loading.spec import Spec
@@ -103,18 +104,18 @@ def _first_that_differs(
         files = expand(
             [each.name for each in old.inputs[settled.inputs :]], recipe.options.input_format
         )
-        plan = Planner(files, recipe, settled.shards).plan(runner)
+        plan = plan_on(runner, files, recipe.options, False, settled.shards)
     except DatasetError:
         return min(parts)
     shards = {shard.name: shard for shard in plan.shards}
     if unplanned := parts.keys() - shards.keys():
         return min(unplanned)
-    compare = partial(_has_the_same_ids, context=ShardContext(recipe, plan.kept))
+    compare = partial(_has_the_same_ids, context=ShardContext.of(recipe, plan))
     tasks = [
         Task(name, partial(compare, shard=shards[name], part=parts[name]), 0, shards[name].chain)
         for name in sorted(parts)
     ]
-    return next((tasks[index].name for index, is_same in runner.run(tasks) if not is_same), None)
+    return min((tasks[n].name for n, is_same in runner.run(tasks) if not is_same), default=None)
 
 
 def _has_the_same_ids(core: Core, context: ShardContext, shard: Shard, part: Part) -> bool:

@@ -9,6 +9,7 @@ from raytok.core.core import Core
 from raytok.datasets.options import JobOptions
 from raytok.datasets.plan.inputs import expand
 from raytok.datasets.plan.shards import make_plan, survey
+from raytok.datasets.plan.streams import shards_of
 from raytok.datasets.runner import Progress
 from raytok.datasets.shard.reader import ShardReader
 from raytok.engines.options import EncodeOptions
@@ -28,14 +29,14 @@ class Verdict:
 
 
 def verify(core: Core, inputs: Iterable[str], options: JobOptions, progress: Progress) -> Verdict:
-    plan = make_plan(survey(expand(inputs, options.input_format), options), options)
+    plan = make_plan(survey(expand(inputs, options.input_format), options, True), options, True)
     # Called directly, the reference sees each document whole: no cuts, and no fallbacks.
     reference = ReferenceEngine(core.reference)
     encoding = EncodeOptions(split_special_tokens=options.split_special_tokens)
     documents = tokens = done = 0
     total = plan.nbytes
-    for shard in plan.shards:
-        reader = ShardReader(shard, replace(options, split_special_tokens=False), plan.kept, core)
+    for shard in (each for planned in plan.shards for each in shards_of(planned, options)):
+        reader = ShardReader(shard, replace(options, split_special_tokens=False), plan, core)
         for checked in reader:
             actual = core.cascade.encode(checked.documents, encoding)
             expected = reference.encode(checked.documents, encoding)

@@ -24,7 +24,7 @@ from raytok.datasets.output.manifest import (
     Manifest,
     Settled,
     first_difference,
-    is_whole,
+    is_there,
     read_manifest,
     write_manifest,
 )
@@ -104,9 +104,9 @@ class OutputFolder:
             entry["record"]["name"]: entry for entry in read_notes(self.store, _JOURNAL)
         }
 
-    def begin(self, plan_digest: str) -> set[str]:
+    def begin(self, plan_digest: str, streams: bool = False) -> set[str]:
         """Returns the names of the shards that are finished already."""
-        self._identity = replace(self._identity, plan=plan_digest)
+        self._identity = replace(self._identity, plan=plan_digest, streams=streams)
         for name, entry in self._settled.items():
             if not self._is_in_place(entry):
                 raise DatasetError(
@@ -152,13 +152,10 @@ class OutputFolder:
         self.entries = settled
 
     def _is_in_place(self, entry: Entry) -> bool:
-        """In a bucket it goes by size, since checking more would download every part."""
         record = entry["record"]
         if record["name"] not in self._in_place:
             self._in_place[record["name"]] = all(
-                self._sizes.get(file["name"]) == file["size"]
-                and (self.store.is_remote or is_whole(self.store, file))
-                for file in record["files"]
+                is_there(self.store, self._sizes, file) for file in record["files"]
             )
         return self._in_place[record["name"]]
 
@@ -181,40 +178,55 @@ class OutputFolder:
         finally:
             self.abandon()
 
-    def _commit(self, entry: Entry) -> None:
-        drafts, record, store = entry.pop("drafts"), entry["record"], self.store
-        names = [file["name"] for file in record["files"]]
-        store.check_lock()
-        for name in names + ["rejected.json"] * bool(record["rejected"]):
-            store.make_durable(f"{drafts}/{name}")  # here, so that the worker need not wait for it
-        if record["rejected"]:
-            store.move(f"{drafts}/rejected.json", f"{WORK}/{record['name']}.rejected")
-        store.add_line(_JOURNAL, json.dumps(entry).encode())
-        self.entries[record["name"]] = entry
-        for name in names:
-            store.move(f"{drafts}/{name}", name)
+    def make_durable(self, entry: Entry) -> None:
+        """Here, so that the worker need not wait for it."""
+        for draft, _ in _moves(entry):
+            self.store.make_durable(draft)
 
-    def finish(self, rejected_rows: Iterable[bytes] = (), **others: Any) -> list[dict[str, Any]]:
-        """Returns the records. `others` go into the manifest."""
+    def _commit(self, entry: Entry) -> None:
+        record, moves = entry["record"], _moves(entry)
+        self.store.check_lock()
+        self.make_durable(entry)
+        if record["rejected"]:
+            self.store.move(*moves.pop())
+        del entry["drafts"]
+        self.store.add_line(_JOURNAL, json.dumps(entry).encode())
+        self.entries[record["name"]] = entry
+        for move in moves:
+            self.store.move(*move)
+
+    def finish(self, rejected_rows: Iterable[bytes] = (), **others: Any) -> None:
+        """`others` go into the manifest."""
         self.store.check_lock()
         # Once a job has been complete, its rejected rows are already gathered.
         gathered = self.is_resumed and self.old is not None and self.old.complete
         if any(entry["record"]["rejected"] for entry in self.entries.values()) and not gathered:
             self.store.write(REJECTED, rejected_rows)
         self._identity = replace(self._identity, **others)
-        records = self._write(complete=True)
+        self._write(complete=True)
         (self.store / WORK).remove_all()
-        return records
 
     def abandon(self) -> None:
         with contextlib.suppress(OSError):
             (self.store / self.drafts.name).remove_all()
 
-    def _write(self, complete: bool) -> list[dict[str, Any]]:
+    @property
+    def records(self) -> list[dict[str, Any]]:
         names = sorted(self.entries, key=lambda name: (len(name), name))
-        records = [self.entries[name]["record"] for name in names]
-        write_manifest(self.store, replace(self._identity, complete=complete, shards=records))
-        return records
+        return [self.entries[name]["record"] for name in names]
+
+    def _write(self, complete: bool) -> None:
+        write_manifest(self.store, replace(self._identity, complete=complete, shards=self.records))
+
+
+def _moves(entry: Entry) -> list[tuple[str, str]]:
+    """Each draft, and where it goes. The rejected rows are last."""
+    record, drafts = entry["record"], entry["drafts"]
+    stem = f"{drafts}/{record.get('planned', record['name'])}"
+    names = (file["name"] for file in record["files"])
+    rejected = f"{drafts}/rejected.json", f"{WORK}/{record['name']}.rejected"
+    moves = [(stem + name.removeprefix(record["name"]), name) for name in names]
+    return moves + [rejected] * bool(record["rejected"])
 
 
 def read_notes(store: Store, name: str) -> Iterator[Any]:

@@ -64,6 +64,8 @@ class Manifest(Struct, kw_only=True):
     settled: Settled | None = None
     reads_once: bool = False
     """If not, the job was planned by reading its remote inputs through."""
+    streams: bool = False
+    """If not, it was planned by reading its compressed and CSV files through."""
     plan: str
     losses: dict[str, int] | None = None
     complete: bool
@@ -132,6 +134,11 @@ def is_whole(store: Store, file: dict[str, Any]) -> bool:
     except OSError:
         store.check_access(file["name"])
         return False
+
+
+def is_there(store: Store, sizes: dict[str, int | None], file: dict[str, Any]) -> bool:
+    """In a bucket it goes by size, since checking more would download every part."""
+    return sizes.get(file["name"]) == file["size"] and (store.is_remote or is_whole(store, file))
 
 
 def describe_file(path: Path) -> dict[str, Any]:

@@ -5,13 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from raytok.data.documents import as_binary, holds_text
+from raytok.data.rows import Offsets, offsets_of, runs_within
 from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.columns import require_field
 from raytok.datasets.readers.reader import (
     BATCH_BYTES,
+    BYTES_PER_ROW,
     TO_THE_END,
     Batch,
     Faults,
@@ -63,7 +68,7 @@ class ColumnarReader(ABC):
     def batches(self, file: InputFile, start: Start) -> Iterator[pa.RecordBatch]:
         """From the start of a unit to the end of the file."""
 
-    def survey(self, file: InputFile, options: JobOptions) -> Survey:
+    def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
         if options.skip_rows:
             raise InputError(
                 f"{option('skip_rows')} skips lines, and {file.format} files have none"
@@ -96,9 +101,8 @@ class ColumnarReader(ABC):
             pass
         place = 1
         for batch in cursor.read_to(part.stop):
-            step = max(len(batch) * BATCH_BYTES // max(batch.nbytes, 1), 1)
-            for offset in range(0, len(batch), step):
-                rows = batch[offset : offset + step]
+            for first, stop in runs_within(_row_offsets(batch), BATCH_BYTES, BYTES_PER_ROW):
+                rows = batch[first:stop]
                 places = range(place, place := place + len(rows))
                 yield Batch(start.selection.values(rows), start.selection.kept_values(rows), places)
         faults.note_extent(place - 1)
@@ -106,6 +110,18 @@ class ColumnarReader(ABC):
 
     def places_before(self, part: Slice, options: JobOptions) -> int:
         return part.start
+
+
+def _row_offsets(batch: pa.RecordBatch) -> Offsets:
+    """By the size of each row once its dictionaries are decoded. Other columns count evenly."""
+    sizes = np.zeros(len(batch), np.int64)
+    for column in batch.columns:
+        if pa.types.is_dictionary(column.type) and holds_text(column.type):
+            lengths = pc.binary_length(as_binary(column.dictionary)).take(column.indices)
+            sizes += np.from_dlpack(lengths.fill_null(0)).astype(np.int64)
+        else:
+            sizes += column.nbytes // max(len(batch), 1)
+    return offsets_of(sizes)
 
 
 def _without_dictionary(kind: pa.DataType) -> pa.DataType:

@@ -4,7 +4,6 @@ import csv
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
 
 import pyarrow as pa
 
@@ -17,9 +16,17 @@ from raytok.datasets.readers.lines import (
     not_utf8,
     open_slice,
     read_lines,
-    text_slice,
 )
-from raytok.datasets.readers.reader import TO_THE_END, Batch, Faults, Slice, Survey, batches_of
+from raytok.datasets.readers.reader import (
+    STREAM,
+    TO_THE_END,
+    Batch,
+    Faults,
+    Row,
+    Slice,
+    Survey,
+    batches_of,
+)
 from raytok.errors import InputError
 from raytok.options import option
 from raytok.training.forms import may_be_a_chat
@@ -31,26 +38,24 @@ class DelimitedReader(LineReader):
     def __init__(self, usual_separator: str) -> None:
         self._usual_separator = usual_separator
 
-    def survey(self, file: InputFile, options: JobOptions) -> Survey:
-        kept = dict.fromkeys(options.keep, pa.large_string())
-        if file.is_read_once:
-            return Survey([Slice.unread(file)], kept)
-        stream = TextStream(file, options)
+    def slices(self, stream: TextStream, options: JobOptions) -> Iterator[Slice]:
+        """A cell may hold a newline, so only parsing can tell where a row starts."""
         stream.skip_lines(options.skip_rows)
-        start, position = 0, stream.position
+        position = stream.position
         layout, lines = self._find_layout(stream.lines(TO_THE_END), stream.newline, options)
         if layout is None:
-            return Survey([])
-        # A cell may hold a newline, so only parsing can tell where a row starts.
-        slices = []
-        position += sum(len(line) + 1 for line in islice(lines, layout.header_lines))
-        for _, taken in layout.dialect.rows(lines):
-            position += sum(map(len, taken)) + len(taken)
-            if position - start >= options.shard_bytes:
-                slices.append(text_slice(stream, file, start, start := position, layout))
-        if position > start:
-            slices.append(text_slice(stream, file, start, position, layout))
-        return Survey(slices, kept)
+            return iter(())
+        stream.passed(header := stream.newline.join([*islice(lines, layout.header_lines), b""]))
+        rows = (taken for _, taken in layout.dialect.rows(lines))
+        return stream.slices_at_rows(rows, position + len(header), options, layout)
+
+    def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
+        kept = dict.fromkeys(options.keep, pa.large_string())
+        if not file.is_read_once:
+            slices = self.slices(TextStream(file, options), options)  # which checks the header
+            if not streams:
+                return Survey(list(slices), kept)
+        return Survey([Slice.unread(file, origin=STREAM if streams else None)], kept)
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
         stream, done = open_slice(part, options)
@@ -76,7 +81,7 @@ class DelimitedReader(LineReader):
 
 def _rows(
     lines: Iterator[bytes], done: int, layout: Layout, options: JobOptions, faults: Faults
-) -> Iterator[tuple[int, int, Any, Any]]:
+) -> Iterator[Row]:
     only = layout.sources[0][1] if options.takes_text else None
     is_corpus = options.is_corpus
     used = [*(index for _, index in layout.sources), *layout.kept]

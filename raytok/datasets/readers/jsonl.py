@@ -1,157 +1,127 @@
-"""JSON Lines, and a JSON array where it is small enough to read whole."""
+"""JSON Lines, objects that each take several lines, and an array that is small enough to hold."""
 
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-import orjson
 import pyarrow as pa
 from msgspec.json import decode
 
 from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.datasets.readers.columns import (
-    MISSING,
-    find_column,
-    find_value,
-    is_text,
-    no_such_column,
-)
-from raytok.datasets.readers.kept import infer_type, unify
+from raytok.datasets.readers.json_rows import parse_rows
+from raytok.datasets.readers.kept import type_of, unify
 from raytok.datasets.readers.lines import (
     LineReader,
+    Text,
     TextStream,
-    not_utf8,
     open_slice,
+    read_blocks,
     read_lines,
-    slices_at_lines,
-    stays_unread,
-    text_slice,
 )
 from raytok.datasets.readers.reader import TO_THE_END, Batch, Faults, Slice, Survey, batches_of
 from raytok.errors import InputError
 from raytok.settings import MIB
-from raytok.training.forms import may_be_a_chat
-from raytok.training.kinds import Record
+
+try:
+    from raytok.datasets.readers.json_scanner import scan
+except ImportError:  # the extension was not built
+    scan = None  # type: ignore[assignment]
 
 MAX_ARRAY_BYTES = 256 * MIB
+SAMPLE_BYTES = 256 * 1024
 
-ARRAY = "array"
+ARRAY, OBJECTS = "array", "objects"
+"""A slice's details. Those of JSON Lines are None."""
 
 
 class JsonlReader(LineReader):
-    def survey(self, file: InputFile, options: JobOptions) -> Survey:
-        if stays_unread(file, options):
-            slices = [Slice.unread(file)]
-        elif _is_one_value((stream := TextStream(file, options)).head, options):
+    def can_seek(self, stream: TextStream, options: JobOptions) -> bool:
+        return stream.seekable and _layout(stream, options) is None
+
+    def slices(self, stream: TextStream, options: JobOptions) -> Iterator[Slice]:
+        if (layout := _layout(stream, options)) == ARRAY:
             stream.skip_to(MAX_ARRAY_BYTES + 1)
             _check_array_size(stream)
-            slices = [text_slice(stream, file, 0, stream.position, ARRAY)]
-        else:
-            slices = slices_at_lines(stream, file, options)
+            return iter([stream.cut(stream.position, ARRAY)])
+        if layout is None:
+            return stream.slices_at_lines(options)
+        stream.skip_lines(options.skip_rows)
+        rows = _objects(stream.lines(TO_THE_END))
+        return stream.slices_at_rows(rows, stream.position, options, OBJECTS)
 
-        # Every part must have the same schema, so kept fields cost a first reading of the file.
+    def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
+        """Every part must have the same schema. With `streams`, `sample` guesses it instead."""
+        found = super().survey(file, options, streams)
+        return found if streams else replace(found, kept_types=self._types(found.slices, options))
+
+    def sample(self, file: InputFile, options: JobOptions) -> dict[str, pa.DataType]:
+        """The types of the kept fields in its first rows."""
+        layout = _layout(TextStream(file, options), options)
+        return self._types([Slice(file, 0, SAMPLE_BYTES, 0, None, layout)], options)
+
+    def _types(self, slices: list[Slice], options: JobOptions) -> dict[str, pa.DataType]:
         types: dict[str, pa.DataType] = {}
         for part in slices if options.keep else ():
             for batch in self.read(part, options, _Lenient()):
                 for name, values in batch.kept.items():
-                    if present := [value for value in values if value is not MISSING]:
-                        types[name] = unify(types.get(name, pa.null()), infer_type(present))
-        return Survey(slices, types)
+                    if (kind := type_of(values)) is not None:
+                        types[name] = unify(types.get(name, pa.null()), kind)
+        return types
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
-        stream, skipped = open_slice(part, options)
-        if part.details == ARRAY or (
-            part.stop == TO_THE_END and _is_one_value(stream.head, options)
-        ):
-            return batches_of(_rows(_array_items(stream), 0, options, faults), options)
-        return batches_of(_rows(read_lines(stream, part), skipped, options, faults), options)
+        text, skipped = open_slice(part, options)
+        is_unsurveyed = part.stop == TO_THE_END and isinstance(text, TextStream)
+        layout = _layout(text, options) if is_unsurveyed else part.details  # type: ignore[arg-type]
+        if layout is None and scan is not None and options.takes_text and text.newline == b"\n":
+            return scan(text, read_blocks(text, part), skipped, options, faults)
+        lines = _array_items(text) if layout == ARRAY else read_lines(text, part)
+        rows = _objects(lines) if layout == OBJECTS else ([line] for line in lines)
+        numbered = _numbered(rows, 0 if layout == ARRAY else skipped, faults)
+        return batches_of(parse_rows(numbered, options, faults), options)
 
 
-def _is_one_value(head: bytes, options: JobOptions) -> bool:
-    """Whether the file is an array or an indented object, and not a value to a line."""
-    first, _, rest = head.split(b"\n", options.skip_rows)[-1].lstrip().partition(b"\n")
-    if not first.startswith(b"["):
-        return first.strip() == b"{"
+def _layout(stream: TextStream, options: JobOptions) -> str | None:
+    lines = stream.head.split(stream.newline)[options.skip_rows :]
+    first, *rest = [bare for line in lines if (bare := line.strip())] or [b""]
+    if first.startswith(b"["):
+        return None if rest and _is_json(first) else ARRAY
+    spread = (b"".join(row) for row in _objects([first, *rest]) if len(row) > 1)
+    return OBJECTS if first == b"{" or any(map(_is_json, spread)) else None
+
+
+def _is_json(text: bytes) -> bool:
     try:
-        decode(first)
+        decode(text)
     except (ValueError, RecursionError):
-        return True
-    return not rest.strip()
+        return False
+    return True
 
 
-def _rows(
-    lines: Iterator[bytes], skipped: int, options: JobOptions, faults: Faults
-) -> Iterator[tuple[int, int, Any, Any]]:
-    number, sources = skipped, options.sources
-    is_corpus, optional = options.is_corpus, options.optional_sources
-    only = options.column if options.takes_text and not options.keep else None
-    loads = orjson.loads if only and is_corpus else decode  # quicker, but it rounds long integers
-    for number, line in enumerate(lines, skipped + 1):
-        try:
-            row = loads(line)
-            if (
-                type(row) is dict
-                and type(text := row.get(only)) is str
-                and (is_corpus or not may_be_a_chat(text))
-            ):
-                yield number, len(line), text, ()  # by far the most common
-                continue
-            row = row if loads is decode else decode(line)
-        except (ValueError, RecursionError):
-            if not line.strip():
-                continue
-            row = MISSING
-        try:
-            if row is MISSING:
-                row = _parse_leniently(line, (*sources, *optional, *options.keep), faults)
-            value = _value(row, sources, options)
-        except InputError as error:
-            faults.reject(number, str(error), line)
-        else:
-            yield number, len(line), value, [find_value(name, row) for name in options.keep]
+def _objects(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """The lines of each. Inside a value, a `}` is never followed by a `{` without a comma."""
+    row: list[bytes] = []
+    last = b""
+    for line in lines:
+        if (bare := line.strip())[:1] == b"{" and last == b"}":
+            yield row
+            row = []
+        row.append(line)
+        last = bare[-1:] or last
+    if row:
+        yield row
+
+
+def _numbered(
+    rows: Iterable[list[bytes]], number: int, faults: Faults
+) -> Iterator[tuple[int, bytes]]:
+    for lines in rows:
+        yield number + 1, b"\n".join(lines)
+        number += len(lines)
     faults.note_extent(number)
 
 
-def _value(row: Any, sources: tuple[str, ...], options: JobOptions) -> str | Record | None:
-    if not isinstance(row, dict):
-        raise InputError(f"holds {type(row).__name__}, not a JSON object")
-    record = {name: value for name in sources if (value := find_value(name, row)) is not MISSING}
-    if options.text_template is not None and record:  # it may allow for a field that is absent
-        return record
-    for name in sources:
-        if name not in record:
-            raise InputError(no_such_column(name, row, options, "field"))
-        if not isinstance(record[name], str | list | None):
-            raise InputError(f'"{name}" is {record[name]!r:.40}, not text')
-    if options.takes_text and is_text(text := record[options.column], options):
-        return text  # type: ignore[no-any-return]
-    if len(row) > len(record):
-        keys = {key.strip().casefold(): key for key in row}
-        record |= {
-            n: row[n if n in row else keys[n]] for n in options.optional_sources if n in keys
-        }
-    return record
-
-
-def _parse_leniently(line: bytes, wanted: tuple[str, ...], faults: Faults) -> Any:
-    """For what Python writes and is not JSON: lone surrogates, NaN, and a BOM after `cat`."""
-    try:
-        row = json.loads(line.decode("utf-8-sig"), strict=False)
-    except UnicodeDecodeError as error:
-        raise InputError(not_utf8(error)) from None
-    except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON: {error.msg} at column {error.colno}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"not valid JSON: {error}") from None
-    if isinstance(row, dict):
-        names = {*wanted, *(name.partition(".")[0] for name in wanted)}
-        for key in {find_column(name, row) for name in names} - {None}:
-            row[key] = json.loads(faults.mend(json.dumps(row[key], ensure_ascii=False)))
-    return row
-
-
-def _array_items(stream: TextStream) -> Iterator[bytes]:
+def _array_items(stream: Text) -> Iterator[bytes]:
     """Each item as a line of its own."""
     content = stream.read_all(MAX_ARRAY_BYTES + 1)
     _check_array_size(stream)
@@ -162,7 +132,7 @@ def _array_items(stream: TextStream) -> Iterator[bytes]:
     return (json.dumps(item).encode() for item in (value if isinstance(value, list) else [value]))
 
 
-def _check_array_size(stream: TextStream) -> None:
+def _check_array_size(stream: Text) -> None:
     if stream.position > MAX_ARRAY_BYTES:
         raise InputError(
             f"it is one JSON value of over {MAX_ARRAY_BYTES // MIB} MiB; "

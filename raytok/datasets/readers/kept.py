@@ -9,12 +9,22 @@ from typing import Any
 import pyarrow as pa
 
 from raytok.datasets.readers.columns import MISSING
+from raytok.errors import DatasetError
 
 _MIXED = pa.large_string()
 _DOES_NOT_FIT = (pa.ArrowException, OverflowError, TypeError)
 
 
-def infer_type(values: list[Any]) -> pa.DataType:
+class WrongGuess(DatasetError):
+    """A kept field does not fit the type that the first rows showed."""
+
+
+def type_of(values: pa.Array | list[Any]) -> pa.DataType | None:
+    """None if no row has the column."""
+    if isinstance(values, pa.Array):
+        return values.type
+    if not (values := [value for value in values if value is not MISSING]):
+        return None
     try:
         kind = pa.array(values).type
     except _DOES_NOT_FIT:
@@ -29,6 +39,11 @@ def unify(first: pa.DataType, second: pa.DataType) -> pa.DataType:
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except _DOES_NOT_FIT:
         return _MIXED
+
+
+def check_guess(values: pa.Array | list[Any], field: pa.Field) -> None:
+    if (kind := type_of(values)) is not None and unify(field.type, kind) != field.type:
+        raise WrongGuess(f'the kept column "{field.name}" holds {kind} as well as {field.type}')
 
 
 def as_type(values: Any, kind: pa.DataType) -> pa.Array:

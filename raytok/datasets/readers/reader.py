@@ -8,16 +8,25 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from raytok.data.rows import Offsets
 from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.tape import Tape
 from raytok.settings import MIB
 
 BATCH_BYTES = 4 * MIB
 """How much text is read, encoded and written at a time."""
+FULL_BATCH_BYTES = 3 * MIB
+"""A batch of this size waits for no more."""
 BYTES_PER_ROW = 64
 """What a row counts for besides its text, so that empty rows fill a batch too."""
 
 TO_THE_END = sys.maxsize
+STREAM = "stream"
+"""The origin of a whole file that is to be cut into slices while it is read."""
+
+Row = tuple[int, int, Any, Sequence[Any]]
+"""Its place, its size, its value and its kept values."""
 
 _MAX_PARKED_CURSORS = 2
 
@@ -35,11 +44,15 @@ class Slice:
     """Set if it can only be reached by reading on from there, like the others that share it."""
     details: Any = None
     """What its reader learned about the file in the survey."""
+    tape: Tape | None = None
+    """Its text, if it was cut from a stream."""
+    bytes_left: int = 0
+    """Of that stream's files."""
 
     @classmethod
-    def unread(cls, file: InputFile, details: Any = None) -> "Slice":
+    def unread(cls, file: InputFile, details: Any = None, origin: Hashable = None) -> "Slice":
         """All of a file that is not read before it is encoded."""
-        return cls(file, 0, TO_THE_END, file.size, None, details)
+        return cls(file, 0, TO_THE_END, file.size, origin, details)
 
 
 @dataclass(frozen=True)
@@ -55,8 +68,10 @@ class Batch:
     values: Any
     """Text, bytes that should be text, nulls, or a `Record` for each row that is more."""
     kept: dict[str, Any]
-    places: Sequence[int]
+    places: Sequence[int] | Offsets
     """Each row's line or row number, counted from 1 at the start of the slice."""
+    is_valid: bool = False
+    """Its text is known to be UTF-8."""
 
 
 class Faults(Protocol):
@@ -76,8 +91,9 @@ class Faults(Protocol):
 class Reader(Protocol):
     place_name: str
 
-    def survey(self, file: InputFile, options: JobOptions) -> Survey:
-        """Check the file, and divide it into slices of about `shard_bytes`."""
+    def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
+        """Check the file, and divide it into slices of about `shard_bytes`. With `streams`, leave
+        it whole if that would take reading it."""
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]: ...
 
@@ -85,11 +101,8 @@ class Reader(Protocol):
         """May be slow: it is only asked when the job is about to stop."""
 
 
-def batches_of(
-    rows: Iterable[tuple[int, int, Any, Sequence[Any]]], options: JobOptions
-) -> Iterator[Batch]:
-    """Gather rows of (place, size, value, kept values) into batches."""
-    pending: list[tuple[int, int, Any, Sequence[Any]]] = []
+def batches_of(rows: Iterable[Row], options: JobOptions) -> Iterator[Batch]:
+    pending: list[Row] = []
 
     def batch() -> Batch:
         places, _, values, kept = zip(*pending, strict=True)

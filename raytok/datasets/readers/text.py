@@ -1,7 +1,6 @@
 """Plain text: a document for each file, or for each line that is not empty."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
@@ -10,22 +9,21 @@ from raytok.datasets.readers.lines import (
     TextStream,
     open_slice,
     read_lines,
-    slices_at_lines,
-    stays_unread,
 )
-from raytok.datasets.readers.reader import Batch, Faults, Slice, Survey, batches_of
+from raytok.datasets.readers.reader import Batch, Faults, Row, Slice, Survey, batches_of
 from raytok.errors import InputError
 
 
 class TextReader(LineReader):
-    def survey(self, file: InputFile, options: JobOptions) -> Survey:
+    def slices(self, stream: TextStream, options: JobOptions) -> Iterator[Slice]:
+        return stream.slices_at_lines(options)
+
+    def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
         if options.keep or not options.takes_text:
             raise InputError("a text file has no columns to keep, to join or to label")
         if options.text_unit == "file":
             return Survey([Slice(file, 0, file.size, file.size)])
-        if stays_unread(file, options):
-            return Survey([Slice.unread(file)])
-        return Survey(slices_at_lines(TextStream(file, options), file, options))
+        return super().survey(file, options, streams)
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
         stream, skipped = open_slice(part, options)
@@ -34,9 +32,7 @@ class TextReader(LineReader):
         return batches_of(_rows(read_lines(stream, part), skipped, faults), options)
 
 
-def _rows(
-    lines: Iterator[bytes], skipped: int, faults: Faults
-) -> Iterator[tuple[int, int, Any, tuple[()]]]:
+def _rows(lines: Iterator[bytes], skipped: int, faults: Faults) -> Iterator[Row]:
     number = skipped
     for number, line in enumerate(lines, skipped + 1):
         if text := line.removesuffix(b"\r"):

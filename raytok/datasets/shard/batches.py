@@ -40,6 +40,8 @@ class Checked(ExampleBatch):
 
     @staticmethod
     def concatenate(batches: Sequence[Checked]) -> Checked:
+        if len(batches) == 1:
+            return batches[0]
         return Checked(
             Documents.concatenate([batch.documents for batch in batches]),
             np.concatenate([batch.nulls for batch in batches]),
@@ -58,13 +60,15 @@ class BatchMaker:
     def __init__(self, core: Core, options: JobOptions, faults: Faults) -> None:
         self._examples, self._options, self._faults = Examples(core, options), options, faults
 
-    def make(self, values: Any, kept: list[pa.Array], places: NDArray[np.int64]) -> Checked:
-        """`values` are those of a `Batch`."""
+    def make(
+        self, values: Any, kept: list[pa.Array], places: NDArray[np.int64], is_valid: bool = False
+    ) -> Checked:
+        """`values` and `is_valid` are those of a `Batch`."""
         if isinstance(values, list) and dict in map(type, values):
             return self._row_by_row(self._example, values, kept, places)
         nulls = np.zeros(len(places), bool)
         try:
-            documents, nulls = _checked_text(values, nulls)
+            documents, nulls = _checked_text(values, nulls, is_valid)
         except InputError:
             items = as_binary(values).to_pylist() if isinstance(values, pa.Array) else values
             return self._row_by_row(self._text, items, kept, places, items is values)
@@ -131,7 +135,9 @@ def _is_a_chat(utf8: Utf8) -> bool:
     return False
 
 
-def _checked_text(values: Any, nulls: NDArray[np.bool_]) -> tuple[Documents, NDArray[np.bool_]]:
+def _checked_text(
+    values: Any, nulls: NDArray[np.bool_], is_valid: bool
+) -> tuple[Documents, NDArray[np.bool_]]:
     if isinstance(values, pa.Array):
         values = as_binary(values)
         if values.null_count:  # only then, because converting imports pandas
@@ -140,5 +146,6 @@ def _checked_text(values: Any, nulls: NDArray[np.bool_]) -> tuple[Documents, NDA
         offsets = offsets_of(list(map(len, values)))
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
         values = pa.Array.from_buffers(pa.large_binary(), len(values), buffers)  # one is not copied
-    (documents := Documents.of(values)).check_utf8()
+    (documents := Documents.of(values)).is_valid = is_valid
+    documents.check_utf8()
     return documents, nulls

@@ -8,16 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from raytok.core.core import Core
-from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
-from raytok.datasets.plan.shards import Shard, reading
+from raytok.datasets.plan.shards import Plan, Shard, reading_unchanged
 from raytok.datasets.readers import reader_of
 from raytok.datasets.readers.jsonl import ARRAY
-from raytok.datasets.readers.kept import as_type
-from raytok.datasets.readers.reader import BATCH_BYTES, Batch, Slice
+from raytok.datasets.readers.kept import as_type, check_guess
+from raytok.datasets.readers.reader import BATCH_BYTES, FULL_BATCH_BYTES, Batch, Slice
 from raytok.datasets.shard.batches import BatchMaker, Checked
-from raytok.errors import DatasetError, InputError
-from raytok.options import option
+from raytok.errors import DatasetError
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -25,8 +23,8 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 class ShardReader:
     """Is also the `Faults` of the readers that it calls."""
 
-    def __init__(self, shard: Shard, options: JobOptions, kept: pa.Schema, core: Core) -> None:
-        self._shard, self._options, self._kept = shard, options, kept
+    def __init__(self, shard: Shard, options: JobOptions, plan: Plan, core: Core) -> None:
+        self._shard, self._options, self._plan = shard, options, plan
         self._maker = BatchMaker(core, options, self)
         self._index = 0
         self.rejected: list[dict[str, Any]] = []
@@ -42,7 +40,9 @@ class ShardReader:
                 yield Checked.concatenate(pending)
                 pending, nbytes = [], 0
             pending.append(checked)
-            nbytes += size
+            if (nbytes := nbytes + size) >= FULL_BATCH_BYTES:
+                yield Checked.concatenate(pending)
+                pending, nbytes = [], 0
         if pending:
             yield Checked.concatenate(pending)
 
@@ -52,17 +52,17 @@ class ShardReader:
             self._index = index
             for batch, kept in self._batches(part):
                 places = np.column_stack([np.full(len(batch.places), index), batch.places])
-                yield self._maker.make(batch.values, kept, places)
+                yield self._maker.make(batch.values, kept, places, batch.is_valid)
 
     def _batches(self, part: Slice) -> Iterator[tuple[Batch, list[pa.Array]]]:
-        try:
-            with reading(part.file):
-                for batch in reader_of(part.file).read(part, self._options, self):
-                    yield batch, [as_type(batch.kept[f.name], f.type) for f in self._kept]
-        except DatasetError:
-            _refuse_if_changed(part.file)  # which is then the cause
-            raise
-        _refuse_if_changed(part.file)
+        kept = self._plan.kept
+        with reading_unchanged(part.file):
+            for batch in reader_of(part.file).read(part, self._options, self):
+                for field in (
+                    kept if self._plan.guesses_kept and part.file.format == "jsonl" else ()
+                ):
+                    check_guess(batch.kept[field.name], field)
+                yield batch, [as_type(batch.kept[field.name], field.type) for field in kept]
 
     def locate(self, index: int, place: int) -> str:
         part = self._shard.slices[index]
@@ -91,15 +91,6 @@ class ShardReader:
 
     def note_extent(self, places: int) -> None:
         self.extents[self._index] = places
-
-
-def _refuse_if_changed(file: InputFile) -> None:
-    with reading(file):
-        if file.has_changed():
-            raise InputError(
-                "it was changed or removed while the job ran; once it is final, start again with "
-                + option("overwrite", True)
-            )
 
 
 def place_name(part: Slice) -> str:

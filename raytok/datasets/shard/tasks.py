@@ -1,11 +1,10 @@
 """Encodes one shard, from its input files to drafts of its output files. Runs on a worker."""
 
 import json
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,18 +16,16 @@ from raytok.datasets.formats import TABLE_FORMATS
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output.drafts import Drafts
 from raytok.datasets.output.manifest import COUNTS, describe_file
-from raytok.datasets.plan.shards import Shard
-from raytok.datasets.readers.reader import BATCH_BYTES
+from raytok.datasets.plan.shards import Plan, Shard
+from raytok.datasets.plan.streams import shards_of
 from raytok.datasets.shard.batches import Checked
 from raytok.datasets.shard.overlap import read_ahead, write_behind
-from raytok.datasets.shard.reader import ShardReader
+from raytok.datasets.shard.reader import ShardReader, place_name
 from raytok.datasets.writers import format_called, paths_of
 from raytok.datasets.writers.writer import Vocabulary
 from raytok.errors import EngineError, InputError
 from raytok.training.encoding import Encoded, encode_rows
 from raytok.training.recipe import Recipe
-
-_SAMPLE_BYTES = BATCH_BYTES // 4
 
 
 @dataclass(frozen=True)
@@ -36,16 +33,24 @@ class ShardContext:
     """What is the same for every shard of a job."""
 
     recipe: Recipe[JobOptions]
-    kept: pa.Schema
+    plan: Plan
+    """Without its shards."""
+
+    @classmethod
+    def of(cls, recipe: Recipe[JobOptions], plan: Plan) -> "ShardContext":
+        return cls(recipe, replace(plan, shards=[]))
 
     def reader(self, core: Core, shard: Shard) -> ShardReader:
-        return ShardReader(shard, self.recipe.options, self.kept, core)
+        return ShardReader(shard, self.recipe.options, self.plan, core)
 
 
 def encode_shard(core: Core, context: ShardContext, shard: Shard, drafts: Drafts) -> dict[str, Any]:
     """Returns the shard's record for the manifest, and where its drafts are."""
     recipe, reader = context.recipe, context.reader(core, shard)
-    schema, counts = pa.schema([*context.kept, *recipe.fields]), Counter(dict.fromkeys(COUNTS, 0))
+    schema, counts = (
+        pa.schema([*context.plan.kept, *recipe.fields]),
+        Counter(dict.fromkeys(COUNTS, 0)),
+    )
     vocabulary = Vocabulary(core.spec.name, core.reference.id_limit)
     with drafts.attempt(shard.name) as (folder, name):
         paths = paths_of(folder / shard.name, recipe.options.format)
@@ -64,27 +69,20 @@ def encode_shard(core: Core, context: ShardContext, shard: Shard, drafts: Drafts
         files = [] if is_empty else list(map(describe_file, paths))
     counts.update(rejected=len(reader.rejected), surrogates=reader.surrogates)
     record = {"name": shard.name, "files": files, **counts}
-    return {"record": record, "drafts": name, "extents": reader.extents}
+    entry = {"record": record, "drafts": name, "extents": reader.extents}
+    return entry | {"slices": outline(shard)} if shard.slices[0].tape else entry
 
 
-def seconds_per_byte(core: Core, context: ShardContext, shard: Shard) -> float:
-    """To read and encode a little of a shard, once as much has warmed the caches."""
-    reader = context.reader(core, shard)
-    rates, nbytes, started = [], 0, time.perf_counter()
-    for checked, _ in encode_batches(core, context.recipe, reader.as_read(), reader):
-        nbytes += checked.weight
-        if nbytes >= _SAMPLE_BYTES:
-            now = time.perf_counter()
-            rates.append((now - started) / nbytes)
-            nbytes, started = 0, now
-        if len(rates) == 2:
-            break
-    return min(rates, default=(time.perf_counter() - started) / max(nbytes, 1))
+def outline(shard: Shard) -> list[tuple[str, str, int]]:
+    """What `_rejected.jsonl` needs of each slice. No plan has that for a stream's shards."""
+    return [(part.file.name, place_name(part), part.start) for part in shard.slices]
 
 
 def first_fault(core: Core, context: ShardContext, shard: Shard) -> str | None:
     """Tries the shard's first batch. If its bad rows are skipped and leave nothing, says why."""
-    reader = context.reader(core, shard)
+    if not (first := next(shards_of(shard, context.recipe.options), None)):
+        return None
+    reader = context.reader(core, first)
     for checked, _ in encode_batches(core, context.recipe, reader.as_read(), reader):
         if len(checked.documents):
             return None

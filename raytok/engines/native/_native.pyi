@@ -83,6 +83,18 @@ class Stream:
 
     def finish(self) -> str: ...
 
+class JsonLines:
+    """See `csrc/json_lines.h`. It is for one thread."""
+
+    rows: int
+    nbytes: int
+    def __init__(self, names: Sequence[str], may_hold_chats: bool, /) -> None: ...
+    def scan(self, lines: _Bytes, number: int, /) -> tuple[int, int]:
+        """The bytes that it took, and the number of the last line among them."""
+
+    def take(self) -> tuple[_Offsets, list[tuple[_Bytes, _Offsets, _Bytes]]]:
+        """The rows' line numbers, and each column's bytes, offsets and kinds. It starts afresh."""
+
 class Cuts:
     gap: int
     def __init__(self, tables: Tables, /) -> None: ...

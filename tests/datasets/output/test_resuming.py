@@ -59,10 +59,12 @@ def test_a_job_carries_on_within_a_file_and_writes_the_same_bytes(
 
 def test_a_compressed_file_is_not_read_from_its_start_for_each_shard(source, out, monkeypatch):
     opened, honest = [], lines.TextStream.__init__
-    monkeypatch.setattr(lines.TextStream, "__init__", lambda *a: opened.append(1) or honest(*a))
+    monkeypatch.setattr(
+        lines.TextStream, "__init__", lambda *a, **k: opened.append(1) or honest(*a, **k)
+    )
     packed = source.with_suffix(".jsonl.gz")
     packed.write_bytes(gzip.compress(source.read_bytes()))
-    assert run(packed, out, **SHARDS)["shards"] > 5 >= len(opened)
+    assert run(packed, out, **SHARDS)["shards"] > 5 and len(opened) == 2  # one to see its head
 
 
 def test_a_crash_between_any_two_steps_loses_nothing(source, tmp_path, monkeypatch):
@@ -105,7 +107,9 @@ def test_a_full_disk_keeps_the_finished_shards(source, out, tmp_path, monkeypatc
     with (out / "_work" / "journal.jsonl").open("a") as journal:
         journal.write('\n{"record": {"na')
     monkeypatch.undo()
-    assert run(source, out, **SHARDS)["resumed_shards"] == 2
+    kept = parts(out).keys()
+    assert {"part-00000.parquet", "part-00001.parquet"} <= kept
+    assert run(source, out, **SHARDS)["resumed_shards"] == len(kept)
     run(source, tmp_path / "unbroken", **SHARDS)
     assert parts(out) == parts(tmp_path / "unbroken")
 

@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from raytok.datasets.backlog import Task
 from raytok.datasets.formats import TABLE_FORMATS
 from raytok.datasets.options import PackOptions
 from raytok.datasets.output.finished import Finished, Part
 from raytok.datasets.output.manifest import Manifest, add_up
 from raytok.datasets.output.store import Store
-from raytok.datasets.runner import Runner, Task
+from raytok.datasets.runner import Runner
 from raytok.errors import DatasetError
 from raytok.options import option
 from raytok.training.options import IDS_COLUMN, LABELS_COLUMN

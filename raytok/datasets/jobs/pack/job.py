@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from raytok.datasets.backlog import Task
 from raytok.datasets.jobs.pack import scatter
 from raytok.datasets.jobs.pack.checks import check_folders, refuse_overlong
 from raytok.datasets.jobs.pack.order import Order
@@ -23,7 +24,7 @@ from raytok.datasets.output.finished import Finished
 from raytok.datasets.output.folder import WORK, OutputFolder, read_notes
 from raytok.datasets.output.store import Store, store_at
 from raytok.datasets.plan.shards import part_names
-from raytok.datasets.runner import Progress, Runner, Task, run_all
+from raytok.datasets.runner import Progress, Runner, run_all
 from raytok.errors import DatasetError
 from raytok.options import option
 from raytok.training.options import LABELS_COLUMN

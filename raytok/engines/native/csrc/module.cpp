@@ -12,6 +12,7 @@
 #include "cuda/jobs.h"
 #include "cuda/stretches.h"
 #include "decoder.h"
+#include "json_lines.h"
 #include "models/live_merges.h"
 #include "parking.h"
 
@@ -435,6 +436,46 @@ void splice_ids(const Array<int32_t>& ids, const Array<i64>& bounds, const Array
   run(true, [&] { splice(view_ids(ids), places, rows, reinterpret_cast<u32*>(out.data())); });
 }
 
+struct Scanner {
+  Scanner(std::vector<std::string> field_names, bool chats)
+      : names(std::move(field_names)), may_hold_chats(chats), lines(names, chats) {}
+
+  std::pair<size_t, i64> scan(const Array<u8>& block, i64 line) {
+    size_t taken = 0;
+    run(block.size() > 4 * kLongSize, [&] { taken = lines.scan(view(block), line); });
+    return {taken, line};
+  }
+
+  size_t nbytes() const {
+    size_t total = 0;
+    for (const JsonLines::Column& column : lines.columns) total += column.bytes.size();
+    return total;
+  }
+
+  nb::tuple take() {
+    JsonLines full = std::exchange(lines, JsonLines(names, may_hold_chats));
+    nb::list columns;
+    for (JsonLines::Column& each : full.columns) {
+      columns.append(nb::make_tuple(to_numpy<u8>(each.bytes), to_numpy<i64>(each.ends),
+                                    to_numpy<u8>(each.kinds)));
+    }
+    return nb::make_tuple(to_numpy<i64>(full.numbers), columns);
+  }
+
+  std::vector<std::string> names;
+  bool may_hold_chats;
+  JsonLines lines;
+};
+
+void bind_reading(nb::module_& module) {
+  nb::class_<Scanner>(module, "JsonLines")
+      .def(nb::init<std::vector<std::string>, bool>())
+      .def_prop_ro("rows", [](const Scanner& scanner) { return scanner.lines.numbers.size(); })
+      .def_prop_ro("nbytes", &Scanner::nbytes)
+      .def("scan", &Scanner::scan)
+      .def("take", &Scanner::take);
+}
+
 void bind_cuda(nb::module_& module) {
   nb::class_<HeldCuts>(module, "Cuts")
       .def(nb::init<const nb::dict&>())
@@ -520,6 +561,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // a daemon thread may hold a tokenizer at exit
   raytok::bind_encoding(module);
   raytok::bind_decoding(module);
+  raytok::bind_reading(module);
   raytok::bind_cuda(module);
   raytok::bind_compiling(module);
 }
