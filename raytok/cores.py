@@ -1,8 +1,9 @@
-"""How many cores this process may keep busy."""
+"""How many cores this process may keep busy, and how much memory it may fill."""
 
 import contextlib
 import math
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -11,22 +12,33 @@ def usable_cores(root: Path = Path("/")) -> int:
     """Its affinity, or less if a container's quota allows less."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return min([cores, *map(math.ceil, _quotas(root))])
+    quotas = _limits(root, "cpu", ("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
+    return min([cores, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
-def _quotas(root: Path) -> Iterator[float]:
-    """In cores, of each control group that it is in, and of the groups above those."""
+def usable_memory(root: Path = Path("/")) -> int:
+    """The machine's bytes, or fewer if a container or `ulimit` allows fewer."""
+    of_groups = _limits(root, "memory", ("memory.max",), ("memory.limit_in_bytes",))
+    own = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(limit for [limit] in of_groups), *(n for n in own if n > 0)])
+
+
+def _limits(
+    root: Path, controller: str, files: tuple[str, ...], older_files: tuple[str, ...]
+) -> Iterator[list[int]]:
+    """The numbers in those files, for each control group that it is in and those above them."""
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)
-            if controllers and "cpu" not in controllers.split(","):
+            if controllers and controller not in controllers.split(","):
                 continue
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
             group = PurePosixPath(name.lstrip("/"))
-            for folder in (
-                root / "sys/fs/cgroup" / controllers / g for g in (group, *group.parents)
-            ):
+            for each in group, *group.parents:
+                folder = root / "sys/fs/cgroup" / controllers / each
                 with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-                    quota, period = " ".join((folder / f).read_text() for f in files).split()
-                    if int(quota) > 0:
-                        yield int(quota) / int(period)
+                    texts = (
+                        (folder / f).read_text() for f in (older_files if controllers else files)
+                    )
+                    if (numbers := list(map(int, " ".join(texts).split())))[0] > 0:
+                        yield numbers

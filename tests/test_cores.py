@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from raytok.cores import usable_cores
+from raytok.cores import usable_cores, usable_memory
 
 
 @pytest.mark.parametrize(
@@ -31,3 +31,13 @@ def test_the_cores_are_the_affinity_or_the_tightest_quota(
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cores(tmp_path) == cores
+
+
+def test_the_memory_is_that_of_the_tightest_group(tmp_path):
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text("0::/job/step\n")
+    (step := tmp_path / "sys/fs/cgroup/job/step").mkdir(parents=True)
+    (step / "memory.max").write_text("max\n")
+    assert usable_memory(tmp_path) > 2**30
+    (step.parent / "memory.max").write_text("1000000\n")
+    assert usable_memory(tmp_path) == 1_000_000

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raytok.errors import InputError
+from raytok.forks import lazy
 from raytok.tokens import Ids, as_ids
 
 Offsets = NDArray[np.int64]
@@ -74,6 +75,12 @@ class Rows:
         return cls(ids, offsets_of(np.concatenate(lengths)))
 
     @classmethod
+    def joined(cls, batches: Sequence[Rows]) -> Rows:
+        """`concatenate`, with one copy, for batches that are all held already."""
+        lengths = np.concatenate([np.diff(batch.offsets) for batch in batches])
+        return cls(np.concatenate([batch.ids for batch in batches]), offsets_of(lengths))
+
+    @classmethod
     def empty(cls, count: int) -> Rows:
         return cls(np.empty(0, np.int32), np.zeros(count + 1, np.int64))
 
@@ -99,7 +106,7 @@ class Rows:
         return Rows(self.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, rows: Any) -> Rows:
-        return self._from_binary(self._to_binary().take(share(np.array(rows, np.int64))))
+        return self._from_binary(self._binary.take(share(np.array(rows, np.int64))))
 
     def replace(self, rows: Sequence[int], replacements: Rows) -> Rows:
         """This batch with some ascending rows exchanged for `replacements`, one for one."""
@@ -123,8 +130,8 @@ class Rows:
             first, last = np.array(before, np.int32), np.array(after, np.int32)
             ids = np.concatenate([self.ids[:0], *(p for row in self for p in (first, row, last))])
             return Rows(ids, self.offsets + len(before + after) * np.arange(len(self) + 1))
-        head, tail, nothing = Rows.from_lists([before, after, ()])._to_binary()
-        framed = pc.binary_join_element_wise(head, self._to_binary(), tail, nothing)
+        head, tail, nothing = Rows.from_lists([before, after, ()])._binary
+        framed = pc.binary_join_element_wise(head, self._binary, tail, nothing)
         return self._from_binary(framed)
 
     def truncate(self, length: int, side: Side) -> Rows:
@@ -149,7 +156,8 @@ class Rows:
 
     # Seen as binary strings, rows are moved by Arrow with one memcpy each.
 
-    def _to_binary(self) -> pa.LargeBinaryArray:
+    @lazy
+    def _binary(self) -> pa.LargeBinaryArray:
         buffers = [None, pa.py_buffer(self.offsets * 4), pa.py_buffer(self.ids)]
         return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
 

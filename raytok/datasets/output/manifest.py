@@ -141,9 +141,10 @@ def is_there(store: Store, sizes: dict[str, int | None], file: dict[str, Any]) -
     return sizes.get(file["name"]) == file["size"] and (store.is_remote or is_whole(store, file))
 
 
-def describe_file(path: Path) -> dict[str, Any]:
+def describe_file(path: Path, known: str = "") -> dict[str, Any]:
+    """`known` is its checksum, if that was taken while it was written."""
     with path.open("rb", buffering=0) as file:
-        return {"name": path.name, "size": path.stat().st_size, "xxh3_128": checksum(file)}
+        return {"name": path.name, "size": path.stat().st_size, "xxh3_128": known or checksum(file)}
 
 
 def add_up(records: Iterable[dict[str, Any]], names: Iterable[str] = COUNTS) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from raytok.data.rows import Rows
 from raytok.datasets.formats import TABLE_FORMATS
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output.drafts import Drafts
-from raytok.datasets.output.manifest import COUNTS, describe_file
+from raytok.datasets.output.manifest import COUNTS
 from raytok.datasets.plan.shards import Plan, Shard
 from raytok.datasets.plan.streams import shards_of
 from raytok.datasets.shard.batches import Checked
@@ -66,7 +66,7 @@ def encode_shard(core: Core, context: ShardContext, shard: Shard, drafts: Drafts
             (folder / "rejected.json").write_text(json.dumps(reader.rejected))
         # Megatron and datatrove map their files, and an empty one cannot be mapped.
         is_empty = not counts["tokens"] and recipe.options.format not in TABLE_FORMATS
-        files = [] if is_empty else list(map(describe_file, paths))
+        files = [] if is_empty else writer.describe(paths)
     counts.update(rejected=len(reader.rejected), surrogates=reader.surrogates)
     record = {"name": shard.name, "files": files, **counts}
     entry = {"record": record, "drafts": name, "extents": reader.extents}

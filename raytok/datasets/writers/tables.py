@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raytok.data.rows import Nulls, Rows
-from raytok.datasets.writers.writer import BATCH_IDS, Format, Vocabulary
+from raytok.datasets.writers.writer import BATCH_IDS, Format, Vocabulary, Writer
 
 
-class TableWriter:
+class TableWriter(Writer):
     def __init__(self, schema: pa.Schema, file: pq.ParquetWriter) -> None:
         self._schema, self._file = schema, file
 
@@ -24,9 +24,9 @@ class TableWriter:
 
 
 def _parquet_writer(paths: list[Path], schema: pa.Schema, _: Vocabulary) -> TableWriter:
-    # Writing costs about as much as encoding, and this is the cheapest way that compresses.
+    # Writing costs as much as encoding. Level 1 would take a third longer, to save a tenth.
     file = pq.ParquetWriter(
-        paths[0], schema, compression="zstd", compression_level=1, use_dictionary=False,
+        paths[0], schema, compression="zstd", compression_level=-1, use_dictionary=False,
         write_statistics=[field.name for field in schema if not pa.types.is_nested(field.type)],
     )  # fmt: skip
     return TableWriter(schema, file)

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from raytok.data.rows import Nulls, Offsets, Rows, runs_within
+from raytok.datasets.output.manifest import describe_file
 
 BATCH_IDS = 1 << 21
 
@@ -23,6 +25,10 @@ class Writer(Protocol):
 
     def close(self) -> None: ...
 
+    def describe(self, paths: list[Path]) -> list[dict[str, Any]]:
+        """Its files, for the manifest, once it is closed."""
+        return list(map(describe_file, paths))
+
 
 class Format(NamedTuple):
     writer: Callable[[list[Path], pa.Schema, Vocabulary], Writer]
@@ -30,22 +36,28 @@ class Format(NamedTuple):
     """Some columns of ids from a part's files, in batches, and without the null rows."""
 
 
-class FlatWriter:
+class FlatWriter(Writer):
     """Puts the ids in the first file, one document after another. A null row is left out."""
 
     def __init__(self, path: Path, kind: np.dtype[Any], index: Callable[[Offsets], None]) -> None:
         """`index` writes the other files, from the documents' lengths."""
         self._file, self._type, self._index = path.open("wb"), kind, index
         self._lengths = [np.zeros(0, np.int64)]
+        self._checksum = xxhash.xxh3_128()
 
     def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
         for start in range(0, len(ids := columns[0].ids), BATCH_IDS):
-            self._file.write(ids[start : start + BATCH_IDS].astype(self._type, copy=False).data)
+            block = ids[start : start + BATCH_IDS].astype(self._type, copy=False).data
+            self._file.write(block)
+            self._checksum.update(block)
         self._lengths.append(np.diff(columns[0].offsets)[~nulls])
 
     def close(self) -> None:
         self._file.close()
         self._index(np.concatenate(self._lengths))
+
+    def describe(self, paths: list[Path]) -> list[dict[str, Any]]:
+        return [describe_file(paths[0], self._checksum.hexdigest()), *super().describe(paths[1:])]
 
 
 def read_flat(file: pa.NativeFile, offsets: Offsets, kind: np.dtype[Any]) -> Iterator[list[Rows]]:

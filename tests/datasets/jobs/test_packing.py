@@ -10,7 +10,7 @@ import pytest
 
 from raytok import DatasetError, SettingsError
 from raytok.datasets.jobs.merge import merge
-from raytok.datasets.jobs.pack import order, scatter
+from raytok.datasets.jobs.pack import held, order, scatter
 from raytok.datasets.jobs.pack.strategies import _assign_rows
 from tests.assets import expected, folder
 from tests.hard_text import prose
@@ -31,7 +31,8 @@ TEXTS = [f"{n} " + prose(random.Random(n).choice([5, 30, 90, 150, 900]), n) for 
 
 
 @pytest.fixture(autouse=True)
-def tiny_piles(monkeypatch):
+def tiny_piles_on_disk(monkeypatch):
+    monkeypatch.setattr(held, "MAX_SHARE_OF_MEMORY", 0)
     monkeypatch.setattr(order, "MAX_PILE_WEIGHT", 4000)
     monkeypatch.setattr(scatter, "FAN_OUT", 3)
 
@@ -173,6 +174,27 @@ def test_packing_carries_on_from_any_point_to_the_same_bytes(
     max(whole.glob("part-*")).unlink()
     pack(tokens, whole, **options)
     assert parts(whole) == parts(out)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"shuffle": 3, "validation": 0.2, "overlong": "drop"},
+        {"shuffle": 3, "strategy": "best-fit", "overlong": "truncate"},
+        {"shuffle": 1, "length": 9000, "format": "nanotron"},
+    ],
+)
+def test_input_that_fits_in_memory_is_not_spilled_and_gives_the_same_bytes(
+    tokens, tmp_path, monkeypatch, options
+):
+    on_disk = pack(tokens, tmp_path / "a", **{"length": LENGTH} | options)
+    monkeypatch.setattr(held, "MAX_SHARE_OF_MEMORY", 0.25)
+    monkeypatch.setattr(scatter, "write_runs", None)
+    in_memory = pack(tokens, tmp_path / "b", **{"length": LENGTH} | options)
+    assert in_memory | {"seconds": 0} == on_disk | {"seconds": 0}
+    for split in "", "-validation":
+        assert parts(tmp_path / f"b{split}") == parts(tmp_path / f"a{split}")
 
 
 def test_labels_stay_with_their_ids(tmp_path, out):

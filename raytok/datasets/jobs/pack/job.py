@@ -3,17 +3,17 @@
 import json
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from raytok.datasets.backlog import Task
-from raytok.datasets.jobs.pack import scatter
+from raytok.datasets.jobs.pack import held, scatter
 from raytok.datasets.jobs.pack.checks import check_folders, refuse_overlong
 from raytok.datasets.jobs.pack.order import Order
-from raytok.datasets.jobs.pack.piles import PACK_COUNTS, Packer, Pile
+from raytok.datasets.jobs.pack.piles import PACK_COUNTS, Packer, Pile, Runs
 from raytok.datasets.jobs.pack.scatter import LOSSES, Scatter, Source
 from raytok.datasets.jobs.pack.spills import Run
 from raytok.datasets.locations import Location
@@ -24,7 +24,7 @@ from raytok.datasets.output.finished import Finished
 from raytok.datasets.output.folder import WORK, OutputFolder, read_notes
 from raytok.datasets.output.store import Store, store_at
 from raytok.datasets.plan.shards import part_names
-from raytok.datasets.runner import Progress, Runner, run_all
+from raytok.datasets.runner import LocalRunner, Progress, Runner, run_all
 from raytok.errors import DatasetError
 from raytok.options import option
 from raytok.training.options import LABELS_COLUMN
@@ -113,7 +113,7 @@ class PackJob:
         may_drop = self._has_labels and (has_unlearned or self._options.overlong == "truncate")
         return manifest.digest(asdict(self._order) | ({"drops": True} if may_drop else {}))
 
-    def _check_sides(self, runs: dict[int, list[Run]]) -> None:
+    def _check_sides(self, runs: Mapping[int, Runs]) -> None:
         sides = {pile >= self._order.pile_counts[0] for pile, found in runs.items() if found}
         if self._order.held_out and len(sides) == 1:
             raise DatasetError(
@@ -152,8 +152,11 @@ class PackJob:
 
     def _scatter(
         self, runner: Runner, progress: Progress | None
-    ) -> tuple[dict[int, list[Run]], dict[str, int]]:
+    ) -> tuple[Mapping[int, Runs], dict[str, int]]:
         """Each pile's runs, and what `overlong` has cost."""
+        if isinstance(runner, LocalRunner) and held.fits_in_memory(self._order.weight):
+            step = Scatter(self._options, self._order, Drafts(self._store, WORK), 1)
+            return held.hold(self._sources, step, runner, progress)
         spans = [1]
         while spans[0] * scatter.FAN_OUT < sum(self._order.pile_counts):
             spans.insert(0, spans[0] * scatter.FAN_OUT)
@@ -196,7 +199,7 @@ class PackJob:
 
     def _pack(
         self,
-        runs: dict[int, list[Run]],
+        runs: Mapping[int, Runs],
         splits: list[OutputFolder],
         finished: list[set[str]],
         runner: Runner,

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
 from raytok.data.rows import Rows, offsets_of, runs_within
+from raytok.datasets.jobs.pack.held import Held
 from raytok.datasets.jobs.pack.spills import Placed, Run, read_runs
 from raytok.datasets.jobs.pack.strategies import best_fit, concat
 from raytok.datasets.options import LENGTHS_COLUMN, PackOptions
 from raytok.datasets.output.drafts import Drafts
-from raytok.datasets.output.manifest import COUNTS, describe_file
+from raytok.datasets.output.manifest import COUNTS
 from raytok.datasets.output.store import Store
 from raytok.datasets.writers import format_called, paths_of
 from raytok.datasets.writers.writer import BATCH_IDS, Vocabulary
@@ -22,14 +23,16 @@ from raytok.training.recipe import IDS_TYPE
 
 PACK_COUNTS = ("rows", "documents", "sequences", "tokens", "learned")
 
+Runs = Sequence[Run] | Sequence[Held]
+
 
 @dataclass(frozen=True)
 class Pile:
     number: int
-    runs: Sequence[Run]
+    runs: Runs
     start: int = 0
     """With `concat`, its first ids end a row that an earlier pile began."""
-    following: Sequence[Sequence[Run]] = ()
+    following: Sequence[Runs] = ()
     """And its own last row ends with the first ids of these."""
 
     @property
@@ -56,7 +59,7 @@ class Packer:
                     for start, stop in runs_within(rows.offsets, BATCH_IDS):
                         columns = self._columns(rows.slice(start, stop), lengths.slice(start, stop))
                         writer.write(columns, np.zeros(len(columns[0]), bool), [])
-                files = list(map(describe_file, paths))
+                files = writer.describe(paths)
         counts = {
             "rows": len(rows),
             "documents": sum(run.documents for run in pile.runs),
@@ -76,12 +79,14 @@ class Packer:
             return best_fit(documents, length, None if seed is None else seed + pile.number)
         missing = (pile.start - pile.tokens) % length
         if heads := [self._sorted(runs, missing) for runs in pile.following]:
-            documents = Rows.concatenate([documents, *heads])
+            documents = Rows.joined([documents, *heads])
         return concat(documents, length, pile.start, min(pile.tokens + missing, len(documents.ids)))
 
-    def _sorted(self, runs: Sequence[Run], tokens: int | None = None) -> Rows:
+    def _sorted(self, runs: Runs, tokens: int | None = None) -> Rows:
         """All of a pile's documents, or enough of its first for so many tokens."""
-        placed = Placed.concatenate(list(read_runs(self.spills, runs)))
+        if isinstance(runs[0], Held):
+            return runs[0].read(tokens)
+        placed = Placed.concatenate(list(read_runs(self.spills, cast(Sequence[Run], runs))))
         order = np.argsort(placed.keys)
         if tokens is not None:
             order = order[

@@ -33,6 +33,10 @@ class Source:
     weight_before: int
 
     @property
+    def mismatch(self) -> str:
+        return f"{self.part.store}/{self.part.record['name']} is not what its manifest lists"
+
+    @property
     def weight(self) -> int:
         return int(self.part.record["tokens"] + DOCUMENT_WEIGHT * self.part.record["documents"])
 
@@ -47,7 +51,7 @@ class Scatter:
 
     def parts(self, _: object, name: str, inputs: Sequence[Source]) -> dict[str, Any]:
         losses = Counter[str]()
-        placed = (each for source in inputs for each in self._read(source, losses))
+        placed = (each for source in inputs for each in self.read(source, losses))
         return {"name": name, "runs": self._spill(name, placed), "losses": losses}
 
     def runs(self, _: object, name: str, inputs: Sequence[Run]) -> dict[str, Any]:
@@ -61,7 +65,7 @@ class Scatter:
                 runs += write_runs(file, f"{name}/runs", placed, self.span)
         return runs
 
-    def _read(self, source: Source, losses: Counter[str]) -> Iterator[Placed]:
+    def read(self, source: Source, losses: Counter[str]) -> Iterator[Placed]:
         number, position, part = source.documents_before, source.weight_before, source.part
         if not part.store.is_remote:  # that would be a second download
             part.check()
@@ -76,7 +80,7 @@ class Scatter:
             placed = self._within_length(placed, losses)
             yield _with_something_to_learn(placed, losses) if labels else placed
         if part.record["files"] and position != source.weight_before + source.weight:
-            raise DatasetError(f"{part.store}/{part.record['name']} is not what its manifest lists")
+            raise DatasetError(source.mismatch)
 
     def _within_length(self, placed: Placed, losses: Counter[str]) -> Placed:
         lengths, limit = np.diff(placed.rows.offsets), self.options.length

@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple, Self
 import numpy as np
 import xxhash
 
-from raytok.data.rows import Offsets, Rows, offsets_of
+from raytok.data.rows import Offsets, Rows
 from raytok.datasets.jobs.pack.order import DOCUMENT_WEIGHT, Keys
 from raytok.datasets.output.store import Store
 from raytok.errors import DatasetError
@@ -26,10 +26,8 @@ class Placed:
     def concatenate(cls, batches: Sequence[Self]) -> Self:
         if len(batches) == 1:
             return batches[0]
-        ids = np.concatenate([batch.rows.ids for batch in batches])
-        lengths = np.concatenate([np.diff(batch.rows.offsets) for batch in batches])
-        keys = np.concatenate([batch.keys for batch in batches])
-        return cls(Rows(ids, offsets_of(lengths)), keys, np.concatenate([b.piles for b in batches]))
+        rows, keys, piles = zip(*((b.rows, b.keys, b.piles) for b in batches), strict=True)
+        return cls(Rows.joined(rows), np.concatenate(keys), np.concatenate(piles))
 
     @property
     def weight(self) -> int:
