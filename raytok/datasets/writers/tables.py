@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raytok.data.rows import Nulls, Rows
+from raytok.datasets.writers.parquet import ParquetWriter
 from raytok.datasets.writers.writer import BATCH_IDS, Format, Vocabulary, Writer
 
 
-class TableWriter(Writer):
-    def __init__(self, schema: pa.Schema, file: pq.ParquetWriter) -> None:
-        self._schema, self._file = schema, file
+class ArrowWriter(Writer):
+    def __init__(self, paths: list[Path], schema: pa.Schema, _: Vocabulary) -> None:
+        self._schema, self._file = schema, pa.ipc.new_file(paths[0], schema)
 
     def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
         arrays = [*kept, *(rows.to_arrow(nulls) for rows in columns)]
@@ -21,19 +22,6 @@ class TableWriter(Writer):
 
     def close(self) -> None:
         self._file.close()
-
-
-def _parquet_writer(paths: list[Path], schema: pa.Schema, _: Vocabulary) -> TableWriter:
-    # Writing costs as much as encoding. Level 1 would take a third longer, to save a tenth.
-    file = pq.ParquetWriter(
-        paths[0], schema, compression="zstd", compression_level=-1, use_dictionary=False,
-        write_statistics=[field.name for field in schema if not pa.types.is_nested(field.type)],
-    )  # fmt: skip
-    return TableWriter(schema, file)
-
-
-def _arrow_writer(paths: list[Path], schema: pa.Schema, _: Vocabulary) -> TableWriter:
-    return TableWriter(schema, pa.ipc.new_file(paths[0], schema))
 
 
 def _read_parquet(
@@ -68,5 +56,5 @@ def _as_rows(array: pa.LargeListArray) -> Rows:
     return Rows(ids[offsets[0] : offsets[-1]], offsets - offsets[0])
 
 
-PARQUET = Format(_parquet_writer, _read_parquet)
-ARROW = Format(_arrow_writer, _read_arrow)
+PARQUET = Format(ParquetWriter, _read_parquet)
+ARROW = Format(ArrowWriter, _read_arrow)

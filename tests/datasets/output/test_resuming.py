@@ -11,7 +11,7 @@ from raytok import DatasetError
 from raytok.datasets.jobs.merge import merge
 from raytok.datasets.output import folder as folder_module
 from raytok.datasets.readers import lines
-from raytok.datasets.writers.tables import TableWriter
+from raytok.datasets.writers.parquet import ParquetWriter
 from tests.hard_text import prose
 from tests.jobs import parts, read_rejected, run, write_jsonl
 from tests.small_tokenizers import small
@@ -94,14 +94,14 @@ def test_a_crash_between_any_two_steps_loses_nothing(source, tmp_path, monkeypat
 
 
 def test_a_full_disk_keeps_the_finished_shards(source, out, tmp_path, monkeypatch):
-    honest = TableWriter.write
+    honest = ParquetWriter.write
 
     def write(self, *arguments):
-        if self._file.where.stem == "part-00002":
+        if self._path.stem == "part-00002":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         honest(self, *arguments)
 
-    monkeypatch.setattr(TableWriter, "write", write)
+    monkeypatch.setattr(ParquetWriter, "write", write)
     with pytest.raises(DatasetError, match=r"cannot write to .*: No space left"):
         run(source, out, **SHARDS)
     with (out / "_work" / "journal.jsonl").open("a") as journal:
