@@ -84,7 +84,7 @@ def short_prompts(folder, fresh):
     encoders = load(folder), fastokens.Tokenizer.from_file(str(folder / "tokenizer.json"))
     actions = [lambda texts, e=each.encode: [e(text) for text in texts] for each in encoders]
     inputs = [[fresh.take(100) for _ in range(100)] for _ in range(300)]
-    return side_by_side(*actions, inputs, 100, at_most=1.5)
+    return side_by_side(*actions, inputs, 100, at_most=1)
 
 
 def decoding(folder, fresh):

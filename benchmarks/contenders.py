@@ -15,7 +15,7 @@ import sys
 import time
 from pathlib import Path
 
-FAST_PEERS = ("fastokens", "gigatoken", "tokenizers 1.0")
+FAST_PEERS = ("fastokens", "gigatoken", "snaptokens", "splintr", "tokenizers 1.0")
 REFERENCE = "tokenizers 0.23"
 
 
@@ -30,16 +30,31 @@ def _raytok(folder, threads, engine):
     return tokenizer.encode_batch, lambda rows: [row[content] for row in rows.to_pylist()]
 
 
+def _without_bos(folder):
+    return json.dumps(json.loads((folder / "tokenizer.json").read_text()) | {"post_processor": None})
+
+
+def _flat_rows(result):
+    ids, offsets = array.array("I", result[0]), array.array("Q", result[1])
+    return [ids[start:stop] for start, stop in itertools.pairwise(offsets)]
+
+
 def _fastokens(folder, threads):
     import fastokens
 
-    layout = json.loads((folder / "tokenizer.json").read_text()) | {"post_processor": None}
+    return fastokens.Tokenizer.from_json_str(_without_bos(folder)).encode_batch_flat, _flat_rows
 
-    def rows(result):
-        ids, offsets = array.array("I", result[0]), array.array("Q", result[1])
-        return [ids[start:stop] for start, stop in itertools.pairwise(offsets)]
 
-    return fastokens.Tokenizer.from_json_str(json.dumps(layout)).encode_batch_flat, rows
+def _snaptokens(folder, threads):
+    import snaptokens
+
+    return snaptokens.Tokenizer.from_json_str(_without_bos(folder)).encode_batch_flat, _flat_rows
+
+
+def _splintr(folder, threads):
+    import splintr
+
+    return splintr.from_json_bytes(_without_bos(folder).encode()).encode_batch_flat, _flat_rows
 
 
 def _gigatoken(folder, threads):

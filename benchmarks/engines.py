@@ -1,5 +1,6 @@
 """raytok's engines against other tokenizers: one core, first-seen text, 64 documents a batch."""
 
+import json
 import random
 import sys
 from collections import Counter
@@ -37,11 +38,13 @@ def against_the_best(speeds, notes, at_least):
 
 
 def measure(arguments, folder, corpus, names):
-    texts = harness.documents(arguments.corpus, corpus)
+    place = (arguments.large, "part-0") if corpus == "large" else (arguments.corpus, corpus)
+    texts = harness.documents(*place)
     batches = [texts[at : at + BATCH_DOCUMENTS] for at in range(0, len(texts), BATCH_DOCUMENTS)]
-    is_byte_level = '"ByteLevel"' in (folder / "tokenizer.json").read_text()
+    model = json.loads((folder / "tokenizer.json").read_text())["model"]
+    target = 4 if "max_input_chars_per_word" in model else 3 if "unk_id" in model else 1.6
     speeds, notes = race(batches, folder, names, arguments.tokenizers_1)
-    result = against_the_best(speeds, notes, 1.5 if is_byte_level else 6)
+    result = against_the_best(speeds, notes, target)
     print(f"{folder.name}, {corpus}: {result['ratio']['measured']:.2f}", file=sys.stderr)
     return result
 
@@ -49,6 +52,7 @@ def measure(arguments, folder, corpus, names):
 def main():
     parser = harness.parser(__doc__, tokenizers="+")
     parser.add_argument("--tokenizers-1", help="a Python that has tokenizers 1.0")
+    parser.add_argument("--large", type=Path, help="the large corpus; its first part is used")
     parser.add_argument("--chart", type=Path, help="draw the speeds here, as SVG or PNG")
     arguments = parser.parse_args()
     card = describe(None)["devices"]["cuda"]
@@ -56,7 +60,7 @@ def main():
     results = {
         folder.name: {
             corpus: measure(arguments, folder, corpus, [*names, *contenders.FAST_PEERS])
-            for corpus in harness.CORPORA
+            for corpus in [*harness.CORPORA, *["large"] * bool(arguments.large)]
         }
         for folder in arguments.tokenizer
     }
