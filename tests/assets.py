@@ -58,6 +58,8 @@ def missing(what):
 
 
 def shared(path):
+    if not SHARED.exists() and "TEST_ASSETS" not in os.environ:
+        pytest.skip(f"needs shared/{path}, and this clone has no such folder: see docs/contributing.md")
     if not (SHARED / path).exists():
         missing(f"shared/{path}")
     return SHARED / path
@@ -79,7 +81,7 @@ def folder(name):
     if name in HUB and not (SHARED / f"tokenizers/{name}.tar.xz").exists():
         from huggingface_hub import hf_hub_download
 
-        (target / name).mkdir(parents=True)
+        (target / name).mkdir(parents=True, exist_ok=True)
         for file in ("tokenizer.json", "tokenizer_config.json"):
             (target / name / file).write_bytes(Path(hf_hub_download(HUB[name], file)).read_bytes())
     else:

@@ -42,6 +42,6 @@ class ResultMemory:
 
 def _map(count: int) -> mmap.mmap:
     pages = mmap.mmap(-1, round_up(4 * count + 1, _HUGE_PAGE_BYTES), mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):  # it is only advice
+    with contextlib.suppress(OSError, AttributeError):  # it is only advice, and only Linux's
         pages.madvise(mmap.MADV_HUGEPAGE)
     return pages

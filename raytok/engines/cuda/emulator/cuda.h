@@ -4,6 +4,11 @@
 // a barrier, so whatever a barrier should have ordered and did not goes wrong in one of the two
 // thread orders.
 
+#if defined(__APPLE__)  // or its <ucontext.h> refuses to compile
+#define _XOPEN_SOURCE 700
+#define _DARWIN_C_SOURCE
+#endif
+
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>

@@ -19,7 +19,9 @@ from raytok.settings import Settings
 
 WORK_COUNTERS = ("dfa_steps", "pieces", "piece_probes", "pair_probes", "merge_steps")
 
-_FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-fno-strict-aliasing", "-Wl,-Bsymbolic")
+_FLAGS = ["-std=c++17", "-O2", "-shared", "-fPIC", "-fno-strict-aliasing"]
+if platform.system() == "Linux":  # on macOS, a library calls its own functions anyway
+    _FLAGS.append("-Wl,-Bsymbolic")
 _SHARED_DECLARATION = re.compile(r"__shared__ (\w+) (\w+)([^;]*);")
 
 

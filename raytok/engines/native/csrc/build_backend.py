@@ -1,4 +1,4 @@
-"""scikit-build-core's hooks, with the `ziglang` package as the compiler where there is no other."""
+"""scikit-build-core's hooks, with the `ziglang` package as the compiler on a Linux with none."""
 
 import os
 import platform
@@ -26,10 +26,12 @@ def _has_compiler() -> bool:
 
 def _with_compiler(config: Config) -> Config:
     """Whoever names a target is building for another machine, and gets zig in any case."""
+    if platform.system() != "Linux" or _has_compiler():
+        return config
     library, version = platform.libc_ver()
     system = f"gnu.{version}" if library == "glibc" else "musl"
     zig = {"cmake.define.RAYTOK_ZIG_TARGET": f"{platform.machine()}-linux-{system}"}
-    return config if _has_compiler() else zig | (config or {})
+    return zig | (config or {})
 
 
 def _requirements(hook: Callable[[Config], list[str]]) -> Callable[[Config], list[str]]:
