@@ -33,8 +33,9 @@ class Repository:
             return None
         except Exception as error:
             cause = error.__cause__ or error
-            if self._in_cache(filename):  # it knows that there is none
-                return None
+            # After a dropped connection, version 1 of the client does not look there itself.
+            if known := self._in_cache(filename):
+                return Path(known) if isinstance(known, str) else None
             # A mirror's 404 may not say what is missing. If the model is, the main file fails.
             if filename != self._main and (_status(cause) == 404 or self._is_cache_all(cause)):
                 return None

@@ -86,3 +86,12 @@ def test_a_cached_model_loads_without_the_hub(load, status, tmp_path):
     load(lambda name: None)
     shutil.rmtree(tmp_path / "models--maker--model/.no_exist")  # as other programs leave a cache
     assert load(lambda name: status) == "new a"
+
+
+def test_a_cached_file_is_not_taken_to_be_missing_when_the_client_raises(load, monkeypatch):
+    def drop(*_, **__):
+        raise ConnectionResetError
+
+    load(lambda name: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", drop)
+    assert load(lambda name: DROP) == "new a"
