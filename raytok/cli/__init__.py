@@ -3,6 +3,7 @@
 import gc
 import logging
 import sys
+from typing import Any
 
 import typer
 
@@ -21,6 +22,8 @@ from raytok.cli.verify import verify
 from raytok.errors import RaytokError
 
 USER_ERROR = 2
+
+_UsageError: Any = typer.BadParameter.__base__  # Click's, or Typer's own copy, which has no name
 
 app = typer.Typer(
     help="Tokenize with exactly the ids of Hugging Face tokenizers, on GPUs and CPUs.",
@@ -41,7 +44,7 @@ def main() -> None:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="raytok", standalone_mode=False))
     except RaytokError as error:
         message = str(error)
-    except typer.TyperException as error:  # left to itself, Typer would draw a box of usage
+    except _UsageError as error:  # left to itself, Typer would draw a box of usage
         message = f"{error.format_message().rstrip('.')} (see --help)"
     print("raytok:", *message.splitlines(), file=sys.stderr)
     sys.exit(USER_ERROR)

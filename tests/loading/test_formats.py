@@ -218,6 +218,14 @@ def test_a_sentencepiece_model_is_converted_by_transformers(tmp_path, config):
         assert ours.encode(text, add_special_tokens=False) == wanted
 
 
+@pytest.mark.slow
+def test_a_transformers_that_would_drop_sentencepieces_prefix_is_refused(tmp_path, monkeypatch):
+    shutil.copy(MISTRAL_DATA / "tokenizer.model.v1", tmp_path / "tokenizer.model")
+    monkeypatch.setattr("transformers.__version__", "5.23.0")
+    with pytest.raises(LoadError, match=r"5\.23\.0 would convert tokenizer\.model wrongly"):
+        raytok.Tokenizer.load(tmp_path)
+
+
 def test_offline_a_cached_repository_with_no_tokenizer_json_loads(tmp_path, monkeypatch):
     repository, commit = tmp_path / "models--maker--model", "0" * 40
     for name in ("refs", f"snapshots/{commit}", f".no_exist/{commit}"):

@@ -24,11 +24,13 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 find_package(Threads REQUIRED)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+# STABLE_ABI takes effect only with the last component, which `wheel.py-api=cp312` asks for.
+find_package(Python 3.11 REQUIRED
+             COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
 # Without NOMINSIZE, nanobind compiles the module with -Os.
-nanobind_add_module(_native NOMINSIZE NB_DOMAIN raytok module.cpp parking.cpp)
+nanobind_add_module(_native NOMINSIZE STABLE_ABI NB_DOMAIN raytok module.cpp parking.cpp)
 set_source_files_properties(parking.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
 target_include_directories(_native PRIVATE .)
 target_link_libraries(_native PRIVATE Threads::Threads)
