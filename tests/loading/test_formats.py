@@ -19,6 +19,7 @@ from tiktoken_ext import openai_public
 import raytok
 from raytok import LoadError
 from raytok.loading.byte_level import BYTE_CHARACTERS
+from tests import assets
 from tests.assets import (
     CORPORA,
     DEVICES,
@@ -27,7 +28,6 @@ from tests.assets import (
     expected,
     folder,
     oracle,
-    sample,
     settings_for,
 )
 from tests.hard_text import hard_texts
@@ -66,25 +66,32 @@ def openai_ranks(encoding):
     return ranks | {b" " * n: 50255 + n for n in range(2, 26) if encoding == "p50k_base"}
 
 
-@cache
-def mistral():
-    return Tekkenizer.from_file(str(TEKKEN))
+def tekken_in(folder):
+    """Whole with `--exhaustive`, and else its first tokens, which compile far sooner."""
+    if assets.is_exhaustive:
+        return TEKKEN
+    content = json.loads(TEKKEN.read_text())
+    content["config"]["default_vocab_size"] = 20_000
+    content["vocab"] = content["vocab"][:20_000]
+    (folder / TEKKEN.name).write_text(json.dumps(content))
+    return folder / TEKKEN.name
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_tekken_gives_mistral_commons_ids_on_every_engine(device):
-    tokenizer = raytok.Tokenizer.load(TEKKEN, "cuda", settings=settings_for(device))
+def test_tekken_gives_mistral_commons_ids_on_every_engine(device, tmp_path):
+    mistral = Tekkenizer.from_file(path := tekken_in(tmp_path))
+    tokenizer = raytok.Tokenizer.load(path, "cuda", settings=settings_for(device))
     batch = [*texts(), "[INST]Hi</s><SPECIAL_500>"]
-    wanted = [mistral().encode(text, bos=True, eos=False) for text in batch]
+    wanted = [mistral.encode(text, bos=True, eos=False) for text in batch]
     cascade = tokenizer._core.cascade
     assert [engine.kind for engine in cascade.engines] == ["cuda", "cpu", "reference"]
     while cascade.engines:
         assert_same(tokenizer.encode_batch(batch, split_special_tokens=True), wanted, batch)
         cascade.engines = cascade.engines[1:]
 
-    special = list(range(mistral().num_special_tokens))
+    special = list(range(mistral.num_special_tokens))
     for ids in special, wanted[-2]:
-        assert tokenizer.decode(ids) == mistral().decode(ids, SpecialTokenPolicy.KEEP)
+        assert tokenizer.decode(ids) == mistral.decode(ids, SpecialTokenPolicy.KEEP)
 
 
 @pytest.mark.slow
@@ -105,7 +112,7 @@ def test_a_tekken_folder_has_its_listed_special_tokens_and_takes_a_template(tmp_
     assert chat == [1, 3, *theirs.encode("the tide", bos=False, eos=False)]
 
 
-@pytest.mark.parametrize("encoding", sample(OPENAI, 2))
+@pytest.mark.parametrize("encoding", OPENAI if assets.is_exhaustive else ["p50k_base"])
 @pytest.mark.slow
 def test_openais_rank_files_are_known_under_any_name(encoding, tmp_path, monkeypatch):
     ranks = openai_ranks(encoding)

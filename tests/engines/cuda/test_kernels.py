@@ -71,11 +71,13 @@ def run_sanitized(program):
     )
 
 
+@pytest.mark.kernel_build
 def test_the_kernels_are_clean_under_asan_and_ubsan():
     result = run_sanitized("exercise(flags=SANITIZERS)")
     assert result.returncode == 0, result.stderr[-4000:]
 
 
+@pytest.mark.kernel_build
 def test_the_sanitizers_would_notice_a_write_past_a_buffer():
     result = run_sanitized(
         "source = '#define KERNEL(n) void\\nKERNEL(THREADS) overrun(int* ids) { ids[3] = 0; }'\n"
@@ -86,6 +88,7 @@ def test_the_sanitizers_would_notice_a_write_past_a_buffer():
     assert "heap-buffer-overflow" in result.stderr
 
 
+@pytest.mark.kernel_build
 @pytest.mark.parametrize("architecture", ["80", "90"])
 def test_nvrtc_builds_every_kernel_without_spills_or_a_stack_frame(architecture):
     try:
