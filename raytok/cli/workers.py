@@ -1,5 +1,7 @@
-"""Where a command's tasks run: on a pool if one is asked for or would pay, else on threads."""
+"""Where a command's tasks run: on a pool if one is asked for or there is a GPU, else on threads."""
 
+import ctypes
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,12 +11,14 @@ from raytok.core.core import Core
 from raytok.datasets.jobs.count import Count
 from raytok.datasets.jobs.encode import Job
 from raytok.datasets.runner import LocalRunner, Runner
+from raytok.engines.cuda.device import find_device
+from raytok.errors import EngineError
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
-from raytok.settings import Settings
+from raytok.settings import MIB, Settings
 
-POOL_START_S = 7.0
-"""What Ray and its workers take to start and stop. A shorter job runs in this process."""
+MIN_POOL_BYTES = 64 * MIB
+"""Less input is done before Ray has started."""
 
 
 class Workers(NamedTuple):
@@ -29,9 +33,9 @@ class Workers(NamedTuple):
     @contextmanager
     def runner_for(self, job: Job | Count, spec: Spec, reference: Reference) -> Iterator[Runner]:
         settings = Settings()
-        core = None if self.are_asked_for else Core.without_cuda(spec, settings, reference)
-        if core and job.is_quicker_than(POOL_START_S, core):
-            yield LocalRunner(core, settings.threads)
+        is_large = sum(file.size for file in job.files) > MIN_POOL_BYTES
+        if not (self.are_asked_for or (is_large and (os.getenv("RAY_ADDRESS") or _has_gpu()))):
+            yield LocalRunner(Core.without_cuda(spec, settings, reference), settings.threads)
             return
         if isinstance(job, Job):
             job.check_folder()
@@ -44,6 +48,15 @@ class Workers(NamedTuple):
             settings = replace(settings, spare_cpu_share=0)
         with Pool(spec, self.gpus, self.cpus, address=self.address, settings=settings) as pool:
             yield PoolRunner(client_of(pool))
+
+
+def _has_gpu() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")  # without a driver, CuPy need not be imported
+        find_device(Settings())
+    except (OSError, EngineError):
+        return False
+    return True
 
 
 @contextmanager

@@ -8,7 +8,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from raytok.datasets.runner import Runner, Task
+from raytok.datasets.backlog import Task
+from raytok.datasets.runner import Runner
 from raytok.errors import PoolError, RaytokError, SettingsError
 from raytok.options import option
 from raytok.pool.client.retry import MAX_ATTEMPTS

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import tokenizers
 import typer
 from typer.testing import CliRunner
 
@@ -195,9 +196,8 @@ def test_verify_shows_the_first_difference_in_context_and_exits_with_1(source, m
 def test_capabilities_say_which_engine_serves_and_why(monkeypatch):
     monkeypatch.setenv("RAYTOK_CUDA_EMULATOR", "1")
     report = json.loads(invoke("capabilities", "--json", "-t", folder("t5")).stdout)
-    assert (
-        report["versions"]["tokenizers"].startswith("0.23") and report["settings"]["cuda_emulator"]
-    )
+    assert report["versions"]["tokenizers"] == tokenizers.__version__
+    assert report["settings"]["cuda_emulator"]
     assert report["devices"] == {"cuda": "emulator"} and report["tokenizer"]["engine"] == "cpu"
     assert "Unigram" in report["tokenizer"]["refusals"]["cuda"]
 

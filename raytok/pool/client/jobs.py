@@ -1,14 +1,15 @@
 """Runs a dataset's tasks on the pool's workers, and moves them when a worker fails."""
 
 import time
-from collections import Counter, deque
-from collections.abc import Generator, Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Generator, Sequence
+from itertools import product
 from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
-from raytok.datasets.runner import Task
+from raytok.datasets.backlog import Backlog, Task
 from raytok.pool.client.client import Client
 from raytok.pool.client.dispatcher import NoWorker
 from raytok.pool.client.retry import Retry
@@ -16,35 +17,6 @@ from raytok.pool.intervals import POLL_S
 from raytok.pool.protocol import Request
 
 Slot = tuple[str, int]
-
-
-class Backlog:
-    """The tasks still to start. A slot stays with one chain, so that it reads on where it left
-    off; with no chain left to begin, it takes the far half of the longest."""
-
-    def __init__(self, chains: Iterable[Hashable]) -> None:
-        by_chain: dict[Hashable, deque[int]] = {}
-        for index, chain in enumerate(chains):
-            by_chain.setdefault(chain, deque()).append(index)
-        self._unclaimed = deque(by_chain.values())
-        self.size = sum(map(len, self._unclaimed))
-        self._claimed: dict[Hashable, deque[int]] = {}
-
-    def take(self, slot: Hashable) -> int | None:
-        if not self._claimed.get(slot):
-            if self._unclaimed:
-                self._claimed[slot] = self._unclaimed.popleft()
-            elif longest := max(self._claimed.values(), key=len, default=None):
-                far_half = [longest.pop() for _ in range((len(longest) + 1) // 2)]
-                self._claimed[slot] = deque(reversed(far_half))
-            else:
-                return None
-        self.size -= 1
-        return self._claimed[slot].popleft()
-
-    def put_back(self, index: int) -> None:
-        self.size += 1
-        self._unclaimed.appendleft(deque([index]))
 
 
 class PoolRunner:
@@ -58,14 +30,13 @@ class PoolRunner:
         return total
 
     def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
-        backlog = Backlog(task.chain for task in tasks)
-        retries = [Retry(self._dispatcher, task.name) for task in tasks]
+        backlog, retries = Backlog(tasks), dict[int, Retry]()
         running: dict[Any, tuple[Slot, int]] = {}
-        remaining, worked_at = len(tasks), time.monotonic()
+        worked_at = time.monotonic()
         try:
-            while remaining:
+            while backlog or running:
                 self._dispatcher.check_open()
-                self._start_tasks(tasks, backlog, running)
+                self._start_tasks(backlog, running)
                 if running:
                     worked_at = time.monotonic()
                 elif time.monotonic() - worked_at > self._dispatcher.settings.lost_timeout_s:
@@ -78,20 +49,20 @@ class PoolRunner:
                     try:
                         result = ray.get(ref)
                     except RayError as error:
-                        retries[index].after(worker, error)
+                        retry = Retry(self._dispatcher, backlog.tasks[index].name)
+                        retries.setdefault(index, retry).after(worker, error)
                         backlog.put_back(index)
                     else:
-                        remaining -= 1
+                        first = backlog.finish(index, result)
                         # Before the caller takes the result in, which waits for the disk.
-                        self._start_tasks(tasks, backlog, running)
-                        yield index, result
+                        self._start_tasks(backlog, running)
+                        yield first, result
         finally:
             for ref in running:
                 self._dispatcher.cancel(ref)
 
     def _start_tasks(
         self,
-        tasks: Sequence[Task],
         backlog: Backlog,
         running: dict[Any, tuple[Slot, int]],
     ) -> None:
@@ -107,9 +78,15 @@ class PoolRunner:
             if (route.name, n) not in busy
         ]
         # Every worker gets one task before any gets a second, and the fastest gets its first.
-        for number, route in sorted(free, key=lambda pair: (pair[0], pair[1].costs.byte_s)):
-            if (index := backlog.take((route.name, number))) is None:
+        free.sort(key=lambda pair: (pair[0], pair[1].costs.byte_s))
+        for is_last_resort, (number, route) in [
+            *product([False], free),
+            *product([True], free[:1]),
+        ]:
+            if is_last_resort and running:  # else only streams are left, whose workers have gone
                 return
-            request = Request("run_task", tasks[index].for_a_worker(), tasks[index].nbytes)
-            call = self._dispatcher.send_to(route, request, outlasts_restarts=False)
-            running[call.ref] = (route.name, number), index
+            if (index := backlog.take(slot := (route.name, number), is_last_resort)) is not None:
+                task = backlog.tasks[index]
+                request = Request("run_task", task.for_a_worker(), task.nbytes)
+                call = self._dispatcher.send_to(route, request, outlasts_restarts=False)
+                running[call.ref] = slot, index

@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks import scale
 from raytok import PoolError, Settings
+from raytok.datasets.backlog import Backlog
 from raytok.pool import intervals
-from raytok.pool.client.jobs import Backlog
 from raytok.pool.client.policy import Policy
 from raytok.pool.control.placement import Node, last_resort, place
 from raytok.pool.protocol import NOMINAL_COSTS, CallId, Placement, Request, Route
