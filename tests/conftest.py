@@ -83,6 +83,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+def pytest_collection_finish():
+    if "ray" in sys.modules:
+        from tests.pool import rays
+
+        rays.lighten()
+
+
 def pytest_runtest_setup(item):
     from tests.assets import has_gpu
 

@@ -25,6 +25,9 @@ def private_defaults() -> Iterator[None]:
         # Even with the dashboard and usage statistics off, Ray starts the dashboard's process,
         # which asks cloud metadata addresses who hosts it.
         (node.Node, "start_api_server", lambda *arguments, **options: None),
+        # It has no autoscaler, and sends no logs to the driver. Each would cost a second of CPU.
+        (node.Node, "start_monitor", lambda *arguments, **options: None),
+        (node.Node, "start_log_monitor", lambda *arguments, **options: None),
         # Under `uv run` Ray would upload the working folder, and build each worker an environment.
         (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
     ]
