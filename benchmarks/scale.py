@@ -18,8 +18,9 @@ import numpy as np
 
 from benchmarks import harness
 from raytok.pool import intervals
+from raytok.pool.client.ledger import Ledger
 from raytok.pool.client.policy import HOP_S, HOP_S_PER_BYTE, Policy
-from raytok.pool.control.router import mark_crowds
+from raytok.pool.control.homes import with_homes
 from raytok.pool.protocol import NOMINAL_COSTS, Route
 
 MEAN_REQUEST_BYTES = 16_000_000  # small ones at this load would be millions of events a second
@@ -38,6 +39,10 @@ class Scenario:
     table_s: float | None = None
     """How often tables are published. None: at the router's pace."""
     tables: int = 2
+    surprise: float = 0.0
+    """The standard deviation of the logarithm of a request's time over what was expected."""
+    skew: int = 1
+    """The clients on every second node send this many times as much."""
 
     def routes(self):
         kinds = ("gpu", "cuda", self.gpus), ("cpu", "cpu", self.cpus)
@@ -49,18 +54,18 @@ class Scenario:
         ]
 
 
-def raytok_client(routes, client, node):
-    policy = Policy(routes, client, node)
+def raytok_client(routes, ledger, client, node):
+    policy = Policy(routes, ledger, client, node)
     return lambda nbytes, own, age_s: policy.choose(nbytes, own, age_s=age_s)
 
 
-def idlest_client(routes, client, node):
+def idlest_client(routes, ledger, client, node):
     """The obvious policy: the GPU that looks idlest, counting what this client has sent it."""
     ranked = sorted((r for r in routes if r.kind == "gpu"), key=lambda r: sum(r.backlog_s.values()))
     return lambda nbytes, own, age_s: next((r for r in ranked if not own.get(r.name)), ranked[0])
 
 
-def random_client(routes, client, node):
+def random_client(routes, ledger, client, node):
     gpus = [route for route in routes if route.kind == "gpu"]
     return lambda nbytes, own, age_s: random.choice(gpus)
 
@@ -72,25 +77,30 @@ def simulate(scenario, make_client, seed=0):
     mean_s = NOMINAL_COSTS["cuda"].seconds(MEAN_REQUEST_BYTES)
     rate = scenario.load * scenario.nodes * scenario.gpus / mean_s
     nodes = [str(client % scenario.client_nodes) for client in range(scenario.clients)]
+    senders = [n for n, node in enumerate(nodes) for _ in range(scenario.skew ** (int(node) % 2))]
     queues = defaultdict(deque)  # by worker: when each request ends, its client and its cost
     answers, own = [], [Counter() for _ in nodes]
-    now, latencies, worst_share = 0.0, [], 0.0
+    now, latencies, alone, worst_share = 0.0, [], [], 0.0
+    ledgers = {node: Ledger(clock=lambda: now) for node in set(nodes)}
 
     for number in range(1, scenario.tables + 1):
         table = [replace(r, backlog_s=_backlog(queues[r.name], now)) for r in routes]
-        table = mark_crowds(table, Counter(nodes))
-        choosers = [make_client(table, client, node) for client, node in enumerate(nodes)]
+        table = with_homes(table, Counter(nodes))
+        choosers = [make_client(table, ledgers[node], n, node) for n, node in enumerate(nodes)]
         sent = Counter()
         while (now := now + random.expovariate(rate)) < number * table_s:
             while answers and answers[0][0] <= now:
                 _, client, worker, cost_s = heapq.heappop(answers)
                 own[client][worker] = round(own[client][worker] - cost_s, 9)
-            client = random.randrange(scenario.clients)
+            client = random.choice(senders)
             nbytes = int(random.expovariate(1 / MEAN_REQUEST_BYTES))
             route = choosers[client](nbytes, own[client], now % table_s)
             queue, cost_s = queues[route.name], route.costs.seconds(nbytes)
             hop_s = (route.node_id != nodes[client]) * (HOP_S + nbytes * HOP_S_PER_BYTE)
-            queue.append((max(queue[-1][0] if queue else 0, now) + cost_s, client, cost_s))
+            taken_s = cost_s * random.lognormvariate(-(scenario.surprise**2) / 2, scenario.surprise)
+            queue.append((max(queue[-1][0] if queue else 0, now) + taken_s, client, cost_s))
+            ledgers[nodes[client]].add(route.name, cost_s)
+            alone.append(taken_s + hop_s)
             heapq.heappush(answers, (queue[-1][0] + hop_s, client, route.name, cost_s))
             own[client][route.name] += cost_s
             latencies.append(queue[-1][0] + hop_s - now)
@@ -104,6 +114,7 @@ def simulate(scenario, make_client, seed=0):
         "busiest over even share": worst_share,
         "p50 ms": p50,
         "p99 ms": p99,
+        "p99 ms without the queues": 1e3 * float(np.quantile(alone, 0.99)),
     }
 
 
@@ -127,10 +138,12 @@ def table_costs(scenario):
         )
         for route in scenario.routes()
     ]
-    table, policy = pickle.dumps(routes), Policy(routes, 0, routes[0].node_id)
+    routes = with_homes(routes, clients := {route.node_id: 8 for route in routes})
+    table, ledger = pickle.dumps(routes), Ledger()
+    policy = Policy(routes, ledger, 0, routes[0].node_id)
     actions = {
-        "router pickles it": lambda _: pickle.dumps(routes),
-        "client adopts it": lambda _: Policy(pickle.loads(table), 0, routes[0].node_id),
+        "router makes it": lambda _: pickle.dumps(with_homes(routes, clients)),
+        "client adopts it": lambda _: Policy(pickle.loads(table), ledger, 0, routes[0].node_id),
         "client picks a worker": lambda _: policy.choose(10**6, {}),
     }
     times = harness.median_seconds(actions, range(99))
@@ -184,22 +197,39 @@ def router_costs(scenario, table_bytes):
     }
 
 
+def against_random(scenario):
+    ours, chance = (simulate(scenario, client) for client in (raytok_client, random_client))
+    ratio = ours["p99 ms"] / chance["p99 ms"]
+    is_plain = (scenario.surprise, scenario.skew) == (0, 1)
+    return {
+        "raytok": ours,
+        "random": chance,
+        "p99 over random's": harness.target(ratio, at_most=0.5) if is_plain else ratio,
+    }
+
+
+def costs():
+    table = table_costs(Scenario())
+    return {"a table": table, "the router": router_costs(Scenario(), table["bytes"])}
+
+
+PARTS = {
+    "64-nodes": lambda: against_random(Scenario()),
+    "4-nodes": lambda: against_random(Scenario(client_nodes=4)),
+    "1-node": lambda: against_random(Scenario(client_nodes=1)),
+    "4-nodes-wrong-costs": lambda: against_random(Scenario(client_nodes=4, surprise=0.5)),
+    "4-nodes-uneven": lambda: against_random(Scenario(client_nodes=4, skew=3)),
+    "idlest": lambda: simulate(Scenario(), idlest_client),
+    "costs": costs,
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="of its parts")
     parser.add_argument("--json", type=Path, help="also write the results here")
     arguments = parser.parse_args()
-    scenarios = {
-        "clients on every node": Scenario(),
-        "clients on 4 nodes": Scenario(client_nodes=4),
-    }
-    clients = {"raytok": raytok_client, "idlest": idlest_client, "random": random_client}
-    results = {
-        name: {policy: simulate(scenario, client) for policy, client in clients.items()}
-        for name, scenario in scenarios.items()
-    }
-    results["a table"] = table = table_costs(Scenario())
-    results["the router"] = router_costs(Scenario(), table["bytes"])
-    harness.report(results, arguments.json)
+    harness.report({name: PARTS[name]() for name in arguments.only}, arguments.json)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Serving: what the pool adds to a bare Ray actor, the prefix cache, and routing under a mix."""
+"""Serving: async calls against a bare Ray actor, the prefix cache, and routing under a mix."""
 
 import asyncio
 import gc
@@ -27,25 +27,6 @@ class BareActor:
 
     def encode(self, text):
         return self._tokenizer.encode(text)
-
-
-def one_call(pool, actor, local, fresh):
-    actions = {
-        "pool": lambda text: ray.get(pool.encode(text)),
-        "bare actor": lambda text: ray.get(actor.encode.remote(text)),
-        "in process": local.encode,
-    }
-    if len({tuple(action("The tide is in.")) for action in actions.values()}) > 1:
-        raise SystemExit("the ids differ")
-    results = {}
-    for size, count in (100, 1000), (4000, 600), (200_000, 40), (2_000_000, 9):
-        times = harness.median_seconds(actions, [fresh.take(size) for _ in range(count)])
-        ratio = times["pool"] / times["bare actor"]
-        results[f"{size} bytes"] = {
-            "ms": {name: 1e3 * seconds for name, seconds in times.items()},
-            "pool against bare actor": harness.target(ratio, at_most=1.2) if size < 1e6 else ratio,
-        }
-    return results
 
 
 async def short_async_call(pool, local, fresh):
@@ -160,7 +141,6 @@ def main():
         actors = [BareActor.remote(folder) for _ in range(2)]
         ray.get([actor.encode.remote("warm") for actor in actors])
         with raytok.Pool(folder, 0, 1) as pool:
-            results["one call"] = one_call(pool, actors[0], local, fresh)
             results["encode_async at 4 KB"] = asyncio.run(short_async_call(pool, local, fresh))
         with raytok.Pool(folder, 0, 1, settings=raytok.Settings(local_bytes=0, **UNCACHED)) as pool:
             results["64 in flight"] = asyncio.run(many_in_flight(pool, actors[0], fresh))

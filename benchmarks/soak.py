@@ -1,11 +1,13 @@
-"""Mixed requests while processes are killed and frozen: are all exact, and is memory flat?"""
+"""Mixed requests through kills, freezes and a resize: are all exact, and is memory flat?"""
 
+import asyncio
 import itertools
 import os
 import random
 import signal
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -30,16 +32,23 @@ def resident_mb(pid):
     return int(status.split("RssAnon:")[1].split()[0]) / 1000
 
 
-def make_request(pool, reference, fresh, generator):
-    """A ref, and what it must come to."""
-    text = fresh.take(generator.choices([50, 3000, 200_000], [90, 9.8, 0.2])[0])
+def make_request(pool, reference, fresh, generator, threads):
+    """A ref or a future, and what it must come to."""
+    text = fresh.take(generator.choices([50, 3000, 200_000, 1_200_000], [90, 9.7, 0.2, 0.1])[0])
     [ids] = reference.encode_batch([text]).to_pylist()
     kind = generator.random()
     if kind < 0.1:
-        return pool.decode(ids), reference.decode(ids)
+        return pool.decode(ids if kind < 0.05 else pool.encode(text)), reference.decode(ids)
     if kind < 0.2:
         return pool.encode_batch([text] * 2), pa.array([ids] * 2, pa.large_list(pa.int32()))
+    if kind < 0.25:
+        return threads.submit(asyncio.run, pool.encode_async(text)), ids
     return pool.encode(text), ids
+
+
+def result_of(request):
+    """A lost one raises."""
+    return ray.get(request) if isinstance(request, ray.ObjectRef) else request.result()
 
 
 def victim_of(fault, pool, spared):
@@ -60,11 +69,19 @@ def main():
     coming = itertools.cycle(FAULTS)
 
     # With small caches, they are full early on, and any growth after that is a leak.
-    settings = raytok.Settings(prompt_cache_bytes=1 << 20, lost_timeout_s=LOST_TIMEOUT_S)
-    with raytok.Pool(arguments.tokenizer, 0, 2, settings=settings) as pool:
-        spared = pool.metrics()["workers"][0]["pid"]
+    settings = raytok.Settings(
+        prompt_cache_bytes=1 << 20, lost_timeout_s=LOST_TIMEOUT_S, local_bytes=0
+    )
+    with (
+        raytok.Pool(arguments.tokenizer, 0, 2, settings=settings) as pool,
+        ThreadPoolExecutor() as threads,
+    ):
+        spared = pool.metrics()["workers"][-1]["pid"]  # it is the last to go
+        resizing = threads.submit(lambda: [pool.resize(cpu_workers=count) for count in (3, 2)])
         for wave in range(arguments.requests // WAVE):
             fault = wave % WAVES_BETWEEN_FAULTS == WAVES_BETWEEN_FAULTS // 2 and next(coming)
+            if fault:
+                resizing.result()
             victim = fault and victim_of(fault, pool, spared)
             requests = []
             for number in range(WAVE):
@@ -73,8 +90,8 @@ def main():
                     faults[fault] += 1
                     for name, pid in zip(memory, (os.getpid(), spared), strict=True):
                         memory[name].append(resident_mb(pid))
-                requests.append(make_request(pool, reference, fresh, generator))
-            wrong += sum(ray.get(ref) != wanted for ref, wanted in requests)  # a lost one raises
+                requests.append(make_request(pool, reference, fresh, generator, threads))
+            wrong += sum(result_of(request) != wanted for request, wanted in requests)
 
     results = {"requests": arguments.requests, "wrong": wrong, "faults": faults, "MB": memory}
     harness.report(results, arguments.json)

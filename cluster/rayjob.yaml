@@ -1,5 +1,6 @@
 # The dataset job, on a cluster that lasts as long as the job. A retry carries on from the
 # finished shards. The claim raytok-data must be ReadWriteMany, since every pod mounts it.
+# Keep quotes out of the entrypoint: up to Ray 2.55, `ray job submit` drops them.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -7,7 +8,7 @@ metadata:
 spec:
   entrypoint: >-
     raytok encode /data/corpus --tokenizer openai-community/gpt2 --output /data/tokens
-    --format megatron --append-eod '<|endoftext|>' --address auto
+    --format megatron --add-eos --address auto
   runtimeEnvYAML: |
     env_vars:
       RAYTOK_SPARE_CPU_SHARE: "0"

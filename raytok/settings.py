@@ -127,11 +127,17 @@ class Settings:
     schedule_timeout_s: float = _setting("schedule_timeout_s", _SECONDS, 5.0)
     """How long a pool waits for the CPUs and GPUs that it was told to take to become free."""
 
+    autoscaler_timeout_s: float = _setting("autoscaler_timeout_s", _SECONDS, 600.0)
+    """How long it waits for them on a cluster that has an autoscaler."""
+
     start_timeout_s: float = _setting("start_timeout_s", _SECONDS, 120.0)
     """How long a pool waits for its workers to start."""
 
     lost_timeout_s: float = _setting("lost_timeout_s", _SECONDS, 60.0)
     """How long a worker may be gone before the requests that wait for it fail."""
+
+    idle_timeout_s: float = _setting("idle_timeout_s", _SECONDS, 60.0)
+    """How long a pool that has a maximum size keeps workers that it does not need."""
 
     def __post_init__(self) -> None:
         _refuse_unknown_variables([PREFIX + setting.name.upper() for setting in fields(self)])

@@ -16,6 +16,7 @@ Ids = NDArray[np.int32]
 
 MAX_ID = np.iinfo(np.int32).max
 _FIRST_SEARCH_WINDOW = 1024
+_MAX_COPIED_IDS = 4096  # for so few, a copy costs less than NumPy's way of pickling does
 _INT32 = np.dtype(np.int32)
 
 
@@ -82,7 +83,9 @@ class TokenIds(Sequence[int]):
         ids = np.array2string(self._ids, 1 << 16, separator=", ", formatter={"int": str})
         return f"{type(self).__name__}({ids})"
 
-    def __reduce__(self) -> tuple[type[TokenIds], tuple[Ids]]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        if len(self._ids) <= _MAX_COPIED_IDS and type(self) is TokenIds:
+            return from_bytes, (self._ids.tobytes(),)
         # NumPy pickles out of band, so Ray's readers map the ids instead of copying them.
         return type(self), (self._ids,)
 

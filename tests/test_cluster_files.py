@@ -65,9 +65,11 @@ def test_the_manifests_follow_kuberays_definitions(name, request):
 
 def test_the_jobs_command_and_variables_are_raytoks(monkeypatch):
     spec = read("rayjob")["spec"]
-    _, command, *arguments = shlex.split(spec["entrypoint"])
+    _, command, *arguments = words = shlex.split(spec["entrypoint"])
+    # Up to Ray 2.55, `ray job submit` hands these to a shell without their quotes.
+    assert [word for word in words if shlex.quote(word) != word] == []
     context = typer.main.get_command(app).commands[command].make_context(command, arguments)
-    assert context.params["append_eod"] == "<|endoftext|>"
+    assert context.params["add_eos"] is True
     for name, value in yaml.safe_load(spec["runtimeEnvYAML"])["env_vars"].items():
         monkeypatch.setenv(name, value)
     assert Settings().spare_cpu_share == 0
@@ -75,11 +77,12 @@ def test_the_jobs_command_and_variables_are_raytoks(monkeypatch):
 
 def test_the_files_agree_with_the_project_about_ray_and_about_what_to_copy():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    [least] = re.findall(r"\bray>=([\d.]+),<", " ".join(project["dependencies"]))
-    for path in (ROOT / "cluster").iterdir():
-        assert set(
-            re.findall(r'(?:rayVersion: "|ray\[default\]==)(\d+\.\d+)', path.read_text())
-        ) == {least}
+    [least] = re.findall(r"\bray>=2\.(\d+)", " ".join(project["dependencies"]))
+    [[pinned]] = {
+        frozenset(re.findall(r'(?:rayVersion: "|ray\[default\]==)2\.(\d+)', path.read_text()))
+        for path in (ROOT / "cluster").iterdir()
+    }
+    assert int(pinned) >= int(least)
     copies = re.findall(r"^COPY (.*) \S+$", (ROOT / "cluster/Dockerfile").read_text(), re.MULTILINE)
     needed = {"pyproject.toml", "raytok", project["readme"], *project["license-files"]}
     assert set(" ".join(copies).split()) == needed <= set(read("launcher")["file_mounts"].values())

@@ -7,6 +7,11 @@ from raytok.cli import shared
 from raytok.errors import SettingsError
 from raytok.settings import API_KEY, checked_size
 
+MaxCpuWorkers = Annotated[
+    int | None, Option(help="Grow to this many under load, and shrink again.")
+]
+MaxGpuWorkers = Annotated[int | None, Option(help="The same for GPU workers.")]
+
 
 def serve(
     tokenizer: Annotated[
@@ -38,6 +43,8 @@ def serve(
     no_ray: Annotated[bool, Option("--no-ray", help="Serve from this process's threads.")] = False,
     cpu_workers: shared.CpuWorkers = None,
     gpu_workers: shared.GpuWorkers = None,
+    max_cpu_workers: MaxCpuWorkers = None,
+    max_gpu_workers: MaxGpuWorkers = None,
     address: shared.Address = None,
     revision: shared.Revision = None,
 ) -> None:
@@ -45,7 +52,8 @@ def serve(
     sources = list(dict.fromkeys(tokenizer or ()))
     if not sources and name is None:
         raise SettingsError("pass --tokenizer, or the --name of a running pool")
-    if no_ray and (name, address, cpu_workers, gpu_workers) != (None,) * 4:
+    maxima = {"max_cpu_workers": max_cpu_workers, "max_gpu_workers": max_gpu_workers}
+    if no_ray and {name, address, cpu_workers, gpu_workers, *maxima.values()} != {None}:
         raise SettingsError("--no-ray has no pool, so it takes no --name, --address or workers")
     if name is not None and len(sources) > 1:
         raise SettingsError("a pool has one tokenizer; with several, leave --name out")
@@ -83,5 +91,7 @@ def serve(
             from raytok.server.pools import start_services
 
             specs = [spec for spec, _ in loaded]
-            services = start_services(specs, name, address, gpu_workers, cpu_workers, on_exit)
+            services = start_services(
+                specs, name, address, gpu_workers, cpu_workers, on_exit, **maxima
+            )
             process.run(services, listener, limits)

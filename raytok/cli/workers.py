@@ -21,6 +21,8 @@ class Workers(NamedTuple):
     gpus: int | None
     cpus: int | None
     address: str | None
+    max_gpus: int | None = None
+    max_cpus: int | None = None
 
     @property
     def are_asked_for(self) -> bool:
@@ -42,7 +44,10 @@ class Workers(NamedTuple):
         settings = Settings(local_bytes=0)
         if not cluster.is_running(self.address):  # the job's own Ray has no other tasks
             settings = replace(settings, spare_cpu_share=0)
-        with Pool(spec, self.gpus, self.cpus, address=self.address, settings=settings) as pool:
+        with Pool(
+            spec, self.gpus, self.cpus, max_gpu_workers=self.max_gpus,
+            max_cpu_workers=self.max_cpus, address=self.address, settings=settings,
+        ) as pool:  # fmt: skip
             yield PoolRunner(client_of(pool))
 
 

@@ -18,8 +18,6 @@ from raytok.arguments import IdsLike, PromptLike, Records, Texts, Tools
 from raytok.chat import openai
 from raytok.chat.request import Chat
 from raytok.core.core import Core
-from raytok.core.prompt import Prompt
-from raytok.core.streamer import known_ids
 from raytok.data.documents import Documents
 from raytok.data.rows import Side
 from raytok.datasets.jobs.count import Count
@@ -38,14 +36,16 @@ from raytok.pool.client.asynchronous import local_core
 from raytok.pool.client.client import Client
 from raytok.pool.client.frames import encode_dataset
 from raytok.pool.client.jobs import PoolRunner
+from raytok.pool.client.prompts import read_prompt
 from raytok.pool.client.tables import TableEncoder
 from raytok.pool.client.trace import Trace
 from raytok.pool.control import cluster
-from raytok.pool.control.deployment import Deployment, check_counts, namespace_of
+from raytok.pool.control.deployment import Deployment, namespace_of
+from raytok.pool.control.sizes import checked_sizes
 from raytok.pool.metrics import add_up
 from raytok.pool.protocol import Request, kind_of
 from raytok.settings import Settings, changed
-from raytok.tokens import TokenIds, as_ids
+from raytok.tokens import TokenIds
 from raytok.training.options import ExampleOptions
 from raytok.training.recipe import Recipe
 
@@ -58,9 +58,9 @@ class Pool:
     """Tokenizer workers on Ray: one for each GPU, and some on CPUs for the small requests.
 
     It joins the running Ray (or the one at `address`), or else starts a private one. A worker
-    count of None fits the cluster, and grows as nodes are added. A pool with a `name` outlives its
-    creator, and others join it with `Pool.connect`. The other arguments are those of
-    `Tokenizer.load`.
+    count of None fits the cluster, and grows as nodes are added. With a maximum, the count follows
+    the load, and the pool asks Ray's autoscaler for nodes. A pool with a `name` outlives its
+    creator, and others join it with `Pool.connect`. The other arguments are `Tokenizer.load`'s.
 
     >>> import ray
     >>> with Pool("openai-community/gpt2", cpu_workers=1) as pool:
@@ -74,6 +74,8 @@ class Pool:
         gpu_workers: int | None = None,
         cpu_workers: int | None = None,
         *,
+        max_gpu_workers: int | None = None,
+        max_cpu_workers: int | None = None,
         name: str | None = None,
         address: str | None = None,
         add_bos: Override = None,
@@ -85,7 +87,7 @@ class Pool:
         settings: Settings | None = None,
     ) -> None:
         settings = settings or Settings()
-        check_counts(gpu_workers, cpu_workers)
+        sizes = checked_sizes(gpu_workers, cpu_workers, max_gpu_workers, max_cpu_workers)
         if name is not None and not (isinstance(name, str) and name):
             raise SettingsError(f"name is {name!r}; expected None or some text")
         if isinstance(source, Spec):
@@ -98,10 +100,10 @@ class Pool:
             on_close.enter_context(cluster.connection(address, **resources))
             deployment = Deployment.create(spec, settings, name)
             on_failure.callback(deployment.destroy)
-            workers = deployment.start_workers(gpu_workers, cpu_workers)
+            workers = deployment.start_workers(sizes)
             # Loading holds the GIL, so it is done now and not under someone's event loop.
             local = local_core(spec, settings, reference) if settings.local_bytes else None
-            gpus_required = gpu_workers is not None or cpu_workers == 0
+            gpus_required = gpu_workers is not None or sizes["cpu"].number == 0
             deployment.workers.await_ready(workers, gpus_required)
             self._attach(deployment, local, owner=name is None)
             on_failure.pop_all()
@@ -167,7 +169,7 @@ class Pool:
         options = EncodeOptions.of(
             self._spec, add_special_tokens, split_special_tokens, max_length, truncation_side
         )
-        return self._client.send_prompt(Prompt.of(prompt, options))
+        return self._client.send_prompt(read_prompt(prompt, options))
 
     def encode_batch(
         self,
@@ -178,8 +180,8 @@ class Pool:
         max_length: int | None = None,
         truncation_side: Side = "right",
     ) -> ObjectRef[pa.LargeListArray]:
-        """A ref to a `large_list<int32>` array. One worker encodes it all, so use `encode_dataset`
-        for more than a few megabytes."""
+        """A ref to a `large_list<int32>` array. One worker encodes it all, on the cores of any idle
+        workers beside it too. `encode_dataset` uses every node."""
         options = EncodeOptions.of(
             self._spec, add_special_tokens, split_special_tokens, max_length, truncation_side
         )
@@ -226,9 +228,8 @@ class Pool:
     def decode(
         self, ids: IdsLike, skip_special_tokens: bool = False, *, skip_unknown: bool = False
     ) -> ObjectRef[str]:
-        """A ref to the text of some ids."""
-        array = known_ids(ids, self._client.reference) if skip_unknown else as_ids(ids)
-        return self._client.send_decode(array, skip_special_tokens)
+        """A ref to the text of some ids. They may be a ref themselves, which is not fetched."""
+        return self._client.send_decode(ids, skip_special_tokens, skip_unknown)
 
     async def encode_async(
         self,
@@ -404,7 +405,6 @@ class Pool:
     def resize(self, gpu_workers: int | None = None, cpu_workers: int | None = None) -> None:
         """Change how many workers there are; None leaves a kind alone. No request is lost."""
         self._dispatcher.check_open()
-        check_counts(gpu_workers, cpu_workers)
         self._deployment.resize(gpu_workers, cpu_workers, self._dispatcher.policy.routes)
         self._dispatcher.refresh()
 

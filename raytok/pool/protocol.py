@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import marshal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from raytok.core.prompt import Prompt
 from raytok.engines.options import EncodeOptions
 
-Operation = Literal["encode", "encode_bundle", "encode_batch", "decode", "run_task"]
+Operation = Literal["encode", "encode_giant", "encode_bundle", "encode_batch", "decode", "run_task"]
 
 
 class Request(NamedTuple):
@@ -21,8 +21,10 @@ class Request(NamedTuple):
     | `encode`        | a `Prompt` or a `Chat`    |                       | `TokenIds`         |
     | `encode_bundle` | a list of those           |                       | `Rows`             |
     | `encode_bundle` | a list of short strings   | `EncodeOptions`       | `Rows`             |
+    | `encode_giant`  | `Documents`, of one       | `EncodeOptions`       | `TokenIds`         |
     | `encode_batch`  | `Documents`               | `EncodeOptions`       | an Arrow array     |
     | `decode`        | ids                       | `skip_special_tokens` | text               |
+    | `decode` a ref  | `skip_unknown`            | `skip_special_tokens` | text               |
     | `run_task`      | a function of a `Core`    |                       | what that returns  |
     """
 
@@ -30,6 +32,10 @@ class Request(NamedTuple):
     data: Any
     nbytes: int
     options: Any = None
+    cores: int = 1
+    """How many the worker may use: its own, and those of idle workers beside it."""
+    behind: float = 0
+    """How many more tasks wait in the client, for each worker."""
 
     @property
     def prompts(self) -> int:
@@ -42,7 +48,11 @@ class CallId(NamedTuple):
     client: int
 
 
-Message = bytes | tuple[CallId, Request]
+Message = Sequence[Any]
+"""The arguments of a call to a worker."""
+
+MAX_INLINE_BYTES = 96 * 1024
+"""Ray passes a larger argument through the object store, which takes over a millisecond."""
 
 
 def pack(call_id: CallId, request: Request) -> Message:
@@ -51,14 +61,15 @@ def pack(call_id: CallId, request: Request) -> Message:
     So a prompt that is one string is packed by hand."""
     prompt = request.data
     if type(prompt) is Prompt and len(prompt.parts) == 1 and type(text := prompt.parts[0]) is str:
-        return marshal.dumps((*call_id, text, tuple(prompt.options), prompt.nbytes))
-    return call_id, request
+        whole = marshal.dumps((*call_id, text, tuple(prompt.options), prompt.nbytes))
+        return [whole[at : at + MAX_INLINE_BYTES] for at in range(0, len(whole), MAX_INLINE_BYTES)]
+    return [(call_id, request)]
 
 
 def unpack(message: Message) -> tuple[CallId, Request]:
-    if not isinstance(message, bytes):
-        return message
-    number, client, text, options, nbytes = marshal.loads(message)
+    if not isinstance(message[0], bytes):
+        return message[0]  # type: ignore[no-any-return]
+    number, client, text, options, nbytes = marshal.loads(b"".join(message))
     prompt = Prompt((text,), EncodeOptions(*options), nbytes)
     return CallId(number, client), Request("encode", prompt, nbytes)
 
@@ -97,7 +108,11 @@ class Route:
     stalled: bool = False
     """Silent, but not known to be dead: a library may be holding its GIL for one huge request."""
     draining: bool = False
+    home: str = ""
+    """The node whose clients it chiefly serves."""
     crowded: bool = False
+    load: float = 0
+    """Of late: 0 if it was idle, 1 if it was busy, and more if work was waiting."""
     job_slots: int = 1
     killed_at: float = 0
     """When the router killed it for being frozen, if it has not answered since."""
@@ -105,6 +120,9 @@ class Route:
     @classmethod
     def unheard_of(cls, name: str) -> Route:
         return cls(name, kind_of(name), "", NOMINAL_COSTS["cpu"], answering=False)
+
+
+KINDS = ("gpu", "cpu")
 
 
 def kind_of(worker_name: str) -> str:

@@ -1,40 +1,52 @@
-"""Everything that raytok uses of Ray beyond its public interface.
+"""Everything that raytok uses of Ray beyond its public interface, and what it does without it.
 
-`tests/pool/test_ray_compat.py` names what a new Ray has moved. Run it before raising the bound on
-Ray in `pyproject.toml`.
+`tests/pool/test_ray_compat.py` names what a new Ray has moved.
 """
 
+import json
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pydoc import locate
+from typing import Any, TypeVar
 
-from ray._private import node, ray_constants, services, state, worker
-from ray.experimental import internal_kv
+import ray
 
 Resources = dict[str, float]
+T = TypeVar("T")
 
 _PRIVATE_VARIABLES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
+method = getattr(ray.method, "__wrapped__", ray.method)
+"""`ray.method`. While Ray Client is connected, that name takes no option but `num_returns`."""
+
+
+def _find(name: str) -> Any:
+    """None if this Ray lacks it."""
+    return locate(f"ray.{name}")
 
 
 @contextmanager
 def private_defaults() -> Iterator[None]:
     """Makes a Ray that starts now listen on loopback and contact no one. Ray has no options for
     these."""
+    constants, node = _find("_private.ray_constants"), _find("_private.node.Node")
     replacements = [
-        (ray_constants, "ENABLE_RAY_CLUSTER", False),
+        (constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard and usage statistics off, Ray starts the dashboard's process,
         # which asks cloud metadata addresses who hosts it.
-        (node.Node, "start_api_server", lambda *arguments, **options: None),
+        (node, "start_api_server", lambda *arguments, **options: None),
         # It has no autoscaler, and sends no logs to the driver. Each would cost a second of CPU.
-        (node.Node, "start_monitor", lambda *arguments, **options: None),
-        (node.Node, "start_log_monitor", lambda *arguments, **options: None),
+        (node, "start_monitor", lambda *arguments, **options: None),
+        (node, "start_log_monitor", lambda *arguments, **options: None),
         # Under `uv run` Ray would upload the working folder, and build each worker an environment.
-        (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        (constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
     ]
     with ExitStack() as undo:
         for owner, name, value in replacements:
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
+            if hasattr(owner, name):
+                undo.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
         undo.callback(_restore_variables, os.environ.copy())  # `ray.init` sets some too
         os.environ.update(_PRIVATE_VARIABLES)
         yield
@@ -48,33 +60,74 @@ def _restore_variables(variables: dict[str, str]) -> None:
 
 def default_address() -> str | None:
     """That of `RAY_ADDRESS`, or of the Ray that `ray start` left on this machine."""
-    address: str | None = services.canonicalize_bootstrap_address(None)
-    return address
+    find = _find("_private.services.canonicalize_bootstrap_address")
+    return os.environ.get("RAY_ADDRESS") or (find(None) if find else None)
+
+
+def is_client() -> bool:
+    """Whether this process is connected through `ray://`."""
+    return bool((is_connected := _find("util.client.ray.is_connected")) and is_connected())
+
+
+_call = ray.remote(num_cpus=0)(lambda function: function())
+
+
+def on_a_node(function: Callable[[], T]) -> T:
+    """For the next two, which Ray Client cannot answer."""
+    return ray.get(_call.remote(function)) if is_client() else function()
 
 
 def node_resources() -> dict[str, tuple[Resources, Resources]]:
     """What each live node has in all, and what it has free."""
-    totals, free = state.total_resources_per_node(), state.available_resources_per_node()
+    totals = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    if per_node := _find("_private.state.available_resources_per_node"):
+        free = per_node()
+    else:  # Only the sum is public. If this guess at where it lies is wrong, Ray moves the worker.
+        left, free = ray.available_resources(), {}
+        for node_id, total in totals.items():
+            free[node_id] = {name: min(total[name], left.get(name, 0)) for name in total}
+            left |= {name: left.get(name, 0) - taken for name, taken in free[node_id].items()}
     return {node_id: (totals[node_id], free[node_id]) for node_id in totals.keys() & free.keys()}
+
+
+def has_autoscaler() -> bool:
+    """One that can add nodes. Ray runs one that only watches on every other cluster."""
+    with suppress(Exception):  # all of this is private, and no is the safe answer
+        values = key_value_store()
+        if status := values._internal_kv_get("__autoscaling_status"):  # version 1
+            kinds = json.loads(status)["autoscaler_report"]["active_nodes"]
+            return any(not kind.startswith("node_") for kind in kinds)
+        read_state = _find("autoscaler.v2.sdk.get_cluster_resource_state")
+        nodes = read_state(values.internal_kv_get_gcs_client()).node_states
+        return any(node.instance_id and node.ray_node_type_name for node in nodes)
+    return False
 
 
 def node_cards() -> list[str] | None:
     """This node's `CUDA_VISIBLE_DEVICES`, before Ray narrowed it for this process."""
-    cards: list[str] | None = worker.global_worker.original_visible_accelerator_ids.get("GPU")
-    return cards
+    if original := _find("_private.worker.global_worker.original_visible_accelerator_ids"):
+        return original.get("GPU")  # type: ignore[no-any-return]
+    return cards.split(",") if (cards := os.environ.get("CUDA_VISIBLE_DEVICES")) else None
 
 
-# The cluster's key-value store, which outlasts any actor.
+def key_value_store() -> Any:
+    """The cluster's, which outlasts any actor. None if this Ray has none that raytok knows."""
+    store = _find("experimental.internal_kv")
+    is_known = all(hasattr(store, f"_internal_kv_{verb}") for verb in ("put", "get", "del"))
+    return store if is_known else None
 
 
-def put_value(namespace: str, key: str, value: bytes) -> None:
-    internal_kv._internal_kv_put(key, value, namespace=namespace)
+class ClusterValues:
+    """The part of that store which one pool has."""
 
+    def __init__(self, namespace: str) -> None:
+        self._namespace = namespace
 
-def get_value(namespace: str, key: str) -> bytes | None:
-    value: bytes | None = internal_kv._internal_kv_get(key, namespace=namespace)
-    return value
+    def put(self, key: str, value: bytes) -> None:
+        key_value_store()._internal_kv_put(key, value, namespace=self._namespace)
 
+    def get(self, key: str) -> bytes | None:
+        return key_value_store()._internal_kv_get(key, namespace=self._namespace) or None
 
-def delete_values(namespace: str) -> None:
-    internal_kv._internal_kv_del("", del_by_prefix=True, namespace=namespace)
+    def clear(self) -> None:
+        key_value_store()._internal_kv_del("", del_by_prefix=True, namespace=self._namespace)

@@ -24,9 +24,9 @@ def task_runner(cpus: int | None, address: str | None) -> Iterator[Runner]:
         raise SettingsError(f"{option('cpu_workers')} is {cpus}; expected 1 or more")
     with cluster.connection(address, **cluster.private_resources(0, cpus, False)):
         nodes = cluster.nodes()
-        if not any(node.free_cpus for node in nodes):  # Ray would wait for ever
-            raise PoolError("the cluster has no free CPU")
-        yield _TaskRunner(cpus or sum(node.cpus for node in nodes))
+        if not any(node.free_cpus for node in nodes) and not cluster.has_autoscaler():
+            raise PoolError("the cluster has no free CPU")  # Ray would wait for ever
+        yield _TaskRunner(cpus or sum(node.cpus for node in nodes) or 1)
 
 
 class _TaskRunner:

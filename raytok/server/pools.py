@@ -2,12 +2,14 @@
 
 import time
 from contextlib import ExitStack
+from typing import Any
 
 from raytok.errors import PoolError, SettingsError
 from raytok.loading.spec import Spec
 from raytok.pool.control import cluster
 from raytok.pool.control.deployment import NameTaken
 from raytok.pool.pool import Pool, client_of
+from raytok.pool.store import OtherReference
 from raytok.server.service import Service
 from raytok.settings import Settings
 
@@ -18,6 +20,7 @@ def join_or_start(
     address: str | None,
     gpu_workers: int | None,
     cpu_workers: int | None,
+    **maxima: Any,
 ) -> Pool:
     """Several servers may start at once, and all but one then find the name taken."""
     deadline = time.monotonic() + Settings().start_timeout_s
@@ -25,12 +28,12 @@ def join_or_start(
         try:
             if name is not None:
                 return _checked(Pool.connect(name, address=address), name, spec)
-        except PoolError:
-            if spec is None:
+        except PoolError as error:
+            if spec is None or isinstance(error, OtherReference):
                 raise
         try:
             assert spec is not None
-            return Pool(spec, gpu_workers, cpu_workers, name=name, address=address)
+            return Pool(spec, gpu_workers, cpu_workers, name=name, address=address, **maxima)
         except NameTaken:
             if time.monotonic() > deadline:
                 raise
@@ -55,6 +58,7 @@ def start_services(
     gpu_workers: int | None,
     cpu_workers: int | None,
     on_exit: ExitStack,
+    **maxima: int | None,
 ) -> list[Service]:
     """A pool for each tokenizer. With none, the pool that `name` names."""
     if len(specs) > 1:  # by default, the first pool would take every core and card
@@ -66,7 +70,8 @@ def start_services(
     wanted: list[Spec | None] = [*specs] or [None]
     services: list[Service] = []
     for spec in wanted:
-        pool = on_exit.enter_context(join_or_start(spec, name, address, gpu_workers, cpu_workers))
+        pool = join_or_start(spec, name, address, gpu_workers, cpu_workers, **maxima)
+        on_exit.enter_context(pool)
         services.append(client_of(pool))
         client_of(pool).reference.token_text(0)  # loading holds the GIL, so not while requests wait
     return services

@@ -17,16 +17,20 @@ import time
 from contextlib import suppress
 
 _AGENT = re.compile(r"(--\w+_agent_command=\S+) -u")
+_NO_FORKS = "TEST_RAY_CANNOT_FORK"
 
 
 def lighten():
     from unittest.mock import patch
 
+    import ray
     from ray._private import node, ray_constants, services
 
     def start_process(command, *arguments, start=services.start_ray_process, **options):
         return start([_AGENT.sub(rf"\1 {__file__}", c) for c in command], *arguments, **options)
 
+    if int(ray.__version__.split(".")[1]) < 61:  # a worker's ids are settled by the import
+        os.environ[_NO_FORKS] = "1"
     patch.object(services, "start_ray_process", start_process).start()
     patch.object(ray_constants, "SETUP_WORKER_FILENAME", __file__).start()
     for unused in "start_api_server", "start_monitor", "start_log_monitor":
@@ -41,13 +45,10 @@ def _stand_in(raylet):
         listener.listen(64)
         if not os.fork():
             _serve_forks(listener, raylet)
-    arguments = [
-        a for a in sys.argv[1:] if not a.startswith(("--language", "--serialized-runtime"))
-    ]
     with socket.socket(socket.AF_UNIX) as line:
         while line.connect_ex(path) and os.getppid() == raylet:
             time.sleep(0.01)
-        line.sendall(marshal.dumps((arguments, dict(os.environ))))
+        line.sendall(marshal.dumps((sys.argv, dict(os.environ))))
         line.recv(1)
 
 
@@ -86,6 +87,10 @@ def _run(variables, inherited):
     os.setsid()
     os.environ.clear()
     os.environ.update(variables)
+    _run_script()
+
+
+def _run_script():
     sys.path.insert(0, os.path.dirname(sys.argv[0]))
     runpy.run_path(sys.argv[0], run_name="__main__")
     sys.exit()
@@ -93,4 +98,5 @@ def _run(variables, inherited):
 
 if __name__ == "__main__":
     del sys.path[0]
-    _stand_in(os.getppid())
+    sys.argv = [a for a in sys.argv[1:] if not a.startswith(("--language", "--serialized-runtime"))]
+    _run_script() if os.getenv(_NO_FORKS) else _stand_in(os.getppid())

@@ -8,8 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import ray
+import tokenizers
 
 from raytok import EngineError, Pool, PoolError, Settings, SettingsError
+from raytok.pool import ray_compat, store
+from raytok.pool.control.cluster import nodes
+from raytok.server.pools import join_or_start
 from tests.assets import eventually, expected, folder, settings_for
 from tests.hard_text import prose
 from tests.jobs import parts, run, write_jsonl
@@ -77,6 +81,31 @@ def test_a_pool_that_cannot_start_says_why():
     for counts in (0, 0), (-1, 1), (0, 1.5):
         with pytest.raises(SettingsError, match="_workers"):
             Pool(small("plain"), *counts)
+
+
+def test_workers_and_clients_that_have_another_tokenizers_are_refused(monkeypatch):
+    ours, settings = tokenizers.__version__, Settings(local_bytes=0)
+    with Pool(small("plain"), 0, 1, name="neap", settings=settings) as pool:
+        monkeypatch.setattr(store, "reference_version", lambda: "0.1.2")
+        refusal = f"this process has tokenizers 0.1.2, and the pool was started with .* {ours},"
+        with pytest.raises(PoolError, match=refusal):
+            Pool.connect("neap")
+        with pytest.raises(PoolError, match=refusal):
+            join_or_start(pool._spec, "neap", None, 0, 1)
+        pool.shutdown()
+    refusal = f"^a worker failed to start: the node .* has tokenizers {ours}, .* tokenizers 0.1.2,"
+    with pytest.raises(PoolError, match=refusal):
+        Pool(small("plain"), 0, 1, settings=settings)
+
+
+def test_a_pool_does_without_the_private_names_that_a_ray_lacks(monkeypatch):
+    monkeypatch.setattr(ray_compat, "_find", lambda name: None)
+    with Pool(small("plain"), 0, 1, name="bare", settings=Settings(local_bytes=0)) as pool:
+        assert ray_compat.ClusterValues is not type(pool._deployment.store.values)
+        assert [ray.get(pool.encode("the tide"))] == ids_of("the tide")
+        eventually(lambda: [node.free_cpus for node in nodes()] == [5])
+        pool.shutdown()
+    eventually(lambda: not ray.util.list_named_actors(all_namespaces=True))
 
 
 def test_resizing_under_load_loses_no_request():

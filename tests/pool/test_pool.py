@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,8 @@ from raytok import Cancelled, InputError, Overloaded, PoolError, SettingsError
 from raytok.core.prompt import Prompt
 from raytok.engines.options import EncodeOptions
 from raytok.pool.client import tables
-from raytok.pool.protocol import Request
+from raytok.pool.client.ledger import Ledger
+from raytok.pool.protocol import Costs, Request
 from raytok.pool.worker import exporter
 from tests.assets import DEVICES, assert_same, eventually, expected, settings_for
 from tests.hard_text import hard_texts, prose
@@ -42,6 +44,11 @@ def pool(request, cluster, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def at_rest(pool):
     """No test sees the load of the one before it."""
+    await_rest(pool)
+
+
+def await_rest(pool):
+    pool._dispatcher.wait_until_idle()
     eventually(lambda: not any(route.backlog_s for route in pool._dispatcher.policy.usable))
 
 
@@ -84,6 +91,48 @@ def test_small_requests_reach_cpu_workers_and_large_ones_the_gpu_worker(pool):
     assert sorted(worker["kind"] for worker in metrics["workers"]) == ["cpu", "cpu", "gpu"]
 
 
+def test_a_large_request_borrows_the_cores_of_idle_workers_and_gives_one_buffer(pool, monkeypatch):
+    monkeypatch.setattr("raytok.pool.client.dispatcher.BYTES_PER_CORE", 100_000)
+    routes = [route for route in pool._dispatcher.answering() if route.kind == "cpu"]
+    monkeypatch.setattr(pool._dispatcher, "choose", lambda *_: routes[0])
+    text = "🌊 <s>" + prose(600_000)
+    [ids] = ids_of(text)
+
+    def with_calls(send):
+        await_rest(pool)
+        pool.reset()
+        return ray.get(send()), pool.metrics()["calls"]["cpu"]
+
+    assert with_calls(lambda: pool.encode(text)) == (ids, 2)
+    rows, calls = with_calls(lambda: pool.encode_batch([text[:300_000], text[300_000:]]))
+    assert (rows.to_pylist(), calls) == (ids_of(text[:300_000], text[300_000:]), 2)
+    assert asyncio.run(pool.encode_async(text, max_length=5)) == [*ids[:3], *ids[-2:]]
+    with holding(pool):
+        pool._dispatcher.send_to(
+            routes[1], Request("encode", Prompt.of("hold", EncodeOptions()), 4)
+        )
+        pool.reset()
+        assert (ray.get(pool.encode(text)), pool.metrics()["calls"]["cpu"]) == (ids, 1)
+
+
+def test_a_giant_prompt_reaches_the_gpu_worker(pool):
+    text = "é" + prose(530_000)
+    pool.reset()
+    assert [ray.get(pool.encode(text))] == ids_of(text)
+    assert pool.metrics()["bytes"]["cuda"] == len(text.encode())
+
+
+def test_decode_takes_a_ref_that_is_not_ready_yet(pool):
+    with holding(pool):
+        text = pool.decode(pool.encode("hold é"), skip_special_tokens=True)
+    assert ray.get(text) == "hold é"
+    labels = ray.put([-100, *ids_of("tide", add_special_tokens=False)[0]])
+    assert ray.get(pool.decode(labels, skip_unknown=True)) == "tide"
+    for ref, message in (labels, "position 0 holds -100"), (text, "got str"):
+        with pytest.raises(InputError, match=message):
+            ray.get(pool.decode(ref))
+
+
 def test_a_busy_worker_is_passed_over_by_every_client(pool):
     other_client = raytok.Pool._join(pool._deployment.store.namespace)
     with holding(pool):
@@ -113,6 +162,18 @@ def test_an_answered_call_no_longer_counts_when_the_next_is_routed(pool):
         assert not any(dispatcher._backlog_s.values())
 
 
+def test_other_clients_on_the_node_know_of_a_call_before_any_table_shows_it(pool, monkeypatch):
+    dispatcher, others = pool._dispatcher, Ledger.of_this_machine()
+    for ledger in dispatcher._ledger, others:
+        monkeypatch.setattr(ledger, "_clock", lambda: 1.0)
+    route = replace(dispatcher.choose(100), costs=Costs(call_s=0.5, byte_s=0))
+    with holding(pool):
+        call = dispatcher.send_to(route, Request("encode", Prompt.of("hold", EncodeOptions()), 4))
+        assert others.wait_s(route.name) == pytest.approx(call.cost_s)
+    dispatcher.wait_until_idle()
+    assert others.wait_s(route.name) == pytest.approx(0)  # it took less than was expected
+
+
 def test_a_conversation_goes_back_to_the_worker_that_holds_its_prefix(pool):
     pool.reset()
     turns = [prose(9000, seed=8)[: 6000 + 400 * turn] for turn in range(6)]
@@ -138,6 +199,8 @@ def test_bad_input_is_named_and_the_pool_keeps_serving(pool):
 def test_limits_bring_a_quick_typed_refusal(pool):
     with pytest.raises(PoolError, match="max_request_bytes=5000000"):
         pool.encode("x" * 5_000_001)
+    with pytest.raises(PoolError, match="has 5000002 bytes"):
+        asyncio.run(pool.encode_async("é" * 2_500_001))
     with holding(pool):
         held = pool.encode(["hold", np.zeros(1_000_000, np.int32)])
         with pytest.raises(Overloaded, match="max_waiting_bytes"):

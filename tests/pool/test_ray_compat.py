@@ -1,12 +1,13 @@
-"""If one of these fails after an upgrade of Ray, mend `raytok/pool/ray_compat.py`."""
+"""If one of these fails on a new Ray, the pool works less well there: mend `ray_compat.py`."""
 
+import inspect
 import os
 import re
 from pydoc import locate
 
 import pytest
 import ray
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, worker
 
 from raytok.pool import ray_compat
 from tests.assets import ROOT
@@ -14,14 +15,18 @@ from tests.assets import ROOT
 USED = [
     "ray._private.node.Node.start_api_server",
     "ray._private.ray_constants.ENABLE_RAY_CLUSTER",
-    "ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV",
+    "ray._private.node.Node.start_log_monitor",
+    "ray._private.node.Node.start_monitor",
     "ray._private.services.canonicalize_bootstrap_address",
     "ray._private.state.available_resources_per_node",
-    "ray._private.state.total_resources_per_node",
     "ray._private.worker.global_worker.original_visible_accelerator_ids",
+    "ray.autoscaler.v2.sdk.get_cluster_resource_state",
     "ray.experimental.internal_kv._internal_kv_del",
     "ray.experimental.internal_kv._internal_kv_get",
     "ray.experimental.internal_kv._internal_kv_put",
+    "ray.experimental.internal_kv.internal_kv_get_gcs_client",
+    "ray.method.__wrapped__",
+    "ray.util.client.ray.is_connected",
 ]
 
 
@@ -30,8 +35,21 @@ def test_ray_still_has_what_we_use(name):
     assert locate(name) is not None, f"Ray {ray.__version__} has moved {name}; see ray_compat.py"
 
 
+def test_a_ray_that_reads_uv_run_has_the_switch_that_we_turn_off():
+    is_read = "UV_RUN" in inspect.getsource(worker)
+    assert hasattr(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV") == is_read
+
+
+def test_without_its_private_names_ray_is_asked_through_the_environment(monkeypatch):
+    monkeypatch.setattr(ray_compat, "_find", lambda name: None)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
+    with ray_compat.private_defaults():
+        assert (ray_compat.default_address(), ray_compat.node_cards()) == (None, ["5", "3"])
+    assert not ray_compat.is_client() and not ray_compat.has_autoscaler()
+
+
 def test_no_other_file_uses_rays_internals_or_mocks():
-    internal = re.compile(r"\bray\._\w|\bray\.experimental|unittest")
+    internal = re.compile(r"\bray\._\w|\b_private\.|\bexperimental\.|unittest")
     users = [file.name for file in ROOT.glob("raytok/**/*.py") if internal.search(file.read_text())]
     assert users == ["ray_compat.py"]
 

@@ -4,12 +4,12 @@ import asyncio
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
-from ray.exceptions import RayError
 
 from raytok.chat import encoding
 from raytok.chat.request import Chat
@@ -21,6 +21,8 @@ from raytok.engines.options import EncodeOptions
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
 from raytok.pool.client.dispatcher import Dispatcher, NoWorker
+from raytok.pool.client.hedging import Frozen, WorkerFailed, answer_to
+from raytok.pool.client.prompts import read_prompt, request_for
 from raytok.pool.client.retry import Retry
 from raytok.pool.protocol import NOMINAL_COSTS, Request
 from raytok.pool.worker.batcher import MAX_BATCH_ITEMS
@@ -31,7 +33,7 @@ MAX_BUNDLE_BYTES = 256 * 1024
 """A larger prompt travels alone, and is routed by its own size."""
 MAX_ON_LOOP_PARTS = 4096
 MAX_ON_LOOP_ITEMS = 256 * 1024
-"""Even checking and sending a longer prompt would hold the event loop up, so a thread does it."""
+"""Even checking a longer prompt would hold the event loop up, so a thread does it."""
 BUNDLES_PER_WORKER = 2
 """One that it is encoding, and one on the way."""
 
@@ -67,7 +69,7 @@ class AsyncEncoder:
 
     async def check_and_encode(self, given: Any, options: EncodeOptions) -> TokenIds:
         if _is_long(given):
-            return await self.encode(await asyncio.to_thread(Prompt.of, given, options))
+            return await self.encode(await asyncio.to_thread(read_prompt, given, options))
         return await self.encode(Prompt.of(given, options))
 
     async def encode(self, prompt: Prompt | Chat) -> TokenIds:
@@ -75,31 +77,33 @@ class AsyncEncoder:
         if isinstance(prompt, Prompt) and self._is_local(prompt):
             if self.local:
                 return TokenIds(self.local.encode_prompt(prompt))
-            return await self._encode_here(prompt)
+            return await self.encode_here(prompt)
         if not self.dispatcher.is_open or not self.dispatcher.answering():
-            return await self._encode_here(prompt)
+            return await self.encode_here(prompt)
         loop = asyncio.get_running_loop()
         bundler = self._bundlers.get(loop) or self._bundlers.setdefault(loop, _Bundler(self))
         self.dispatcher.admit(prompt.nbytes, bundler.waiting_bytes)
         return await bundler.add(prompt, loop)
 
-    async def encode_alone(self, prompt: Prompt | Chat) -> TokenIds:
-        """For a prompt whose bundle failed. These calls outlast restarts, so one that kills workers
-        is refused by their record of crashes, and is not run in the caller's process."""
-        dispatcher, request = self.dispatcher, Request("encode", prompt, prompt.nbytes)
-        retry = Retry(dispatcher, "a prompt")
+    async def encode_alone(self, prompt: Prompt | Chat, has_failed: bool) -> TokenIds:
+        """For a large prompt, or one whose bundle `has_failed`. After a failure, calls outlast
+        restarts. So a prompt that kills workers is refused by their record of crashes, and is not
+        run in the caller's process."""
+        request = await asyncio.to_thread(request_for, prompt)
+        self.dispatcher.check_size(request.nbytes)
+        hashes = prompt.prefix_hashes() if request.operation == "encode" else ()
+        retry = Retry(self.dispatcher, "a prompt")
         try:
             while True:
-                route = dispatcher.choose(prompt.nbytes)
-                call = await asyncio.to_thread(dispatcher.send_to, route, request)
-                try:
-                    return TokenIds(np.array(await asyncio.wrap_future(call.ref.future())))
-                except RayError as error:
-                    retry.after(call.worker, error)
+                with suppress(WorkerFailed):
+                    ids = await answer_to(request, self.dispatcher, retry, hashes, has_failed)
+                    # A copy. Mapped, the ids that callers keep would fill the object store.
+                    return TokenIds(await asyncio.to_thread(np.array, ids))
+                has_failed = True
         except NoWorker:
-            return await self._encode_here(prompt)
+            return await self.encode_here(prompt)
 
-    async def _encode_here(self, prompt: Prompt | Chat) -> TokenIds:
+    async def encode_here(self, prompt: Prompt | Chat) -> TokenIds:
         def encode() -> TokenIds:
             with self._loading:
                 self.local = self.local or local_core(self._spec, self.dispatcher.settings)
@@ -137,13 +141,13 @@ class _Bundler:
         self, prompt: Prompt | Chat, loop: asyncio.AbstractEventLoop
     ) -> asyncio.Future[TokenIds]:
         waiter = prompt, loop.create_future()
-        self.waiting_bytes += prompt.nbytes + CALL_OVERHEAD_BYTES
         if prompt.nbytes > MAX_BUNDLE_BYTES:
-            self._spawn(self._send([waiter]))
+            self._spawn(_resolve_with(waiter[1], self._encoder.encode_alone(prompt, False)))
         else:
             if not self._queue:
                 loop.call_soon(self._flush)  # after the tasks that are ready now have added theirs
             self._queue.append(waiter)
+            self.waiting_bytes += prompt.nbytes + CALL_OVERHEAD_BYTES
         return waiter[1]
 
     def _flush(self) -> None:
@@ -170,33 +174,26 @@ class _Bundler:
         self.waiting_bytes -= sum(prompt.nbytes + CALL_OVERHEAD_BYTES for prompt, _ in waiters)
         if not (waiters := [waiter for waiter in waiters if not waiter[1].cancelled()]):
             return
-        prompts = [prompt for prompt, _ in waiters]
+        prompts, dispatcher = [prompt for prompt, _ in waiters], self._dispatcher
         try:
-            rows = await self._encode_bundle(prompts)
-        except Exception:  # the worker failed, or one of the prompts did
-            for waiter in waiters:
-                self._spawn(self._send_alone(waiter))
+            retry, largest = Retry(dispatcher, "a bundle of prompts"), max(prompts, key=_size)
+            rows = await answer_to(_bundle(prompts), dispatcher, retry, largest.prefix_hashes())
+        except Exception as error:  # the worker failed, or one of the prompts did
+            alone = partial(self._encoder.encode_alone, has_failed=True)
+            encode = self._encoder.encode_here if isinstance(error, Frozen) else alone
+            for prompt, future in waiters:
+                self._spawn(_resolve_with(future, encode(prompt)))
             return
         # A copy. Mapped, the ids that callers keep would fill the object store.
         for (_, future), ids in zip(waiters, Rows(rows.ids.copy(), rows.offsets), strict=True):
             _resolve(future, TokenIds(ids))
 
-    async def _encode_bundle(self, prompts: list[Prompt | Chat]) -> Rows:
-        request, largest = _bundle(prompts), max(prompts, key=_size)
-        route = self._dispatcher.choose(request.nbytes, largest.prefix_hashes())
-        send = partial(self._dispatcher.send_to, route, request, outlasts_restarts=False)
-        call = await asyncio.to_thread(send) if request.nbytes > MAX_ON_LOOP_ITEMS else send()
-        try:
-            return await asyncio.wrap_future(call.ref.future())  # type: ignore[no-any-return]
-        except RayError as error:
-            Retry(self._dispatcher, "a bundle of prompts").after(call.worker, error)
-            raise
 
-    async def _send_alone(self, waiter: Waiter) -> None:
-        try:
-            _resolve(waiter[1], await self._encoder.encode_alone(waiter[0]))
-        except Exception as error:
-            _resolve(waiter[1], error)
+async def _resolve_with(future: asyncio.Future[TokenIds], work: Awaitable[TokenIds]) -> None:
+    try:
+        _resolve(future, await work)
+    except Exception as error:
+        _resolve(future, error)
 
 
 def _bundle(prompts: list[Prompt | Chat]) -> Request:

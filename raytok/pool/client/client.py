@@ -1,21 +1,25 @@
 """One process's connection to a pool. `Pool` is a shell around it, and so is the HTTP server."""
 
-import asyncio
+from contextlib import suppress
 from typing import Any
 
-from ray.exceptions import RayError, RayTaskError
+import ray
 
 from raytok.chat.request import Chat
 from raytok.core.core import Core
 from raytok.core.prompt import MAX_ON_LOOP_BYTES, Prompt
+from raytok.core.streamer import known_ids
 from raytok.errors import PoolError
 from raytok.forks import lazy
 from raytok.loading.reference import Reference
 from raytok.pool.client.asynchronous import AsyncEncoder
 from raytok.pool.client.dispatcher import Dispatcher
+from raytok.pool.client.hedging import WorkerFailed, answer_to
+from raytok.pool.client.prompts import request_for
+from raytok.pool.client.retry import Retry
 from raytok.pool.control.deployment import Deployment
 from raytok.pool.protocol import Request
-from raytok.tokens import Ids, TokenIds
+from raytok.tokens import Ids, TokenIds, as_ids
 
 
 class Client:
@@ -40,11 +44,18 @@ class Client:
         return local.reference if local else Reference(spec.json, spec.name, self.settings)
 
     def send_prompt(self, prompt: Prompt | Chat) -> Any:
-        request = Request("encode", prompt, prompt.nbytes)
-        return self.dispatcher.send(request, prompt.prefix_hashes())
+        request = request_for(prompt)
+        hashes = prompt.prefix_hashes() if request.operation == "encode" else ()
+        return self.dispatcher.send(request, hashes)
 
-    def send_decode(self, ids: Ids, skip_special_tokens: bool) -> Any:
-        return self.dispatcher.send(Request("decode", ids, ids.nbytes, bool(skip_special_tokens)))
+    def send_decode(self, ids: Any, skip_special_tokens: bool, skip_unknown: bool) -> Any:
+        dispatcher, skips = self.dispatcher, bool(skip_special_tokens)
+        if isinstance(ids, ray.ObjectRef):
+            dispatcher.admit(0)
+            request = Request("decode", bool(skip_unknown), 0, skips)
+            return dispatcher.send_to(dispatcher.choose(0), request, ids=ids).ref
+        ids = known_ids(ids, self.reference) if skip_unknown else as_ids(ids)
+        return dispatcher.send(Request("decode", ids, ids.nbytes, skips))
 
     def ask_workers(self, method: str) -> dict[str, Any]:
         """The replies of those that answer, by name."""
@@ -59,10 +70,11 @@ class Client:
     async def decode(self, ids: Ids) -> str:
         if self.local and ids.nbytes <= MAX_ON_LOOP_BYTES:
             return self.local.decoder.decode(ids, False)
-        try:
-            return str(await (await asyncio.to_thread(self.send_decode, ids, False)))
-        except RayError as error:
-            raise error.cause if isinstance(error, RayTaskError) else PoolError(error) from None
+        self.dispatcher.admit(ids.nbytes)
+        request, retry = Request("decode", ids, ids.nbytes, False), Retry(self.dispatcher, "ids")
+        while True:
+            with suppress(WorkerFailed):
+                return str(await answer_to(request, self.dispatcher, retry, outlasts_restarts=True))
 
     def live_workers(self) -> int:
         routes = self.dispatcher.policy.routes.values()

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import pickle
 import secrets
 import threading
@@ -16,15 +17,23 @@ from ray.exceptions import ActorDiedError
 
 from raytok.core.prompt import CALL_OVERHEAD_BYTES, PrefixHashes
 from raytok.errors import Overloaded, PoolError
+from raytok.pool import ray_compat
+from raytok.pool.client.ledger import Ledger
 from raytok.pool.client.policy import Policy
+from raytok.pool.control import cluster
 from raytok.pool.control.deployment import Deployment
 from raytok.pool.control.router import Table
 from raytok.pool.intervals import POLL_S, SILENCE_S
 from raytok.pool.protocol import CALL_S, CallId, Request, Route, pack
+from raytok.settings import MAX_DEFAULT_THREADS
+
+logger = logging.getLogger("raytok")
 
 MAX_PREFIX_HASHES = 65_536
 CHECKED_CALLS_PER_SEND = 32
 """With more calls pending than this, they are checked only every few sends."""
+BYTES_PER_CORE = 512 * 1024
+"""A request is spread over no more cores than get this much each."""
 
 
 class NoWorker(PoolError):
@@ -38,6 +47,8 @@ class Call(NamedTuple):
     nbytes: int
     cost_s: float
     sent_at: float
+    booked: dict[str, float]
+    """By when the ledger expects it to be done, for its worker and for each that lends a core."""
 
 
 class Dispatcher:
@@ -45,7 +56,7 @@ class Dispatcher:
         self._deployment, self.settings = deployment, deployment.settings
         self._client = secrets.randbits(62)
         self._ids = itertools.count(self._client + 1)
-        self._node_id = ray.get_runtime_context().get_node_id()
+        self._node_id = cluster.this_node()
         self._lock = threading.RLock()
         self._pending: dict[Any, Call] = {}
         self._backlog_s: dict[str, float] = {}
@@ -55,7 +66,8 @@ class Dispatcher:
         self._silent_since: dict[str, float] = {}
         self._workers: dict[str, Any] = {}
         self._version, self._adopted_at = 0, 0.0
-        self.policy = Policy([])
+        self._ledger, self.is_remote = Ledger.of_this_machine(), ray_compat.is_client()
+        self.policy = Policy([], self._ledger)
         self.closed = self.pool_has_ended = False
         self.on_send: Callable[[Call], None] | None = None
         self.refresh()
@@ -79,12 +91,15 @@ class Dispatcher:
         if self.pool_has_ended or not ray.is_initialized():
             raise NoWorker("the pool has been shut down")
 
-    def admit(self, nbytes: int, also_waiting: int = 0) -> None:
+    def check_size(self, nbytes: int) -> None:
         if nbytes > self.settings.max_request_bytes:
             raise PoolError(
                 f"the request has {nbytes} bytes, over max_request_bytes="
                 f"{self.settings.max_request_bytes}; use encode_dataset, or raise the setting"
             )
+
+    def admit(self, nbytes: int, also_waiting: int = 0) -> None:
+        self.check_size(nbytes)
         if self._waiting_bytes + also_waiting + nbytes > self.settings.max_waiting_bytes:
             self._settle()
         waiting = self._waiting_bytes + also_waiting
@@ -96,6 +111,9 @@ class Dispatcher:
 
     def answering(self) -> list[Route]:
         return [route for route in self.policy.usable if route.answering]
+
+    def is_stalled(self, worker: str) -> bool:
+        return (route := self.policy.routes.get(worker)) is not None and route.stalled
 
     def avoid(self, worker: str) -> None:
         """It has failed a call. Others are preferred until the route table can know of that."""
@@ -109,7 +127,8 @@ class Dispatcher:
             self.check_open()
             if not self.policy.routes:
                 raise NoWorker("the pool has no workers now: it is being shut down, or lost them")
-            if len(self._pending) <= CHECKED_CALLS_PER_SEND * (self._sent_since_check + 1):
+            is_due = len(self._pending) <= CHECKED_CALLS_PER_SEND * (self._sent_since_check + 1)
+            if is_due and not self.is_remote:  # there, it would cost a trip to the cluster
                 self._settle()
             known = (
                 (self._holders[key], size)
@@ -122,16 +141,29 @@ class Dispatcher:
                 self._holders[key] = route.name
             return route
 
-    def send_to(self, route: Route, request: Request, outlasts_restarts: bool = True) -> Call:
-        """A call that does not outlast a restart fails as soon as its worker dies."""
-        worker, nbytes = self._workers[route.name], request.nbytes
-        if request.operation == "run_task":
-            method = worker.run_task
-        else:
-            method = worker.request if outlasts_restarts else worker.request_once
+    def send_to(
+        self, route: Route, request: Request, outlasts_restarts: bool = True, ids: Any = None
+    ) -> Call:
+        """A call that does not outlast a restart fails as soon as its worker dies. `ids` is a ref
+        to what a request is to decode."""
+        worker, nbytes, names = self._workers[route.name], request.nbytes, [route.name]
+        if nbytes >= 2 * BYTES_PER_CORE and request.operation in ("encode_giant", "encode_batch"):
+            age_s = time.monotonic() - self._adopted_at
+            names += self.policy.idle_beside(route, self._backlog_s, age_s)
+            del names[min(nbytes // BYTES_PER_CORE, MAX_DEFAULT_THREADS) :]
+            request = request._replace(cores=len(names))
+        cost_s = route.costs.seconds(nbytes // len(names))
+        booked = {name: self._ledger.add(name, cost_s) for name in names}
         number, sent_at = next(self._ids), time.monotonic()
-        ref = method.remote(pack(CallId(number, self._client), request))
-        call = Call(ref, route.name, number, nbytes, route.costs.seconds(nbytes), sent_at)
+        message = pack(CallId(number, self._client), request)
+        if request.operation == "run_task":
+            ref = worker.run_task.remote(*message)
+        elif ids is not None:
+            ref = worker.decode_result.remote(ids, *message)
+        else:
+            ref = (worker.request if outlasts_restarts else worker.request_once).remote(*message)
+        call = Call(ref, route.name, number, nbytes, cost_s, sent_at, booked)
+        hash(ref)  # Ray Client waits for its server here, which it must not do under the lock
         with self._lock:
             self._pending[ref] = call
             self._backlog_s[route.name] = self._backlog_s.get(route.name, 0) + call.cost_s
@@ -145,14 +177,20 @@ class Dispatcher:
         """Forget the calls that are over. Asking when it matters costs half as much as a callback
         for each call, and fetches no result."""
         with self._lock:
-            self._sent_since_check = 0
-            if not (refs := list(self._pending)) or not self._deployment.connected:
-                return
+            self._sent_since_check, refs = 0, list(self._pending)
+        if refs and ray.is_initialized():
             for ref in ray.wait(refs, num_returns=len(refs), timeout=0, fetch_local=False)[0]:
-                call = self._pending.pop(ref)
-                left_s = self._backlog_s[call.worker] - call.cost_s
-                self._backlog_s[call.worker] = left_s if left_s > CALL_S / 2 else 0  # no dust
-                self._waiting_bytes -= call.nbytes + CALL_OVERHEAD_BYTES
+                self.forget(ref)
+
+    def forget(self, ref: Any) -> None:
+        with self._lock:
+            if (call := self._pending.pop(ref, None)) is None:
+                return
+            left_s = self._backlog_s[call.worker] - call.cost_s
+            self._backlog_s[call.worker] = left_s if left_s > CALL_S / 2 else 0  # no dust
+            self._waiting_bytes -= call.nbytes + CALL_OVERHEAD_BYTES
+            for name, end in call.booked.items():
+                self._ledger.take_back(name, call.cost_s, end)
 
     def cancel(self, ref: Any) -> bool:
         self._settle()
@@ -163,14 +201,21 @@ class Dispatcher:
         return True
 
     def wait_until_idle(self) -> None:
-        """Ends even if a worker is lost, because its calls are then cancelled."""
-        while self._pending and self._follower.is_alive():
+        """Or until no call has ended for as long as a frozen worker may take to be back."""
+        patience_s = 2 * self.settings.lost_timeout_s + SILENCE_S
+        waiting, deadline = set(self._pending), time.monotonic() + patience_s
+        while waiting and self._follower.is_alive() and self._deployment.connected:
+            if time.monotonic() > deadline:
+                logger.warning(f"gave up on {len(waiting)} requests after {patience_s:g} s")
+                return
             time.sleep(0.01)
             self._settle()
+            if len(left := waiting.intersection(list(self._pending))) < len(waiting):
+                waiting, deadline = left, time.monotonic() + patience_s
 
     def close(self) -> None:
         self.closed = True
-        self._follower.join()
+        self._follower.join(self.settings.lost_timeout_s)
 
     # ---- Following the router
 
@@ -200,7 +245,7 @@ class Dispatcher:
                 time.sleep(POLL_S * retrying)
                 poll, retrying = None, True
         with self._lock:
-            self.pool_has_ended, self.policy = True, Policy([])
+            self.pool_has_ended, self.policy = True, Policy([], self._ledger)
 
     def _adopt(self, table: Table) -> None:
         version, routes = table[0], pickle.loads(table[1])
@@ -215,7 +260,9 @@ class Dispatcher:
                     self._silent_since.pop(route.name, None)
             self._version, self._adopted_at = version, time.monotonic()
             self._workers |= workers  # never fewer: a call may be on its way to one that has left
-            self.policy = Policy(routes, self._client, self._node_id, self.settings.route)
+            self.policy = Policy(
+                routes, self._ledger, self._client, self._node_id, self.settings.route
+            )
             self._silent_since = {
                 route.name: self._silent_since.get(route.name, time.monotonic())
                 for route in routes

@@ -110,6 +110,7 @@ class PoolRunner:
         for number, route in sorted(free, key=lambda pair: (pair[0], pair[1].costs.byte_s)):
             if (index := backlog.take((route.name, number))) is None:
                 return
-            request = Request("run_task", tasks[index].for_a_worker(), tasks[index].nbytes)
+            task, behind = tasks[index], backlog.size / len(routes)
+            request = Request("run_task", task.for_a_worker(), task.nbytes, behind=behind)
             call = self._dispatcher.send_to(route, request, outlasts_restarts=False)
             running[call.ref] = (route.name, number), index

@@ -81,9 +81,11 @@ def _check_reachable(address: str) -> None:
     """Ray itself would retry a mistyped address for minutes."""
     if address in ("auto", "local"):
         return
-    host, _, port = address.rpartition(":")
-    if "://" in address or not port.isdigit():
-        raise ValueError(f"the address is {address!r}; expected the head's HOST:PORT, or auto")
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if "://" in host or not port.isdigit():
+        raise ValueError(
+            f"the address is {address!r}; expected the head's HOST:PORT, ray://HOST:PORT, or auto"
+        )
     try:
         socket.create_connection((host.strip("[]"), int(port)), CONNECT_TIMEOUT_S).close()
     except (OSError, OverflowError) as error:
@@ -91,6 +93,7 @@ def _check_reachable(address: str) -> None:
 
 
 def nodes() -> list[Node]:
+    resources = ray_compat.on_a_node(ray_compat.node_resources)
     return [
         Node(
             node_id,
@@ -100,5 +103,14 @@ def nodes() -> list[Node]:
             free_gpus=free.get("GPU", 0),
             free_memory_bytes=int(free.get("memory", 0)),
         )
-        for node_id, (total, free) in sorted(ray_compat.node_resources().items())
+        for node_id, (total, free) in sorted(resources.items())
     ]
+
+
+def this_node() -> str:
+    """Through Ray Client, the node of its server."""
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def has_autoscaler() -> bool:
+    return ray_compat.on_a_node(ray_compat.has_autoscaler)

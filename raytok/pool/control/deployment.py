@@ -9,19 +9,19 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raytok.errors import PoolError, SettingsError
+from raytok.errors import PoolError
 from raytok.loading.spec import Spec
 from raytok.pool.control import cluster
 from raytok.pool.control.group import ROUTER_NAME, WorkerGroup, start_actor
 from raytok.pool.control.growth import KNOWN_NODES, SIZES, Growth
+from raytok.pool.control.placement import first_to_go
 from raytok.pool.control.router import Router
-from raytok.pool.protocol import Route, kind_of
+from raytok.pool.control.sizes import Sizes, checked_sizes
+from raytok.pool.protocol import KINDS, Route
 from raytok.pool.store import PoolStore
 from raytok.settings import Settings
-
-QUIET_TABLES = 5
-"""A draining worker must hold nothing for this many tables, so that every client has heard."""
 
 
 class NameTaken(PoolError):
@@ -30,14 +30,6 @@ class NameTaken(PoolError):
 
 def namespace_of(name: str) -> str:
     return f"raytok-{name}"
-
-
-def check_counts(gpu_workers: int | None, cpu_workers: int | None) -> None:
-    for name, count in ("gpu_workers", gpu_workers), ("cpu_workers", cpu_workers):
-        if count is not None and (type(count) is not int or count < 0):
-            raise SettingsError(f"{name} is {count!r}; expected None or a whole number, 0 or more")
-    if gpu_workers == cpu_workers == 0:
-        raise SettingsError("gpu_workers and cpu_workers are both 0; a pool needs a worker")
 
 
 class Deployment:
@@ -53,8 +45,9 @@ class Deployment:
     def create(cls, spec: Spec, settings: Settings, name: str | None) -> Deployment:
         namespace = namespace_of(name or uuid.uuid4().hex)
         store = PoolStore.create(spec, namespace, settings, detached=name is not None)
-        try:
-            router = start_actor(Router, ROUTER_NAME, store, store)
+        try:  # Anywhere else, it might keep an idle node from going.
+            here = NodeAffinitySchedulingStrategy(cluster.this_node(), soft=True)
+            router = start_actor(Router, ROUTER_NAME, store, store, scheduling_strategy=here)
         except ValueError:
             raise NameTaken(
                 f"a pool named {name!r} is running; join it with Pool.connect"
@@ -71,44 +64,43 @@ class Deployment:
             raise PoolError(
                 f"no pool named {namespace.removeprefix('raytok-')!r} is running"
             ) from None
-        return cls(router, store, store.read_spec())
+        return cls(router, store, store.read_spec("this process"))
 
     @property
     def connected(self) -> bool:
         """Asked before calling Ray, which would otherwise start a new cluster by itself."""
         return bool(ray.is_initialized() and ray.get_runtime_context().get_job_id() == self._job_id)
 
-    def start_workers(self, gpu_workers: int | None, cpu_workers: int | None) -> list[str]:
+    def start_workers(self, sizes: Sizes) -> list[str]:
         """Start the first workers. They are ready once `workers.await_ready` returns."""
-        self.store.write(KNOWN_NODES, {node.node_id for node in cluster.nodes()})
-        names = self.workers.start_workers(self.workers.await_placements(gpu_workers, cpu_workers))
-        self.store.write(SIZES, {"gpu": gpu_workers, "cpu": cpu_workers})
+        fitting = self.workers.await_placements(sizes["gpu"].number, sizes["cpu"].number)
+        self.store.write(KNOWN_NODES, {node["NodeID"] for node in ray.nodes()})
+        names = self.workers.start_workers(
+            [p for k in KINDS for p in [p for p in fitting if p.kind == k][: sizes[k].most]]
+        )
+        self.store.write(SIZES, sizes)
         if not self.store.detached:
-            self._growth = Growth(self.workers, self.router.refresh.remote, lambda: self.connected)
+            self._growth = Growth(self.workers, self.router, lambda: self.connected)
         return names
 
     def resize(
         self, gpu_workers: int | None, cpu_workers: int | None, routes: Mapping[str, Route]
     ) -> None:
-        asked = {"gpu": gpu_workers, "cpu": cpu_workers}
-        sizes = self.store.read(SIZES) | {k: n for k, n in asked.items() if n is not None}
-        # Those that do not answer come last, so they are the first to go.
-        names = sorted(
-            self.workers.names(), key=lambda name: not (name in routes and routes[name].answering)
-        )
-        gpus, cpus = ([name for name in names if kind_of(name) == kind] for kind in asked)
-        gpu_workers = len(gpus) if gpu_workers is None else gpu_workers
-        cpu_workers = len(cpus) if cpu_workers is None else cpu_workers
-        check_counts(gpu_workers, cpu_workers)
-        lacking = max(gpu_workers - len(gpus), 0), max(cpu_workers - len(cpus), 0)
+        checked_sizes(gpu_workers, cpu_workers)
+        sizes, asked = self.store.read(SIZES), {"gpu": gpu_workers, "cpu": cpu_workers}
+        known = [routes.get(name) or Route.unheard_of(name) for name in self.workers.names()]
+        names = {kind: first_to_go(known, kind, cluster.this_node()) for kind in KINDS}
+        counts = {kind: len(names[kind]) if n is None else n for kind, n in asked.items()}
+        checked_sizes(counts["gpu"], counts["cpu"], sizes["gpu"].most, sizes["cpu"].most)
+        lacking = (max(counts[kind] - len(names[kind]), 0) for kind in KINDS)
         self.workers.await_ready(
             self.workers.start_workers(self.workers.await_placements(*lacking)), gpus_required=True
         )
-        self.store.write(SIZES, sizes)
+        changes = {k: sizes[k]._replace(number=n) for k, n in asked.items() if n is not None}
+        self.store.write(SIZES, sizes | changes)
         _, interval_s = ray.get([self.router.refresh.remote(), self.router.interval_s.remote()])
-        self.workers.drain_and_kill(
-            gpus[gpu_workers:] + cpus[cpu_workers:], QUIET_TABLES * interval_s
-        )
+        surplus = [name for kind in KINDS for name in names[kind][::-1][counts[kind] :]]
+        self.workers.drain_and_kill(surplus, interval_s)
 
     def destroy(self) -> None:
         if self._growth:
@@ -117,5 +109,5 @@ class Deployment:
             with contextlib.suppress(RayError):
                 ray.get(self.router.stop_growing.remote(), timeout=self.settings.lost_timeout_s)
         self.workers.kill(self.workers.names())
-        self.store.clear()
+        self.store.values.clear()
         ray.kill(self.router)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import time
 import uuid
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raytok.errors import EngineError, PoolError
 from raytok.pool.control import cluster
+from raytok.pool.control.demand import Demand
 from raytok.pool.control.placement import Node, last_resort, place, worker_memory_bytes
 from raytok.pool.intervals import POLL_S, SILENCE_S
 from raytok.pool.protocol import Placement
@@ -22,6 +24,9 @@ from raytok.pool.worker.actor import Worker
 logger = logging.getLogger("raytok")
 
 ROUTER_NAME = "router"
+PROGRESS_S = 10.0
+QUIET_TABLES = 5
+"""A draining worker must hold nothing for this many tables, so that every client has heard."""
 
 
 def start_actor(actor: Any, name: str, store: PoolStore, *arguments: Any, **options: Any) -> Any:
@@ -79,18 +84,33 @@ class WorkerGroup:
         return place(nodes, gpu_workers, cpu_workers, worker_bytes, self.settings, occupied)
 
     def await_placements(self, gpu_workers: int | None, cpu_workers: int | None) -> list[Placement]:
-        """Waits a little for what was asked for: another pool may just be ending."""
-        deadline, occupied = time.monotonic() + self.settings.schedule_timeout_s, self.occupied()
-        while True:
-            try:
-                placements = self.placements_on(
-                    nodes := cluster.nodes(), gpu_workers, cpu_workers, occupied
-                )
-                break
-            except PoolError:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(POLL_S)
+        """Waits for what was asked for: another pool may just be ending, or nodes may be added."""
+        settings, occupied, started = self.settings, self.occupied(), time.monotonic()
+        gpus = [("GPU", settings.gpu_share)] * (gpu_workers or 0) * bool(settings.gpu_share)
+        shape, demand = (*gpus, *[("CPU", 1)] * (cpu_workers or 0)), Demand()
+        patience_s, tell_at_s = settings.schedule_timeout_s, min(settings.schedule_timeout_s, 1)
+        try:
+            while True:
+                try:
+                    nodes = cluster.nodes()
+                    placements = self.placements_on(nodes, gpu_workers, cpu_workers, occupied)
+                    break
+                except PoolError as lack:
+                    waited_s = time.monotonic() - started
+                    if waited_s >= tell_at_s:
+                        tell_at_s += PROGRESS_S
+                        if shape and cluster.has_autoscaler():
+                            patience_s = settings.autoscaler_timeout_s
+                            logger.warning(
+                                f"waiting for the autoscaler, {waited_s:.0f} s of autoscaler_"
+                                f"timeout_s={patience_s:g}: {str(lack).partition(';')[0]}"
+                            )
+                    if waited_s > patience_s:
+                        raise
+                    demand.ask({shape: 1} if shape else {})
+                    time.sleep(POLL_S)
+        finally:
+            demand.withdraw()
         if cpu_workers is None and all(placement.kind != "cpu" for placement in placements):
             placements.append(last_resort(nodes))
         return placements
@@ -116,7 +136,9 @@ class WorkerGroup:
         except RayError as error:
             self.kill(names)
             if not isinstance(error, TimeoutError):
-                raise PoolError(f"a worker failed to start: {error}") from None
+                # Ray gives only the text of the traceback. One of our errors needs none.
+                ours = re.search(r"^raytok\.[\w.]+: (.*)\s*\Z", str(error), re.MULTILINE)
+                raise PoolError(f"a worker failed to start: {ours[1] if ours else error}") from None
             raise PoolError(
                 f"the workers did not start in start_timeout_s={self.settings.start_timeout_s:g}; "
                 f"the cluster has these resources free: {ray.available_resources()}"
@@ -129,9 +151,10 @@ class WorkerGroup:
                 raise EngineError(message)
             logger.warning(f"{message}; the pool goes on without it")
 
-    def drain_and_kill(self, names: list[str], quiet_s: float) -> None:
-        """Kill workers once they have been idle for `quiet_s`, or their requests would fail."""
-        patience_s = self.settings.lost_timeout_s
+    def drain_and_kill(self, names: list[str], table_s: float) -> None:
+        """Kill workers once they are idle, or their requests would fail. The router publishes a
+        table every `table_s`."""
+        patience_s, quiet_s = self.settings.lost_timeout_s, QUIET_TABLES * table_s
         deadline, busy_at = time.monotonic() + patience_s, time.monotonic()
         while names and time.monotonic() < min(busy_at + quiet_s, deadline):
             held = self.ask("drain", names)

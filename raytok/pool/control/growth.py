@@ -1,4 +1,4 @@
-"""Puts workers on nodes that join the cluster after the pool has started.
+"""Adds workers as nodes join and queues form, and removes those that have nothing to do.
 
 It runs where a new worker gets the right owner: in an unnamed pool's creator, and in a named
 pool's router. What it must remember is in the pool's store, since a router may restart.
@@ -6,64 +6,125 @@ pool's router. What it must remember is in the pool's store, since a router may 
 
 import logging
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
+
+import ray
 
 from raytok.pool.control import cluster
+from raytok.pool.control.demand import Demand, Shape
 from raytok.pool.control.group import WorkerGroup
-from raytok.pool.protocol import kind_of
+from raytok.pool.control.placement import first_to_go, room
+from raytok.pool.control.sizes import Need, Sizes, fewest
+from raytok.pool.protocol import KINDS, Placement, Route, kind_of
 
 logger = logging.getLogger("raytok")
 
 LOOK_S = 2.0
+RETRY_S = 300.0
+"""How long a kind does not grow after one of its workers has failed to start."""
 
 SIZES = "sizes"
-"""The key of the value that says how many workers of each kind are wanted. None: as many as fit."""
 KNOWN_NODES = "known nodes"
+DEMAND = "demand"
 
 
 class Growth:
-    def __init__(
-        self, workers: WorkerGroup, on_change: Callable[[], object], connected: Callable[[], bool]
-    ) -> None:
-        self._workers, self._on_change, self._connected = workers, on_change, connected
+    def __init__(self, workers: WorkerGroup, router: Any, connected: Callable[[], bool]) -> None:
+        self._workers, self._router, self._connected = workers, router, connected
+        self._store, self._settings = workers.store, workers.settings
         self._noticed: set[str] = set()
+        self._needs = {kind: Need(self._settings.idle_timeout_s) for kind in KINDS}
+        self._paused_until = dict.fromkeys(KINDS, 0.0)
+        self._demand = Demand(self._store.read(DEMAND) if self._store.detached else None)
         self._stopped, self._starting = threading.Event(), threading.Lock()
         threading.Thread(target=self._keep_looking, name="raytok-growth", daemon=True).start()
 
     def stop(self) -> None:
-        """No worker is started after this returns."""
-        with self._starting:
-            self._stopped.set()
+        """No worker is started after this returns, and no node is asked for."""
+        self._stopped.set()
+        if self._starting.acquire(timeout=self._settings.lost_timeout_s):
+            self._starting.release()
+        self._demand.withdraw()
 
     def _keep_looking(self) -> None:
         while not self._stopped.wait(LOOK_S) and self._connected():
             try:
-                with self._starting:
-                    names = [] if self._stopped.is_set() else self._start_on_new_nodes()
-                if names:
-                    self._workers.await_ready(names, gpus_required=False)
-                    self._on_change()
+                if sizes := self._store.read(SIZES):  # or it is still starting
+                    self._start(lambda: self._on_new_nodes(sizes))
+                    if any(size.most for size in sizes.values()):
+                        self._follow_load(sizes)
             except Exception as error:  # the pool serves on, with the workers that it has
                 if not self._stopped.is_set():
-                    logger.warning(f"a new node gets no workers: {error}")
+                    logger.warning(f"the pool cannot change its size: {error}")
 
-    def _start_on_new_nodes(self) -> list[str]:
-        workers, store = self._workers, self._workers.store
-        sizes, known = store.read(SIZES), store.read(KNOWN_NODES)
-        if sizes is None:  # still starting
-            return []
+    def _start(self, choose: Callable[[], list[Placement]]) -> None:
+        with self._starting:
+            names = [] if self._stopped.is_set() else self._workers.start_workers(choose())
+        if not names:
+            return
+        try:
+            self._workers.await_ready(names, gpus_required=False)
+        finally:
+            for name in set(names) - set(self._workers.names()):
+                self._paused_until[kind_of(name)] = time.monotonic() + RETRY_S
+        ray.get(self._router.refresh.remote(), timeout=self._settings.lost_timeout_s)
+
+    def _on_new_nodes(self, sizes: Sizes) -> list[Placement]:
+        workers, known = self._workers, self._store.read(KNOWN_NODES)
         # A node waits for the second look, so that whatever it was added for gets there first.
-        new = [node for node in cluster.nodes() if node.node_id not in known]
-        ready = [node for node in new if node.node_id in self._noticed]
-        self._noticed = {node.node_id for node in new}
-        if not ready:
+        new = {node["NodeID"] for node in ray.nodes() if node["Alive"]} - known
+        is_ready, self._noticed = new & self._noticed, new
+        if not (ready := [n for n in cluster.nodes() if n.node_id in is_ready] if is_ready else []):
             return []
-        store.write(KNOWN_NODES, known | {node.node_id for node in ready})
+        self._store.write(KNOWN_NODES, known | {node.node_id for node in ready})
 
         counts, placements = Counter(map(kind_of, workers.names())), []
         for placement in workers.placements_on(ready, None, None, workers.occupied()):
-            if sizes[placement.kind] is None or counts[placement.kind] < sizes[placement.kind]:
+            count, most = sizes[placement.kind]
+            if most is None and (count is None or counts[placement.kind] < count):
                 counts[placement.kind] += 1
                 placements.append(placement)
-        return workers.start_workers(placements)
+        return placements
+
+    def _follow_load(self, sizes: Sizes) -> None:
+        routes: list[Route]
+        routes, interval_s = ray.get(
+            [self._router.routes.remote(), self._router.interval_s.remote()],
+            timeout=self._settings.lost_timeout_s,
+        )
+        known, now = {route.name: route for route in routes}, time.monotonic()
+        routes = [known.get(name) or Route.unheard_of(name) for name in self._workers.names()]
+        serving = {k: [r for r in routes if r.kind == k and not r.draining] for k in KINDS}
+        # A worker that is silent, or still starting, neither calls for more nor leaves too few.
+        loads = {k: [r.load if r.answering else 0.5 for r in serving[k]] for k in KINDS}
+        lacking, surplus = dict.fromkeys(KINDS, 0), [r.name for r in routes if r.draining]
+        for kind, other in KINDS, KINDS[::-1]:
+            if most := sizes[kind].most:
+                needed = self._needs[kind].workers(loads[kind], loads[other], now)
+                change = min(max(needed, fewest(sizes, kind)), most) - len(serving[kind])
+                lacking[kind] = max(change, 0) * (now > self._paused_until[kind])
+                surplus += first_to_go(routes, kind, cluster.this_node())[: max(-change, 0)]
+        self._start(lambda: self._where_there_is_room(lacking))
+        if surplus:
+            self._workers.drain_and_kill(surplus, interval_s)
+            self._router.refresh.remote()
+
+    def _where_there_is_room(self, lacking: dict[str, int]) -> list[Placement]:
+        """The autoscaler is asked for the rest."""
+        placements, wanted = [], Counter[Shape]()
+        if any(lacking.values()):
+            nodes, share = cluster.nodes(), self._settings.gpu_share
+            occupied = self._workers.occupied()
+            gpus, cpus = map(min, lacking.values(), room(nodes, share, occupied))
+            placements = self._workers.placements_on(nodes, gpus, cpus, occupied)
+            wanted[("GPU", share),] = (lacking["gpu"] - gpus) * bool(share)
+            # In twos, because the cluster's last CPU is left free, and would satisfy a single one.
+            wanted[("CPU", 1), ("CPU", 1)] = (lacking["cpu"] - cpus + 1) // 2
+        before = list(self._demand.groups)
+        self._demand.ask({} if placements else +wanted)  # or a group might take a worker's place
+        if self._store.detached and self._demand.groups != before:
+            self._store.write(DEMAND, self._demand.groups)
+        return placements

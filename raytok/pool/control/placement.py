@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
 from raytok.errors import PoolError
-from raytok.pool.protocol import Placement
+from raytok.pool.protocol import Placement, Route
 from raytok.settings import MIB, Settings
 
 CPUS_PER_GPU = 8
@@ -75,6 +75,27 @@ def place(
     there = Counter(placement.node_id for placement in cpu_placements)
     cpus = {node.node_id: cpus_per_gpu(node, there[node.node_id]) for node in nodes}
     return [replace(p, cpus=cpus[p.node_id]) for p in gpu_placements] + cpu_placements
+
+
+def room(
+    nodes: Sequence[Node], gpu_share: float, occupied: Collection[Placement]
+) -> tuple[int, int]:
+    """How many more GPU workers and CPU workers fit. One may use the cluster's last CPU, which
+    stays free."""
+    gpus = sum(len(_gpu_placements(node, gpu_share, occupied)) for node in nodes)
+    is_last_used = any(each.kind == "cpu" and not each.cpus for each in occupied)
+    return gpus, max(sum(node.free_cpus for node in nodes) - is_last_used, 0)
+
+
+def first_to_go(routes: Sequence[Route], kind: str, this_node: str) -> list[str]:
+    """A kind's workers: the silent ones, and then node by node, so that whole nodes become idle."""
+    staying = [route for route in routes if not route.draining]
+    there = Counter(route.node_id for route in staying)
+    order = sorted(
+        staying,
+        key=lambda r: (r.answering, r.node_id == this_node, there[r.node_id], r.node_id, r.name),
+    )
+    return [route.name for route in order if route.kind == kind]
 
 
 def last_resort(nodes: Sequence[Node]) -> Placement:

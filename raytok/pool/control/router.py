@@ -8,22 +8,19 @@ import contextlib
 import pickle
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
-from raytok.pool import intervals
+from raytok.pool import intervals, ray_compat
 from raytok.pool.control.group import WorkerGroup
 from raytok.pool.control.growth import Growth
+from raytok.pool.control.homes import with_homes
 from raytok.pool.intervals import DISCOVERY_S, LONG_POLL_S, SILENCE_S
 from raytok.pool.protocol import Route
 from raytok.pool.store import PoolStore
-
-MIN_CROWD = 16
-"""More clients than this on a node, and more than it has workers, do not prefer those workers."""
 
 Table = tuple[int, bytes]
 """A version and the routes, pickled once for all clients."""
@@ -43,7 +40,7 @@ class Router:
         self._publisher: asyncio.Task[None] | None = None
         # A named pool's workers have no owner, so they may be started from here.
         this = ray.get_runtime_context().current_actor
-        self._growth = store.detached and Growth(self._workers, this.refresh.remote, lambda: True)
+        self._growth = store.detached and Growth(self._workers, this, lambda: True)
 
     async def store(self) -> PoolStore:
         return self._workers.store
@@ -51,6 +48,11 @@ class Router:
     async def stop_growing(self) -> None:
         if self._growth:
             await asyncio.to_thread(self._growth.stop)
+
+    async def routes(self) -> list[Route]:
+        if self._publisher is None:  # restarted
+            await self.refresh()
+        return list(self._routes.values())
 
     async def interval_s(self) -> float:
         return intervals.publish_interval_s(len(self._routes), self._clients.total())
@@ -67,7 +69,7 @@ class Router:
         self._publisher = self._publisher or asyncio.create_task(self._keep_publishing())
         return self._table
 
-    @ray.method(max_task_retries=0)  # or ending the pool would log a failure for each client
+    @ray_compat.method(max_task_retries=0)  # or ending the pool would log a failure for each client
     async def table(self, known_version: int, node_id: str) -> Table | None:
         """The next table, or None if nothing has changed for a while."""
         if self._publisher is None:  # restarted
@@ -132,20 +134,13 @@ class Router:
                 await self.refresh()
 
     def _publish(self) -> None:
-        routes = mark_crowds([self._routes[name] for name in sorted(self._routes)], self._clients)
+        routes = with_homes([self._routes[name] for name in sorted(self._routes)], self._clients)
         if routes != self._published_routes:
             self._published_routes = routes
             # From the clock, so that a restarted router does not repeat a version.
             self._table = max(time.time_ns(), self._table[0] + 1), pickle.dumps(routes)
             self._published.set()
             self._published = asyncio.Event()
-
-
-def mark_crowds(routes: Sequence[Route], clients: Mapping[str, int]) -> list[Route]:
-    """`clients` counts them by node."""
-    workers = Counter(route.node_id for route in routes)
-    crowded = {node for node, count in clients.items() if count > max(workers[node], MIN_CROWD)}
-    return [replace(r, crowded=True) if r.node_id in crowded else r for r in routes]
 
 
 async def _arrives(reply: asyncio.Future[Any], timeout_s: float) -> bool:

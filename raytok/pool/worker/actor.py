@@ -14,6 +14,7 @@ import ray
 
 from raytok.chat import encoding
 from raytok.core.core import Core
+from raytok.core.streamer import known_ids
 from raytok.engines.base import KINDS
 from raytok.errors import PoolError
 from raytok.pool import ray_compat
@@ -21,8 +22,8 @@ from raytok.pool.protocol import (
     MAX_JOB_SLOTS,
     NOMINAL_COSTS,
     CallId,
-    Message,
     Placement,
+    Request,
     Route,
     unpack,
 )
@@ -33,6 +34,7 @@ from raytok.pool.worker.crashes import MAX_CRASHES, CrashRecord
 from raytok.pool.worker.exporter import Exporter
 from raytok.pool.worker.meter import Meter
 from raytok.settings import MIB
+from raytok.tokens import as_ids
 
 CONCURRENT_CALLS = 32
 MAX_BATCH_BYTES = {"cpu": 64 * 1024, "gpu": 32 * MIB}
@@ -45,6 +47,7 @@ _ONE_THREAD = {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 @ray.remote(
     max_restarts=-1,
     max_task_retries=-1,
+    enable_task_events=False,  # there would be several for each request
     max_concurrency=CONCURRENT_CALLS,
     concurrency_groups={"control": 2, "jobs": MAX_JOB_SLOTS + 1},
 )
@@ -60,7 +63,8 @@ class Worker:
         # A restart may have moved it.
         self._placement = replace(placement, node_id=context.get_node_id())
         self._crashes = CrashRecord(str(context.get_actor_id()))
-        spec, settings = store.read_spec(), replace(store.settings, threads=max(placement.cpus, 1))
+        spec = store.read_spec(f"the node {os.uname().nodename}")
+        settings = replace(store.settings, threads=max(placement.cpus, 1))
         self._core = (
             Core(spec, settings, KINDS) if kind == "gpu" else Core.without_cuda(spec, settings)
         )
@@ -74,34 +78,30 @@ class Worker:
             ctypes.CDLL(None).malloc_trim(0)
         engine = self._core.engine
         # An emulated GPU is slow. It advertises a card's costs, so that routing can be tested.
-        self._meter = Meter(NOMINAL_COSTS[engine.kind], engine.name != "cuda-emulated")
+        self._meter = Meter(
+            NOMINAL_COSTS[engine.kind], engine.name != "cuda-emulated", placement.job_slots
+        )
         self._batcher = Batcher(self._run_batch, MAX_BATCH_BYTES[kind], engine_thread)
         self._exporter, self._exported_at = Exporter(store.namespace, name), 0.0
         self._draining = self._needs_restart = False
 
-    def request(self, message: Message) -> Any:
+    def request(self, *message: Any) -> Any:
         """If this worker dies, Ray sends the message again once it has restarted."""
+        return self._complete(*unpack(message))
+
+    def decode_result(self, ids: Any, *message: Any) -> Any:
+        """As `request`, for ids that the client has only a ref to. Ray waits for them."""
         call_id, request = unpack(message)
-        crashes = self._crashes.count(call_id.number)
-        if crashes >= MAX_CRASHES:
-            raise PoolError(f"worker {self._name} died {crashes} times while it ran this request")
-        work = Work(call_id.number, request.nbytes, request, alone=crashes > 0)
-        self._meter.arrive(call_id, request)
-        try:
-            result = self._batcher.complete(work)
-        finally:
-            self._leave(call_id)
-        if isinstance(result, BaseException):
-            raise result
-        return result
+        ids = known_ids(ids, self._core.reference) if request.data else as_ids(ids)
+        return self._complete(call_id, request._replace(data=ids, nbytes=ids.nbytes))
 
-    @ray.method(max_task_retries=0)
-    def request_once(self, message: Message) -> Any:
+    @ray_compat.method(max_task_retries=0)
+    def request_once(self, *message: Any) -> Any:
         """For a caller that would rather try another worker than wait for this one to restart."""
-        return self.request(message)
+        return self._complete(*unpack(message))
 
-    @ray.method(max_task_retries=0, concurrency_group="jobs")
-    def run_task(self, message: Message) -> Any:
+    @ray_compat.method(max_task_retries=0, concurrency_group="jobs")
+    def run_task(self, *message: Any) -> Any:
         """As `request_once`, on threads apart, so that requests never wait behind a file job."""
         call_id, request = unpack(message)
         self._meter.arrive(call_id, request)
@@ -110,7 +110,7 @@ class Worker:
         finally:
             self._leave(call_id)
 
-    @ray.method(max_task_retries=0, concurrency_group="control")
+    @ray_compat.method(max_task_retries=0, concurrency_group="control")
     def status(self) -> tuple[Route, bool]:
         """Its row of the route table, and whether it must be restarted."""
         if time.monotonic() - self._exported_at > EXPORT_INTERVAL_S:
@@ -119,15 +119,15 @@ class Worker:
         placement, costs, backlog = self._placement, self._meter.costs, self._meter.backlog_s()
         route = Route(
             self._name, placement.kind, placement.node_id, costs, backlog,
-            draining=self._draining, job_slots=placement.job_slots,
+            draining=self._draining, load=self._meter.load(), job_slots=placement.job_slots,
         )  # fmt: skip
         return route, self._needs_restart
 
-    @ray.method(concurrency_group="control")
+    @ray_compat.method(concurrency_group="control")
     def placement(self) -> Placement:
         return self._placement
 
-    @ray.method(concurrency_group="control")
+    @ray_compat.method(concurrency_group="control")
     def report(self) -> dict[str, Any]:
         identity = {
             "name": self._name,
@@ -143,21 +143,35 @@ class Worker:
         }
         return identity | self._core.metrics() | self._meter.report()
 
-    @ray.method(max_task_retries=0, concurrency_group="control")
+    @ray_compat.method(max_task_retries=0, concurrency_group="control")
     def cancel(self, request_id: int) -> None:
         self._batcher.cancel(request_id)
 
-    @ray.method(concurrency_group="control")
+    @ray_compat.method(concurrency_group="control")
     def reset(self) -> None:
         self._core.reset()
         self._meter.reset()
 
-    @ray.method(concurrency_group="control")
+    @ray_compat.method(concurrency_group="control")
     def drain(self) -> int:
         """Ask for no more requests. Returns how many it still holds."""
         self._draining = True
         self._crashes.remove()
         return int(self._meter.report()["queue_depth"])
+
+    def _complete(self, call_id: CallId, request: Request) -> Any:
+        crashes = self._crashes.count(call_id.number)
+        if crashes >= MAX_CRASHES:
+            raise PoolError(f"worker {self._name} died {crashes} times while it ran this request")
+        work = Work(call_id.number, request.nbytes, request, alone=crashes > 0)
+        self._meter.arrive(call_id, request)
+        try:
+            result = self._batcher.complete(work)
+        finally:
+            self._leave(call_id)
+        if isinstance(result, BaseException):
+            raise result
+        return result
 
     def _leave(self, call_id: CallId) -> None:
         self._meter.leave(call_id)
@@ -170,7 +184,8 @@ class Worker:
         results = answer(self._core, [work.request for work in batch])
         self._crashes.running(())
         wall_s, cpu_s = time.perf_counter() - wall_s, time.thread_time() - cpu_s
-        self._meter.ran_batch(sum(work.nbytes for work in batch), wall_s, cpu_s)
+        cores = max(work.request.cores for work in batch)
+        self._meter.ran_batch(sum(work.nbytes for work in batch), wall_s * cores, cpu_s)
         return results
 
 

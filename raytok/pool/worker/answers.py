@@ -12,6 +12,7 @@ from raytok.core.core import Core
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows, offsets_of
 from raytok.pool.protocol import Operation, Request
+from raytok.pool.worker.spreading import encode_spread
 from raytok.tokens import TokenIds
 
 
@@ -32,12 +33,19 @@ def answer(core: Core, requests: Sequence[Request]) -> list[Any]:
 
 def _answer_or_isolate(core: Core, alike: Sequence[Request]) -> list[Any]:
     try:
+        if alike[0].operation == "encode_giant" or any(request.cores > 1 for request in alike):
+            return [_encode_large(core, request) for request in alike]
         operation = _OPERATIONS[alike[0].operation]
         return operation(core, [request.data for request in alike], alike[0].options)
     except Exception as error:
         if len(alike) == 1:
             return [error]
     return [result for request in alike for result in _answer_or_isolate(core, [request])]
+
+
+def _encode_large(core: Core, request: Request) -> Any:
+    rows = encode_spread(core, request.data, request.options, request.cores)
+    return TokenIds(rows.ids) if request.operation == "encode_giant" else rows.to_arrow()
 
 
 def _encode(core: Core, prompts: list[Any], _: None) -> list[TokenIds]:

@@ -1,5 +1,6 @@
 """A worker's measurements of itself: what it holds, what its work costs, and how long it takes."""
 
+import math
 import statistics
 import threading
 import time
@@ -19,6 +20,7 @@ LATE_S = 0.1
 LATE_MARGIN_S = 3 * POLL_S
 """Clients take a table's age off its backlogs. A late call must still show at the next table."""
 LATENCY_SAMPLES = 4096
+LOAD_MEMORY_S = 2.0
 
 
 class _Held(NamedTuple):
@@ -26,11 +28,15 @@ class _Held(NamedTuple):
     requests: int
     nbytes: int
     since: float
+    share: float
+    """Of the worker."""
+    behind: float
 
 
 class Meter:
-    def __init__(self, nominal: Costs, measures_costs: bool) -> None:
-        self._nominal, self._measures_costs = nominal, measures_costs
+    def __init__(self, nominal: Costs, measures_costs: bool, job_slots: int = 1) -> None:
+        self._nominal, self._measures_costs, self._job_slots = nominal, measures_costs, job_slots
+        self._load, self._load_at = 0.0, time.monotonic()
         self._lock = threading.Lock()
         self._held: dict[CallId, _Held] = {}
         self._call_samples: deque[tuple[float, float]] = deque(maxlen=COST_SAMPLES)
@@ -42,8 +48,10 @@ class Meter:
         self._latencies_s: deque[float] = deque(maxlen=LATENCY_SAMPLES)
 
     def arrive(self, call_id: CallId, request: Request) -> None:
-        held = _Held(call_id.client, request.prompts, request.nbytes, time.monotonic())
-        self._held[call_id] = held
+        share = 1 / self._job_slots if request.operation == "run_task" else 1
+        self._held[call_id] = _Held(
+            call_id.client, request.prompts, request.nbytes, time.monotonic(), share, request.behind
+        )
 
     def leave(self, call_id: CallId) -> None:
         with self._lock:
@@ -79,6 +87,16 @@ class Meter:
             if (age_s := time.monotonic() - oldest.since) > LATE_S:
                 backlog[oldest.client] = max(backlog[oldest.client], age_s + LATE_MARGIN_S)
         return dict(backlog)
+
+    def load(self) -> float:
+        """A running mean of what it holds, whenever it is asked."""
+        calls = list(self._held.values())
+        level = sum(held.share for held in calls)
+        level += max((held.share * held.behind for held in calls), default=0)  # the same ones
+        elapsed_s = (now := time.monotonic()) - self._load_at
+        self._load += (level - self._load) * -math.expm1(-elapsed_s / LOAD_MEMORY_S)
+        self._load_at = now
+        return round(self._load, 2)
 
     def report(self) -> dict[str, Any]:
         with self._lock:

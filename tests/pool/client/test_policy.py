@@ -9,9 +9,11 @@ from benchmarks import scale
 from raytok import PoolError, Settings
 from raytok.pool import intervals
 from raytok.pool.client.jobs import Backlog
+from raytok.pool.client.ledger import Ledger
 from raytok.pool.client.policy import Policy
+from raytok.pool.control.homes import with_homes
 from raytok.pool.control.placement import Node, last_resort, place
-from raytok.pool.protocol import NOMINAL_COSTS, CallId, Placement, Request, Route
+from raytok.pool.protocol import KINDS, NOMINAL_COSTS, CallId, Placement, Request, Route
 from raytok.pool.worker import meter
 
 GIB = 1 << 30
@@ -23,8 +25,12 @@ def route(name, node="here", **others):
     return Route(name, kind, node, NOMINAL_COSTS["cuda" if kind == "gpu" else "cpu"], **others)
 
 
-def choose(routes, nbytes, own=(), only="auto", **options):
-    return Policy(routes, ME, "here", only).choose(nbytes, dict(own), **options).name
+def choose(routes, nbytes, own=(), only="auto", ledger=None, **options):
+    return (
+        Policy(routes, ledger or Ledger(), ME, "here", only)
+        .choose(nbytes, dict(own), **options)
+        .name
+    )
 
 
 def test_small_requests_go_to_a_cpu_and_large_ones_to_a_gpu_unless_forced():
@@ -69,6 +75,30 @@ def test_clients_with_one_stale_table_do_not_stampede_the_idlest_worker():
 def test_others_work_is_taken_to_get_done_as_the_table_ages():
     routes, own = [route("cpu1", backlog_s={2: 0.05}), route("cpu2")], {"cpu2": 0.01}
     assert [choose(routes, 100, own, age_s=age_s) for age_s in (0.01, 0.1)] == ["cpu2", "cpu1"]
+
+
+def test_what_a_node_has_sent_counts_until_it_should_be_done():
+    routes, times = [route("cpu1"), route("cpu2")], [100.0]
+    ledger = Ledger(clock=lambda: times[-1])
+    ledger.add("cpu1", 0.05)
+    assert choose(routes, 100, {"cpu2": 0.01}, ledger=ledger) == "cpu2"
+    for now in 100.045, 3.0:  # the second is after a boot
+        times.append(now)
+        assert choose(routes, 100, {"cpu2": 0.01}, ledger=ledger) == "cpu1"
+
+
+def test_each_node_with_clients_is_home_to_its_share_of_workers_and_its_own_come_first():
+    routes = [route(f"{kind}{node}{n}", node) for kind in KINDS for node in "abc" for n in (1, 2)]
+    homes = {r.name: r.home for r in with_homes(routes, {"b": 4, "c": 2}) if r.kind == "gpu"}
+    assert "".join(homes.values()) == "bbbbcc"
+    assert with_homes(routes, {}) == routes
+
+
+def test_only_idle_cpu_workers_on_the_same_node_lend_their_cores():
+    others = [route("cpu2"), route("cpu3", "far"), route("cpu4", backlog_s={2: 1}), route("gpu")]
+    policy = Policy([chosen := route("cpu1"), *others, route("cpu5")], Ledger(), ME, "here")
+    assert policy.idle_beside(chosen, {"cpu5": 0.01}) == ["cpu2"]
+    assert policy.idle_beside(chosen, {"cpu1": 0.01}) == policy.idle_beside(others[3], {}) == []
 
 
 @pytest.mark.parametrize("client_nodes", [64, 4])

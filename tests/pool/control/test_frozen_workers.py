@@ -92,6 +92,34 @@ def test_a_table_and_a_file_job_finish_on_the_other_worker(tmp_path):
     assert parts(tmp_path / "out") == parts(tmp_path / "unbroken")
 
 
+def test_async_calls_leave_a_frozen_worker_long_before_it_is_restarted():
+    async def encode_all(texts):
+        return await asyncio.gather(*map(pool.encode_async, texts))
+
+    texts, calls = [*TEXTS, *(prose(300_000, seed) for seed in range(3))], []
+    with Pool(small("plain"), 0, 2, settings=Settings(local_bytes=0, lost_timeout_s=1000)) as pool:
+        dispatcher, (first, second) = pool._dispatcher, pool.metrics()["workers"]
+        choose, route = dispatcher.choose, dispatcher.policy.routes[first["name"]]
+        dispatcher.choose = lambda *a: choose(*a) if dispatcher.is_stalled(route.name) else route
+        dispatcher.on_send = calls.append
+        os.kill(first["pid"], signal.SIGSTOP)
+        assert asyncio.run(encode_all(texts)) == expected(small("plain"), texts)
+        assert {call.worker for call in calls} == {first["name"], second["name"]}
+        assert pool._client.local is None
+        os.kill(second["pid"], signal.SIGSTOP)
+        assert asyncio.run(encode_all(texts)) == expected(small("plain"), texts)
+        assert pool._client.local is not None
+
+
+def test_close_gives_up_on_a_request_that_never_ends(pool, caplog):
+    await_whole(pool, 2)
+    client = Pool._join(pool._deployment.store.namespace)
+    with holding(pool):
+        client.encode("hold")
+        client.close()
+    assert "gave up on 1 requests after 4 s" in caplog.text
+
+
 def test_a_worker_that_is_only_busy_is_left_alone(pool):
     await_whole(pool, 2)
     with holding(pool):

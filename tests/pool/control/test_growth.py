@@ -4,16 +4,29 @@ import json
 import os
 import subprocess
 import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from unittest.mock import patch
 
 import pytest
 import ray
+from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
 from ray.cluster_utils import Cluster
+from ray.experimental.internal_kv import (
+    _internal_kv_del,
+    _internal_kv_put,
+    internal_kv_get_gcs_client,
+)
 
-from raytok import Pool, PoolError
+from raytok import Pool, PoolError, Settings, SettingsError
+from raytok.pool.control.cluster import has_autoscaler, nodes
 from tests.assets import eventually, expected, settings_for
 from tests.hard_text import prose
 from tests.jobs import read_ids, write_jsonl
-from tests.pool.pools import await_whole, in_workers, kill, router_pid, served_by
+from tests.pool.pools import await_whole, holding, in_workers, kill, router_pid, served_by
 from tests.small_tokenizers import small
 
 pytestmark = pytest.mark.slow
@@ -38,6 +51,11 @@ def only_the_head_is_left(cluster):
         cluster.remove_node(node)
     eventually(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
     eventually(lambda: ray.available_resources().get("CPU") == 2)
+
+
+def add_node(cluster, variables, **resources):
+    with patch.dict(os.environ, variables):
+        return cluster.add_node(**resources, **MEMORY)
 
 
 def places(pool):
@@ -68,9 +86,9 @@ def test_a_pool_of_default_size_staffs_a_new_node_and_callers_prefer_their_own(c
             return [ray.get(pool.encode("the tide")).tolist() for _ in range(5)]
 
         there = ray.remote(num_cpus=0, resources={"new": 1})(ask)
-        nodes = {worker["name"]: worker["node_id"] for worker in pool.metrics()["workers"]}
+        node_of = {worker["name"]: worker["node_id"] for worker in pool.metrics()["workers"]}
         for node, action in (head, lambda: ask(pool)), (new, lambda: ray.get(there.remote(pool))):
-            assert [nodes[name] for name in served_by(pool, action)] == [node]
+            assert [node_of[name] for name in served_by(pool, action)] == [node]
 
 
 def test_a_named_pool_grows_without_its_creator_but_not_past_a_count(cluster):
@@ -99,6 +117,79 @@ def test_a_named_pool_grows_without_its_creator_but_not_past_a_count(cluster):
         pool.shutdown()
 
 
+def demand():
+    """The resources that Ray tells an autoscaler are wanted, and are not there."""
+    wanted, state = Counter(), get_cluster_resource_state(internal_kv_get_gcs_client())
+    for gang in state.pending_gang_resource_requests:
+        for request in gang.requests:
+            wanted.update(dict(request.resources_bundle))
+    return wanted
+
+
+def test_a_queue_brings_demand_and_workers_and_idle_ones_give_their_node_back(cluster):
+    head, settings = cluster.head_node.node_id, settings_for("emulator", idle_timeout_s=1)
+    maxima = {"max_gpu_workers": 1, "max_cpu_workers": 3}
+    with Pool(small("plain"), **maxima, settings=settings) as pool:
+        assert places(pool) == [("cpu", head)] and not demand()
+        with holding(pool):
+            refs = [pool.encode(f"hold {n}") for n in range(9)]
+            await_whole(pool, 2)
+            eventually(lambda: demand() == {"CPU": 2, "GPU": 1})
+            new = cluster.add_node(num_cpus=4, num_gpus=1, **MEMORY).node_id
+            await_whole(pool, 4)
+            assert ("gpu", new) in places(pool) and not demand()
+            assert_a_gpu_encodes(pool)
+        while len(pool._deployment.workers.names()) > 1:
+            ray.wait([ref := pool.encode(f"hold {len(refs)}")])
+            refs.append(ref)
+            time.sleep(0.1)  # a trickle, of which none may be lost
+        assert ray.get(refs) == expected(small("plain"), [f"hold {n}" for n in range(len(refs))])
+        assert places(pool) == [("cpu", head)]
+        eventually(lambda: [(n.free_cpus, n.free_gpus) for n in nodes() if n.gpus] == [(4, 1)])
+
+
+def test_waiting_shards_bring_a_named_pools_demand_which_ends_with_it(cluster, tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", texts := [f"hold {n} " * 9 for n in range(40)])
+    settings = Settings(local_bytes=0)
+    pool = Pool(small("plain"), 0, 1, max_cpu_workers=7, name="flood", settings=settings)
+    with ThreadPoolExecutor(1) as thread:
+        with holding(pool):
+            job = thread.submit(pool.encode_files, source, tmp_path / "out", shard_bytes=100)
+            eventually(lambda: demand() == {"CPU": 6})
+            kill(router_pid(pool))
+            router_pid(pool)
+        job.result()
+    assert read_ids(tmp_path / "out") == expected(small("plain"), texts)
+    with pytest.raises(SettingsError, match="over max_cpu_workers"):
+        pool.resize(cpu_workers=8)
+    pool.shutdown()
+    eventually(lambda: not demand())
+
+
+def test_workers_that_do_not_fit_wait_for_an_autoscaler_if_there_is_one(cluster, caplog):
+    settings = settings_for("emulator", schedule_timeout_s=0.1, local_bytes=0)
+    start = partial(Pool, small("plain"), 1, 1, settings=settings)
+    with pytest.raises(PoolError, match="gpu_workers needs 1 free GPUs"):
+        start()
+    assert "autoscaler" not in caplog.text
+    for node_type, can_add_nodes in ("node_1f", False), ("cpu-group", True):
+        status = {"autoscaler_report": {"active_nodes": {node_type: 1}}}  # as version 1 writes it
+        _internal_kv_put(DEBUG_AUTOSCALING_STATUS, json.dumps(status))
+        assert has_autoscaler() == can_add_nodes
+    _internal_kv_del(DEBUG_AUTOSCALING_STATUS)
+
+    launched = {"RAY_CLOUD_INSTANCE_ID": "i-1", "RAY_NODE_TYPE_NAME": "cpu-group"}  # by version 2
+    add_node(cluster, launched, num_cpus=0)
+    with ThreadPoolExecutor(1) as thread:
+        starting = thread.submit(start)
+        eventually(lambda: demand() == {"CPU": 1, "GPU": 1} and "waiting for" in caplog.text)
+        cluster.add_node(num_cpus=0, num_gpus=1, **MEMORY)
+        with starting.result() as pool:
+            assert_a_gpu_encodes(pool)
+            assert not demand()
+    assert "s of autoscaler_timeout_s=600: gpu_workers needs 1 free GPUs" in caplog.text
+
+
 def test_workers_share_cards_with_a_model_server(cluster):
     @ray.remote(num_cpus=0, num_gpus=0.75)
     class ModelServer:
@@ -107,11 +198,8 @@ def test_workers_share_cards_with_a_model_server(cluster):
     def cards(pool):
         return sorted(in_workers(pool, lambda _: os.environ["CUDA_VISIBLE_DEVICES"]))
 
-    def add_node():
-        variables = {"CUDA_VISIBLE_DEVICES": "5,3"}
-        return cluster.add_node(num_cpus=0, num_gpus=2, env_vars=variables, **MEMORY)
-
-    node, servers = add_node(), [ModelServer.remote() for _ in range(2)]
+    add_cards = partial(add_node, cluster, {"CUDA_VISIBLE_DEVICES": "5,3"}, num_cpus=0, num_gpus=2)
+    node, servers = add_cards(), [ModelServer.remote() for _ in range(2)]
     ray.get([server.__ray_ready__.remote() for server in servers])
     eventually(lambda: ray.available_resources()["GPU"] == 0.5)
     with pytest.raises(PoolError, match="gpu_share=0"):
@@ -129,7 +217,7 @@ def test_workers_share_cards_with_a_model_server(cluster):
 
             cluster.remove_node(node)
             eventually(lambda: not guest._deployment.workers.names())
-            replacement = add_node().node_id
+            replacement = add_cards().node_id
             eventually(lambda: places(guest) == [("gpu", replacement)] * 2)
             assert cards(guest) == ["3", "5"]
 
