@@ -31,7 +31,9 @@ def _raytok(folder, threads, engine):
 
 
 def _without_bos(folder):
-    return json.dumps(json.loads((folder / "tokenizer.json").read_text()) | {"post_processor": None})
+    return json.dumps(
+        json.loads((folder / "tokenizer.json").read_text()) | {"post_processor": None}
+    )
 
 
 def _flat_rows(result):

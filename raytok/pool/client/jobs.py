@@ -86,7 +86,7 @@ class PoolRunner:
             if is_last_resort and running:  # else only streams are left, whose workers have gone
                 return
             if (index := backlog.take(slot := (route.name, number), is_last_resort)) is not None:
-                task = backlog.tasks[index]
-                request = Request("run_task", task.for_a_worker(), task.nbytes)
+                task, behind = backlog.tasks[index], backlog.size / len(routes)
+                request = Request("run_task", task.for_a_worker(), task.nbytes, behind=behind)
                 call = self._dispatcher.send_to(route, request, outlasts_restarts=False)
                 running[call.ref] = slot, index
