@@ -6,21 +6,26 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, cast
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from raytok.arguments import IdsLike, PromptLike, Records, Texts, Tools
 from raytok.chat import openai
 from raytok.chat.encoding import encode_unmeasured
 from raytok.chat.request import CHAT_OPTIONS, Chat
+from raytok.core.calls import padded_call, pairs_call
+from raytok.core.chunks import chunk_call
 from raytok.core.core import Core
 from raytok.core.prompt import Prompt
 from raytok.core.streamer import Streamer, known_ids
 from raytok.data.documents import Documents, utf8_size
-from raytok.data.rows import Side
+from raytok.data.rows import Rows, Side
+from raytok.engines.alignment import offsets_in
 from raytok.engines.cuda.interface import DeviceRows
 from raytok.engines.options import EncodeOptions
 from raytok.engines.selection import candidates
-from raytok.errors import InputError
+from raytok.errors import InputError, SettingsError
 from raytok.loading import files
 from raytok.loading.spec import AddedTokens, Override, load
 from raytok.settings import Settings
@@ -110,22 +115,25 @@ class Tokenizer:
     ) -> tuple[TokenIds, list[tuple[int, int]]]:
         """The ids of a string, and where each starts and stops in it, in characters.
 
-        BOS and EOS have `(0, 0)`. `tokenizers` itself does this, at its own speed.
+        BOS and EOS have `(0, 0)`.
 
         >>> Tokenizer.load("openai-community/gpt2").encode_with_offsets("Hi there")
         (TokenIds([17250, 612]), [(0, 2), (2, 8)])
         """
         utf8_size(text, "the text")
-        before, after, *_ = EncodeOptions.of(self._core.spec, add_special_tokens)
-        ids, offsets = self._core.reference.encode_with_offsets(text, split_special_tokens)
-        nowhere = [(0, 0)]
-        offsets = nowhere * len(before) + offsets + nowhere * len(after)
-        return TokenIds([*before, *ids, *after]), offsets
+        spec, split = self._core.spec, bool(split_special_tokens)
+        ids = self.encode(text, add_special_tokens=add_special_tokens, split_special_tokens=split)
+        before, after = map(len, EncodeOptions.of(spec, add_special_tokens)[:2])
+        own = Rows.one(np.asarray(ids)[before : len(ids) - after])
+        places = self._core.cascade.align(Documents([text]), own, split)
+        starts, stops = offsets_in(places, spec.post_processor.trims, slice(1)).T.tolist()
+        return ids, [*[(0, 0)] * before, *zip(starts, stops, strict=True), *[(0, 0)] * after]
 
     def encode_batch(
         self,
         texts: Texts,
         *,
+        pairs: Texts | None = None,
         add_special_tokens: bool = True,
         split_special_tokens: bool = False,
         max_length: int | None = None,
@@ -134,17 +142,76 @@ class Tokenizer:
     ) -> pa.LargeListArray | DeviceRows:
         """The ids of a list of strings or an Arrow string array, as `large_list<int32>`.
 
-        With `device=True` the result is a pair `(ids, offsets)` of CuPy arrays on the GPU.
+        With `pairs`, each row holds a text and its pair, as the post-processor joins them, and
+        `max_length` cuts the longer first. With `device=True` the result is a pair `(ids, offsets)`
+        of CuPy arrays on the GPU.
 
         >>> Tokenizer.load("openai-community/gpt2").encode_batch(["Hi there", ""]).to_pylist()
         [[17250, 612], []]
         """
-        options = EncodeOptions.of(
-            self._core.spec, add_special_tokens, split_special_tokens, max_length, truncation_side
-        )
+        given = add_special_tokens, split_special_tokens, max_length, truncation_side
+        if pairs is not None:
+            if device:
+                raise SettingsError("pairs are joined on the host; leave out device=True")
+            return pairs_call(self._core.spec, texts, pairs, *given)(self._core)
+        options = EncodeOptions.of(self._core.spec, *given)
         if device:
             return self._core.encode_to_device(Documents.of(texts), options)
         return self._core.encode_documents(Documents.of(texts), options).to_arrow()
+
+    def encode_padded(
+        self,
+        texts: Texts,
+        pairs: Texts | None = None,
+        max_length: int | None = None,
+        truncation: str = "longest_first",
+        padding: str = "longest",
+        pad_to_multiple_of: int | None = None,
+        padding_side: Side | None = None,
+        stride: int | None = None,
+        offsets: bool = False,
+        *,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        truncation_side: Side = "right",
+    ) -> dict[str, NDArray[np.int64]]:
+        """A model's `input_ids`, `attention_mask` and `token_type_ids`, with a row for each text.
+
+        `max_length` cuts a pair by `truncation`: `"longest_first"`, `"only_first"` or
+        `"only_second"`. `padding` is to the `"longest"` row or to `"max_length"`, on the config's
+        side unless `padding_side` says. A `stride` gives every window and not only the first, each
+        sharing so many ids with the last, and `overflow_to_sample_mapping` says whose each row is.
+        `offsets` adds `offset_mapping`, in characters.
+
+        >>> tokenizer = Tokenizer.load("google-bert/bert-base-uncased")
+        >>> tokenizer.encode_padded(["When?", "Tide"], ["Six", "Low"])["input_ids"].tolist()
+        [[101, 2043, 1029, 102, 2416, 102], [101, 10401, 102, 2659, 102, 0]]
+        """
+        return padded_call(
+            self._core.spec, texts, pairs, max_length, truncation, padding, pad_to_multiple_of,
+            padding_side, stride, offsets, add_special_tokens, split_special_tokens,
+            truncation_side,
+        )(self._core)  # fmt: skip
+
+    def chunk(
+        self,
+        text: str,
+        max_length: int,
+        overlap: int = 0,
+        *,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+    ) -> list[tuple[int, int]]:
+        """Where each chunk of a text starts and stops, in characters. They are cut between tokens.
+
+        `encode` gives each at most `max_length` ids, with the special tokens. Each repeats up to
+        `overlap` tokens of the last.
+
+        >>> Tokenizer.load("openai-community/gpt2").chunk("High water is at six.", 4, overlap=1)
+        [(0, 16), (13, 21)]
+        """
+        options = max_length, overlap, add_special_tokens, split_special_tokens
+        return chunk_call(self._core.spec, text, *options)(self._core)
 
     def encode_chat(
         self,
@@ -299,6 +366,21 @@ class Tokenizer:
     def vocab_size(self) -> int:
         """How many tokens there are, with the added ones."""
         return self._core.reference.vocabulary_size
+
+    @property
+    def bos_id(self) -> int | None:
+        """The id of the BOS token that the model's files name, whether or not it is added."""
+        return self._core.spec.bos_id
+
+    @property
+    def eos_id(self) -> int | None:
+        """The id of the EOS token that the model's files name, whether or not it is added."""
+        return self._core.spec.eos_id
+
+    @property
+    def pad_id(self) -> int | None:
+        """The id of the pad token that the model's files name."""
+        return self._core.spec.pad_id
 
     def metrics(self) -> dict[str, Any]:
         """`"calls"`, `"bytes"` and `"tokens"` by engine, `"fallbacks"` by reason, and `"cache"`."""

@@ -51,10 +51,12 @@ class Case:
             "pre_tokenizer": self.sequence("pretokenizers", self.pre_tokenizers()),
             "decoder": self.decoder(),
             "model": model,
+            "post_processor": self.sequence("processors", self.post_processors()),
         }
 
     def save(self, folder):
         (folder / "tokenizer.json").write_text(json.dumps(self.layout))
+        (folder / "config.json").write_text('{"pad_token_id": 1}')
         return folder
 
     def text(self, longest=16):
@@ -152,6 +154,31 @@ class Case:
         if self.byte_level:
             steps.insert(len(steps) if self.chance(0.85) else 0, self.byte_step())
         return steps
+
+    def post_processors(self):
+        trim = {"trim_offsets": self.chance(0.7), "add_prefix_space": self.chance(0.5)}
+        named = {"cls": ["<c>", 2], "sep": ["<p>", 3]}
+        templates = {"single": self.template("A"), "pair": self.template(self.pick("AB", "BA"))}
+        tokens = {"x": [2], "y": [3, 4]}
+        special = {
+            name: {"id": name, "ids": ids, "tokens": ["?"] * len(ids)}
+            for name, ids in tokens.items()
+        }
+        frames = (
+            [{"type": "BertProcessing", **named}],
+            [{"type": "RobertaProcessing", **named, **trim}],
+            *[[{"type": "TemplateProcessing", **templates, "special_tokens": special}]] * 2,
+        )
+        return [self.byte_step()] * self.chance(0.4) + self.pick([], *frames)
+
+    def template(self, texts):
+        def slot(kind, name):
+            return {kind: {"id": name, "type_id": self.pick(0, 0, 1, 2)}}
+
+        def special():
+            return self.some(lambda: slot("SpecialToken", self.pick("x", "y")), 0, 1, 1)
+
+        return [*special(), *(s for name in texts for s in (slot("Sequence", name), *special()))]
 
     def decoder(self):
         spaces = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}

@@ -14,7 +14,8 @@ chat that has any control id but the template's goes to the twin whole.
 import re
 import secrets
 from collections.abc import Collection, Iterator
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,8 @@ from raytok.compiler.model import FALLBACK_TOKENS
 from raytok.core.core import Core
 from raytok.core.prompt import Part, Prompt
 from raytok.data.documents import Documents
+from raytok.data.rows import Offsets, Rows
+from raytok.engines.alignment import WORD
 from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
 from raytok.forks import lazy
@@ -33,6 +36,16 @@ from raytok.tokens import Ids
 _LAST_STAND_IN = 0x10FFFD
 # Templates compare these with constants, and no other text is joined to their end.
 _NAME_FIELDS = ("role", "type")
+
+
+class _Around(NamedTuple):
+    """A chat that was encoded as the `texts` between the template's own tokens."""
+
+    ids: Ids
+    bounds: Offsets
+    """Where each text starts and stops in the chat."""
+    texts: Documents
+    rows: Rows
 
 
 class Sanitizer:
@@ -102,13 +115,18 @@ class Sanitizer:
 
     def _encode_around_own(self, core: Core, masked: str) -> Ids:
         """An engine can take special tokens for text, which saves making the twin."""
+        around = self._around_own(core, masked)
+        return self._encode(masked) if around is None else around.ids
+
+    def _around_own(self, core: Core, masked: str) -> _Around | None:
         own = list(self._tokens(masked))
         if not self._are_all_special or not all(self._stands_alone(token) for _, token in own):
-            return self._encode(masked)
-        bounds = [0, *(at for start, token in own for at in (start, start + len(token))), None]
-        texts = [self.restored(masked[a:b]) for a, b in zip(bounds[::2], bounds[1::2], strict=True)]
-        rows = core.encode_documents(Documents(texts), EncodeOptions(split_special_tokens=True))
-        return np.insert(rows.ids, rows.offsets[1:-1], [self._ids[token] for _, token in own])
+            return None
+        bounds = [0, *(at for start, t in own for at in (start, start + len(t))), len(masked)]
+        texts = Documents([self.restored(masked[a:b]) for a, b in [*pairwise(bounds)][::2]])
+        rows = core.encode_documents(texts, EncodeOptions(split_special_tokens=True))
+        ids = np.insert(rows.ids, rows.offsets[1:-1], [self._ids[token] for _, token in own])
+        return _Around(ids, np.array(bounds), texts, rows)
 
     def _stands_alone(self, token: str) -> bool:
         """Whether the text on each side of it is encoded as it would be by itself."""
@@ -162,10 +180,15 @@ class Sanitizer:
     def restored(self, masked: str) -> str:
         return masked.translate(self._restore) if self._stand_in.search(masked) else masked
 
-    def offsets(self, masked: str) -> NDArray[np.int64]:
-        """Where each id of `encode` starts and stops in the text."""
+    def offsets(self, core: Core, masked: str, ids: Ids) -> NDArray[np.int64]:
+        """Where each of the `ids` from `encode` starts and stops in the text."""
+        if (around := self._around_own(core, masked)) and np.array_equal(around.ids, ids):
+            _, bounds, texts, rows = around
+            shifts = bounds[::2].repeat(np.diff(rows.offsets))[:, None]
+            inner = core.cascade.align(texts, rows, True)[:, :WORD] + shifts
+            return np.insert(inner, rows.offsets[1:-1], bounds[1:-1].reshape(-1, 2), axis=0)
         twin, names, _ = self._twin
-        _, offsets = twin.encode_with_offsets(self._renamed(masked))
+        offsets = twin.align(self._renamed(masked))[:, :WORD]
         here, there, growth = [0], [0], 0
         for start, token in self._tokens(masked):
             here += [start, start + len(token)]

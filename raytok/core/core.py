@@ -14,6 +14,7 @@ from raytok.data.rows import Rows
 from raytok.engines.base import KINDS, NO_PROMPTS, Engine, Prompts, ServesPrompts
 from raytok.engines.cascade import Cascade
 from raytok.engines.cuda.interface import DeviceRows
+from raytok.engines.ends import is_worth_cutting
 from raytok.engines.options import EncodeOptions
 from raytok.engines.probe import TEXTS
 from raytok.engines.selection import start_engines
@@ -182,12 +183,17 @@ class Core:
     def _plan(self, prompt: Prompt) -> _Plan:
         parts, cache = list(prompt.parts), self._caches[prompt.cache]
         first = parts[0] if parts else None
+        options, is_alone = prompt.options, len(parts) == 1 and prompt.cache == "prompt"
+        count = options.max_length if is_alone else None
+        if isinstance(first, str) and count is not None and is_worth_cutting(len(first), count):
+            end = Documents([first]), options.bare, count, options.truncation_side
+            return _Plan([self.cascade.encode_ends(*end)[1].ids])
         if not (isinstance(first, str) and cache.wants(first) and self.cascade.cuts):
             return _Plan(parts)
         is_long = prompt.cache == "prompt" and len(first) > MAX_GPU_CACHED_CHARACTERS
         if is_long and self.gpu and self.cascade.crossover.favours_gpu(len(first)):
             return _Plan(parts)
-        lookup = cache.look_up(first, prompt.options.split_special_tokens, self.cascade.cuts)
+        lookup = cache.look_up(first, options.split_special_tokens, self.cascade.cuts)
         return _Plan([*lookup.known, *lookup.missing, *parts[1:]], lookup)
 
     def _assemble(self, prompt: Prompt, plan: _Plan, encoded: Iterator[Ids]) -> Ids:

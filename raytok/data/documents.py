@@ -104,6 +104,16 @@ class Documents:
             self.refuse_bad_text()
 
     @property
+    def rough_sizes(self) -> Offsets:
+        """Of each document, likewise."""
+        if not self.holds_strings:
+            return self.sizes
+        try:
+            return np.fromiter(map(len, self.strings), np.int64, len(self))
+        except TypeError:
+            self.refuse_bad_text()
+
+    @property
     def sizes(self) -> Offsets:
         return np.diff(self.offsets)
 

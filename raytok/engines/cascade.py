@@ -6,16 +6,18 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from raytok.cache import cached_tables
 from raytok.compiler.cuts import Cuts, Span, compile_cuts
 from raytok.data.documents import Documents, Utf8
-from raytok.data.rows import Rows, offsets_of
+from raytok.data.rows import Rows, Side, offsets_of
+from raytok.engines.alignment import Aligner, Places
 from raytok.engines.base import KINDS, NO_LIMIT, Engine
 from raytok.engines.crossover import Crossover
+from raytok.engines.ends import encode_ends, is_worth_cutting
 from raytok.engines.options import EncodeOptions
 from raytok.errors import EngineError, InputError
 from raytok.forks import lazy, renew_now_and_after_forks
@@ -74,7 +76,8 @@ class Cascade:
     def encode(self, documents: Documents, options: EncodeOptions, level: int = 0) -> Rows:
         """Encode with the engine at `level` and those below it."""
         if options.max_length is not None:
-            return options.finish(self.encode(documents, options.bare, level))
+            count, side = options.max_length, options.truncation_side
+            return options.finish(self.encode_ends(documents, options.bare, count, side)[1])
         if level == 0 and self.crossover and not self.crossover.favours_gpu(documents.rough_bytes):
             level = 1
         limit = self.engines[level].max_document_bytes
@@ -85,6 +88,28 @@ class Cascade:
         parts = _Parts(documents, {r: self.cuts.divide(documents.row(r), limit) for r in long_rows})
         self.count(self.engines[level], bytes=documents.nbytes - parts.documents.nbytes)
         return parts.join(self._attempt(parts.documents, options.bare, level), options)
+
+    def encode_ends(
+        self, documents: Documents, bare: EncodeOptions, count: int, side: Side
+    ) -> tuple[Documents, Rows]:
+        """As `ends.encode_ends`."""
+        encode = partial(self.encode, options=bare)
+        if is_worth_cutting(documents.rough_sizes.max(initial=0), count) and self.cuts:
+            return encode_ends(documents, count, side, self.cuts, encode)
+        return documents, encode(documents)
+
+    def align(
+        self, documents: Documents, rows: Rows, split: bool, counts_words: bool = False
+    ) -> Places:
+        """Where each id came from, given the documents' bare rows."""
+        engine = self.engines[self.engines[0].kind == "cuda"]
+        places, undone = cast(Aligner, engine).align(documents, rows, split, counts_words)
+        for row in undone:
+            start, stop = rows.offsets[row : row + 2]
+            places[start:stop] = self._reference.align(documents.strings[row], split)
+        if undone and engine.kind != "reference":
+            self.count(engine, ["offsets need the reference"])
+        return places
 
     def _attempt(self, documents: Documents, options: EncodeOptions, level: int) -> Rows:
         if not len(documents):

@@ -5,7 +5,6 @@ import re
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
@@ -39,9 +38,6 @@ class Decoder(Protocol):
 
     def stream(self, skip_special_tokens: bool) -> Stream: ...
 
-    def sizes(self, ids: Ids) -> NDArray[np.int32] | None:
-        """The bytes that each adds to a text that has begun, if a table has that."""
-
 
 class ReferenceDecoder:
     def __init__(self, reference: Reference) -> None:
@@ -68,9 +64,6 @@ class ReferenceDecoder:
         if is_concatenation(self.reference):
             return _ReferenceStream(self, skip_special_tokens)
         return WindowStream(self.reference, self.skipped_ids[: None if skip_special_tokens else 0])
-
-    def sizes(self, ids: Ids) -> None:
-        return None
 
     def later(self, token_id: int) -> bytes:
         """The bytes that a token adds to a text that has begun."""

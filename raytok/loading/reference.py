@@ -1,10 +1,11 @@
 """Hugging Face `tokenizers`, whose ids raytok promises. No other file imports it."""
 
 import json
+import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain
+from contextlib import contextmanager, suppress
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,14 @@ from numpy.typing import NDArray
 from raytok.cache import cached_json
 from raytok.errors import EngineError, InputError, LoadError, RaytokError
 from raytok.forks import lazy
+from raytok.loading.post_processor import BLANK, FIRST, SECOND, PostProcessor
 from raytok.settings import Settings
 from raytok.tokens import MAX_ID, Ids
 
 MAX_IDS_WITH_GIL = 4096
 """`decode` holds the GIL, which would make a worker look frozen. `decode_batch` does not."""
+
+_BLANKS = re.compile(rf"(?:[^\S\x1c-\x1f]|{BLANK})*")  # Python alone takes those four for spaces
 
 
 @contextmanager
@@ -74,41 +78,66 @@ class Reference:
         self.model_type: str = outline["model_type"]
         self.id_limit: int = outline["id_limit"]
         """One more than the highest id."""
-        self.frame: tuple[tuple[int, ...], tuple[int, ...]]
+        self.saved_padding: dict[str, Any] = outline["padding"] or {}
+        processors = flatten(self.layout["post_processor"])
+        self.post_processor = PostProcessor.of(outline["templates"], processors)
+        if (single := self.post_processor.templates.get((1, True))) is None:
+            raise LoadError(f"{self.name}: a post-processor must hold the text exactly once")
+        ids = tuple(slot.id for slot in single)
+        self.frame = ids[: ids.index(FIRST)], ids[ids.index(FIRST) + 1 :]
         """The ids that the post-processor puts before and after a document."""
-        self.frame = tuple(outline["before"]), tuple(outline["after"])
 
     def _outline(self) -> dict[str, Any]:
+        self._tokenizer = tokenizer = self._parse()
+        padding = tokenizer.padding
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
         id_limit = int(self._known_ids.max(initial=-1)) + 1
         if id_limit > MAX_ID:
             raise LoadError(f"{self.name}: it has the id {id_limit - 1}, and ids must fit in int32")
         # The model is nearly all of the file, so an empty one stands in while it is written out.
-        model, self._tokenizer.model = self._tokenizer.model, tokenizers.models.BPE()
-        layout = json.loads(self._tokenizer.to_str())
-        self._tokenizer.model = model
+        model, tokenizer.model = tokenizer.model, tokenizers.models.BPE()
+        layout = json.loads(tokenizer.to_str())
+        tokenizer.model = model
         del layout["model"]
-        facts = {"model_type": type(model).__name__, "id_limit": id_limit}
-        return {"layout": layout, **facts, **self._frame()}
+        templates = [
+            (*way, t) for way in product((1, 2), (False, True)) if (t := self._slots(*way))
+        ]
+        tokenizer.post_processor = None
+        facts = {"model_type": type(model).__name__, "id_limit": id_limit, "padding": padding}
+        return {"layout": layout, "templates": templates, **facts}
 
-    def _frame(self) -> dict[str, list[int]]:
-        document = self._tokenizer.encode("", add_special_tokens=False)
-        document.pad(1, pad_id=MAX_ID)
-        with rust_errors_as(LoadError, f"{self.name}: the post-processor fails"):
-            ids = self._tokenizer.post_process(document).ids
-        if ids.count(MAX_ID) != 1:
-            raise LoadError(f"{self.name}: a post-processor must hold the text exactly once")
-        at = ids.index(MAX_ID)
-        return {"before": ids[:at], "after": ids[at + 1 :]}
+    def _slots(self, count: int, add_special_tokens: bool) -> list[tuple[int, int, int]]:
+        """What the post-processor makes of so many texts, each of two windows of one token."""
+        names = {MAX_ID: FIRST, MAX_ID + 1: SECOND}
+        texts = [tokenizers.Encoding.merge([]) for _ in range(count)]
+        for number, text in enumerate(texts):
+            text.pad(2, pad_id=MAX_ID + number, pad_type_id=number)
+            text.truncate(1)
+        with (
+            suppress(*[LoadError] * (count == 2)),
+            rust_errors_as(LoadError, f"{self.name}: the post-processor fails"),
+        ):
+            row = self._tokenizer.post_process(*texts, add_special_tokens=add_special_tokens)
+            if sorted(filter(names.__contains__, row.ids)) == [*names][:count]:
+                ids, later = [names.get(i, i) for i in row.ids], row.overflowing[count - 1]
+                return list(zip(ids, row.type_ids, later.type_ids, strict=True))
+        return []
 
     @lazy
     def _tokenizer(self) -> Any:
         return self._load()
 
-    def _load(self) -> Any:
+    def _parse(self) -> Any:
         with rust_errors_as(LoadError, f"{self.name}: not a tokenizer.json that can be loaded"):
-            tokenizer = tokenizers.Tokenizer.from_str(self._text)
+            return tokenizers.Tokenizer.from_str(self._text)
+
+    def _load(self) -> Any:
+        """Without the post-processor, which would trim offsets."""
+        tokenizer = self._parse()
         tokenizer.no_truncation()
         tokenizer.no_padding()
+        tokenizer.post_processor = None
         return tokenizer
 
     @lazy
@@ -124,14 +153,17 @@ class Reference:
         with rust_errors_as(EngineError, "tokenizers cannot encode this text"):
             return [row.ids for row in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
-    def encode_with_offsets(
-        self, text: str, split_special_tokens: bool = False
-    ) -> tuple[list[int], list[tuple[int, int]]]:
-        """In characters. Nothing is put before or after."""
+    def align(self, text: str, split_special_tokens: bool = False) -> NDArray[np.int32]:
+        """A place for each id, as `engines/alignment.py` describes them."""
         tokenizer = self._splitting_tokenizer if split_special_tokens else self._tokenizer
         with rust_errors_as(EngineError, "tokenizers cannot encode this text"):
             [row] = tokenizer.encode_batch([text], add_special_tokens=False)  # frees the GIL
-        return row.ids, row.offsets
+        places = np.zeros((len(row), 5), np.int32)
+        if len(row):
+            places[:, :2], places[:, 2] = row.offsets, row.word_ids
+            if self.post_processor.trims:
+                places[:, 3:] = list(map(count_blanks, row.tokens))
+        return places
 
     def encode_both_ways(self, texts: list[str]) -> list[list[list[int]]]:
         """By `split_special_tokens`, with no second load. Only while one thread has this object."""
@@ -260,8 +292,15 @@ def _merges_within(model: dict[str, Any]) -> Iterator[Any]:
             yield merge
 
 
+def count_blanks(token: str) -> tuple[int, int]:
+    """At its start, and at its end."""
+    leading, trailing = _BLANKS.match(token), _BLANKS.match(token[::-1])
+    assert leading and trailing
+    return leading.end(), trailing.end()
+
+
 def flatten(component: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """The normalizers, pre-tokenizers or decoders of a layout, without their `Sequence`s."""
+    """The normalizers, or other parts of one kind, in a layout, without their `Sequence`s."""
     if component is None or component["type"] != "Sequence":
         return [component] if component else []
     parts = next(value for value in component.values() if isinstance(value, list))

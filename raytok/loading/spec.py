@@ -7,6 +7,7 @@ from raytok.errors import LoadError, SettingsError
 from raytok.loading.added_tokens import only_in_config, with_tokens
 from raytok.loading.files import CONFIG_FILE, Files
 from raytok.loading.formats import read_definition
+from raytok.loading.post_processor import PostProcessor
 from raytok.loading.reference import Reference
 from raytok.loading.renderers import own_renderer
 from raytok.settings import Settings
@@ -25,6 +26,7 @@ class Spec:
     before: tuple[int, ...]
     """The ids that `add_special_tokens=True` puts before a document."""
     after: tuple[int, ...]
+    post_processor: PostProcessor = field(repr=False)
     named_tokens: dict[str, str]
     """`bos_token` and the like, from the config."""
     chat_templates: dict[str, str] = field(repr=False)
@@ -34,8 +36,11 @@ class Spec:
     """`fingerprint`, without the tokens that the config adds."""
     overrides: tuple[bool | None, bool | None] = None, None
     """What the caller said about adding BOS and EOS."""
-    eos_id: int | None = None
+    bos_id: int | None = None
     """As the model's files name it, whether or not it is added."""
+    eos_id: int | None = None
+    pad_id: int | None = None
+    padding_side: Literal["left", "right"] = "right"
     own_renderer: str | None = None
     """What vLLM renders this model's chats with, if that is not the template."""
 
@@ -83,19 +88,25 @@ def load(
     before, after = reference.frame
     templates = _chat_templates(files, config)
     length = config.get("model_max_length")  # transformers writes 10**30 for "unknown"
+    padding = reference.saved_padding
+    side = config.get("padding_side") or padding.get("direction")
     spec = Spec(
         name=files.name,
         json=text,
         fingerprint=reference.fingerprint,
         before=overridden("bos", add_bos, before),
         after=overridden("eos", add_eos, after),
+        post_processor=reference.post_processor,
         named_tokens=named_tokens,
         chat_templates=templates,
         config_adds_bos=config.get("add_bos_token"),
         model_max_length=length if isinstance(length, int) and length < 1 << 31 else None,
         file_fingerprint=file_fingerprint,
         overrides=(_flag(add_bos), _flag(add_eos)),
+        bos_id=_special_id("bos", files, named_tokens, reference),
         eos_id=_special_id("eos", files, named_tokens, reference),
+        pad_id=_special_id("pad", files, named_tokens, reference, padding.get("pad_id")),
+        padding_side="left" if side == "left" else "right",
         own_renderer=own_renderer(files, reference, bool(templates)),
     )
     return spec, reference
@@ -131,9 +142,10 @@ def _chat_templates(files: Files, config: dict[str, Any]) -> dict[str, str]:
     return {}
 
 
-def _special_id(role: str, files: Files, named: dict[str, str], reference: Reference) -> int | None:
-    token = named.get(f"{role}_token")
-    found = (
-        reference.token_id(token) if token else files.mapping("config.json").get(f"{role}_token_id")
-    )
-    return found if isinstance(found, int) else None
+def _special_id(
+    role: str, files: Files, named: dict[str, str], reference: Reference, saved: int | None = None
+) -> int | None:
+    if token := named.get(f"{role}_token"):
+        return reference.token_id(token)
+    found = files.mapping("config.json").get(f"{role}_token_id") if saved is None else saved
+    return found if isinstance(found, int) and 0 <= found < reference.id_limit else None

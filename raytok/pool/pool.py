@@ -10,13 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import ray
+from numpy.typing import NDArray
 from ray import ObjectRef
 
 from raytok.arguments import IdsLike, PromptLike, Records, Texts, Tools
 from raytok.chat import openai
 from raytok.chat.request import Chat
+from raytok.core.calls import Call, padded_call, pairs_call
+from raytok.core.chunks import chunk_call
 from raytok.core.core import Core
 from raytok.data.documents import Documents
 from raytok.data.rows import Side
@@ -175,6 +179,7 @@ class Pool:
         self,
         texts: Texts,
         *,
+        pairs: Texts | None = None,
         add_special_tokens: bool = True,
         split_special_tokens: bool = False,
         max_length: int | None = None,
@@ -182,11 +187,51 @@ class Pool:
     ) -> ObjectRef[pa.LargeListArray]:
         """A ref to a `large_list<int32>` array. One worker encodes it all, on the cores of any idle
         workers beside it too. `encode_dataset` uses every node."""
-        options = EncodeOptions.of(
-            self._spec, add_special_tokens, split_special_tokens, max_length, truncation_side
-        )
-        documents = Documents.of(texts)
+        given = add_special_tokens, split_special_tokens, max_length, truncation_side
+        if pairs is not None:
+            return self._send(pairs_call(self._spec, texts, pairs, *given))
+        options, documents = EncodeOptions.of(self._spec, *given), Documents.of(texts)
         return self._dispatcher.send(Request("encode_batch", documents, documents.nbytes, options))
+
+    def encode_padded(
+        self,
+        texts: Texts,
+        pairs: Texts | None = None,
+        max_length: int | None = None,
+        truncation: str = "longest_first",
+        padding: str = "longest",
+        pad_to_multiple_of: int | None = None,
+        padding_side: Side | None = None,
+        stride: int | None = None,
+        offsets: bool = False,
+        *,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+        truncation_side: Side = "right",
+    ) -> ObjectRef[dict[str, NDArray[np.int64]]]:
+        """A ref to a model's inputs, as `Tokenizer.encode_padded` gives them."""
+        call = padded_call(
+            self._spec, texts, pairs, max_length, truncation, padding, pad_to_multiple_of,
+            padding_side, stride, offsets, add_special_tokens, split_special_tokens,
+            truncation_side,
+        )  # fmt: skip
+        return self._send(call)
+
+    def chunk(
+        self,
+        text: str,
+        max_length: int,
+        overlap: int = 0,
+        *,
+        add_special_tokens: bool = True,
+        split_special_tokens: bool = False,
+    ) -> ObjectRef[list[tuple[int, int]]]:
+        """A ref to the chunks of a text, as `Tokenizer.chunk` gives them."""
+        options = max_length, overlap, add_special_tokens, split_special_tokens
+        return self._send(chunk_call(self._spec, text, *options))
+
+    def _send(self, call: Call[Result]) -> ObjectRef[Result]:
+        return self._dispatcher.send(Request("call", call, call.nbytes))
 
     def encode_chat(
         self,

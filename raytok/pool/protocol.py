@@ -10,7 +10,9 @@ from typing import Any, Literal, NamedTuple
 from raytok.core.prompt import Prompt
 from raytok.engines.options import EncodeOptions
 
-Operation = Literal["encode", "encode_giant", "encode_bundle", "encode_batch", "decode", "run_task"]
+Operation = Literal[
+    "encode", "encode_giant", "encode_bundle", "encode_batch", "decode", "call", "run_task"
+]
 
 
 class Request(NamedTuple):
@@ -25,7 +27,8 @@ class Request(NamedTuple):
     | `encode_batch`  | `Documents`               | `EncodeOptions`       | an Arrow array     |
     | `decode`        | ids                       | `skip_special_tokens` | text               |
     | `decode` a ref  | `skip_unknown`            | `skip_special_tokens` | text               |
-    | `run_task`      | a function of a `Core`    |                       | what that returns  |
+    | `call`          | a function of a `Core`    |                       | what that returns  |
+    | `run_task`      | one that takes long       |                       | what that returns  |
     """
 
     operation: Operation

@@ -99,7 +99,8 @@ def has_autoscaler() -> bool:
             return any(not kind.startswith("node_") for kind in kinds)
         read_state = _find("autoscaler.v2.sdk.get_cluster_resource_state")
         nodes = read_state(values.internal_kv_get_gcs_client()).node_states
-        return any(node.instance_id and node.ray_node_type_name for node in nodes)
+        dead = _find("core.generated.autoscaler_pb2.NodeStatus").DEAD
+        return any(n.instance_id and n.ray_node_type_name and n.status != dead for n in nodes)
     return False
 
 

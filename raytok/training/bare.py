@@ -12,6 +12,7 @@ from raytok.chat.sanitize import Sanitizer
 from raytok.core.core import Core
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
+from raytok.engines.alignment import WORD
 from raytok.engines.options import EncodeOptions
 from raytok.tokens import Ids
 
@@ -59,21 +60,20 @@ class Bare:
         ids = _replaced(self.ids, new)
         return Bare(self.core, Documents(texts), sanitizers, self.options, ids), int(counts.sum())
 
-    def spelled(self) -> Documents:
-        """The texts with their masks taken off."""
+    def offsets(self) -> NDArray[np.int32]:
+        """Where each id starts and stops in its text, in characters."""
+        align, split = self.core.cascade.align, self.options.split_special_tokens
         if not any(self.sanitizers):
-            return self.texts
-        pairs = zip(self.sanitizers, self.texts.strings, strict=True)
-        return Documents([each.restored(text) if each else text for each, text in pairs])
-
-    def offsets(self, row: int) -> NDArray[np.int64]:
-        """Where each of a row's ids starts and stops in its text. This is slow."""
-        text, split = self.texts.strings[row], self.options.split_special_tokens
-        if sanitizer := self.sanitizers[row]:
-            return sanitizer.offsets(text)
-        return np.array(self.core.reference.encode_with_offsets(text, split)[1], np.int64).reshape(
-            -1, 2
-        )
+            return align(self.texts, self.ids, split)[:, :WORD]
+        is_plain = np.array([each is None for each in self.sanitizers])
+        plain, offsets = np.flatnonzero(is_plain).tolist(), np.empty((len(self.ids.ids), 2), "i4")
+        places = align(self.texts.take(plain), self.ids.take(plain), split)
+        offsets[is_plain.repeat(np.diff(self.ids.offsets))] = places[:, :WORD]
+        for row, sanitizer in enumerate(self.sanitizers):
+            if sanitizer:
+                found = sanitizer.offsets(self.core, self.texts.strings[row], self.ids.row(row))
+                offsets[self.ids.offsets[row] : self.ids.offsets[row + 1]] = found
+        return offsets
 
 
 def _replaced(rows: Rows, new: dict[int, Ids]) -> Rows:

@@ -106,7 +106,7 @@ class _Encoder:
     def _labelled(self, batch: ExampleBatch) -> tuple[list[Rows], Flags]:
         options, bare = self._options, self._bare(batch.documents, batch)
         spans = [example.learned for example in batch.examples.tolist()]
-        mask = learned_tokens(self._core.decoder, bare.spelled(), bare.ids, spans, bare.offsets)
+        mask = learned_tokens(bare.offsets(), bare.ids.offsets, spans)
         labels = Rows(np.where(mask, bare.ids.ids, np.int32(IGNORED)), bare.ids.offsets)
         starts, stops = options.inside_own(bare.ids)
         self._count_truncated(inner := bare.ids.between(starts, stops))

@@ -1,4 +1,4 @@
-"""Random tokenizers against the reference: ids from each engine, safe cuts, and decoded text.
+"""Random tokenizers against the reference: ids, offsets, windows, safe cuts and decoded text.
 
 `--random-tokenizers N` tries that many.
 """
@@ -14,6 +14,7 @@ import tokenizers
 import raytok
 from raytok import Settings
 from tests.assets import assert_same, settings_for
+from tests.model_inputs import check_offsets, check_random_calls
 from tests.random_tokenizers import Case, KernelCase
 
 pytestmark = pytest.mark.slow
@@ -21,12 +22,12 @@ pytestmark = pytest.mark.slow
 LEAST_SERVED = 0.7
 
 
-def answers(oracle, texts, split=False):
+def answers(oracle, texts, split=False, add_special_tokens=True):
     """By text, for those that the reference can encode."""
     oracle.encode_special_tokens, result = split, {}
     for text in texts:
         with contextlib.suppress(BaseException):  # it panics, too
-            result[text] = oracle.encode(text).ids
+            result[text] = oracle.encode(text, add_special_tokens=add_special_tokens).ids
     return result
 
 
@@ -44,7 +45,7 @@ def check_cuts(cuts, oracle, texts):
     places = [(text, cut) for text in texts for cut in cuts.within(text, 0, len(text))]
     sides = [(text, text[:cut], text[cut + cuts.gap :]) for text, cut in places[:1000]]
     for split in (False, True):
-        ids = answers(oracle, {side for each in sides for side in each}, split)
+        ids = answers(oracle, {side for each in sides for side in each}, split, False)
         known = [each for each in sides if all(side in ids for side in each)]
         joined = [ids[left] + ids[right] for _, left, right in known]
         names = [f"{left}✂{right}" for _, left, right in known]
@@ -101,12 +102,18 @@ def check(seed, folder, engine):
         check_ids(tokenizer, oracle, ["".join(case.random.choices(texts, k=30)) for _ in range(20)])
         assert "cuda: error" not in tokenizer.metrics()["fallbacks"]
     else:
+        good = list(answers(oracle, texts).keys() & answers(oracle, texts, True).keys())
+        check_offsets(tokenizer, oracle, good := sorted(good))
+        check_random_calls(tokenizer, oracle, good, case.random, 20)
         if cuts := tokenizer._core.cascade.cuts:
             check_cuts(cuts, oracle, texts[:300])
             giant = "".join(case.random.choices(texts[:300], k=12_000))  # several windows
             check_ids(tokenizer, oracle, [giant] * (seed % 4 == 0))
     return Counter(
-        served=1, finished=metrics["bytes"][engine], bytes=sum(metrics["bytes"].values())
+        served=1,
+        finished=metrics["bytes"][engine],
+        bytes=sum(metrics["bytes"].values()),
+        aligns_all="cpu: offsets need the reference" not in tokenizer.metrics()["fallbacks"],
     )
 
 
@@ -131,6 +138,7 @@ def test_the_cpu_engine_serves_most_and_none_wrongly(request, tmp_path):
     totals = check_all(range(count), tmp_path, "cpu")
     assert totals["served"] >= LEAST_SERVED * count
     assert totals["finished"] >= 0.95 * totals["bytes"]
+    assert totals["aligns_all"] >= 0.7 * totals["served"]
 
 
 @pytest.mark.timeout(0)

@@ -45,6 +45,21 @@ class Engine:
         threads: int,
         /,
     ) -> _Encoded: ...
+    def align_strings(
+        self, strings: list[str], ids: _Ids, bounds: _Offsets, split: bool, counts_words: bool, /
+    ) -> tuple[_Ids, list[int]]:
+        """Five numbers for each id, and the rows that only the reference can align."""
+
+    def align_utf8(
+        self,
+        utf8: _Bytes,
+        offsets: _Offsets,
+        ids: _Ids,
+        bounds: _Offsets,
+        split: bool,
+        counts_words: bool,
+        /,
+    ) -> tuple[_Ids, list[int]]: ...
 
 class Prompts:
     def __init__(

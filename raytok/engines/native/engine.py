@@ -4,16 +4,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from raytok.cache import Tables, cached_tables, within
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
+from raytok.engines.alignment import COLUMNS, Places
 from raytok.engines.base import NO_LIMIT, Fallback, threads_for_a_call
 from raytok.engines.native import _native
 from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
-from raytok.forks import importing, lazy
+from raytok.forks import importing
 from raytok.loading.reference import Reference
 from raytok.settings import Settings, default_threads
 from raytok.tokens import Ids, as_ids
@@ -59,6 +59,17 @@ class NativeEngine:
         finished = fallback(documents.take(rows), options, ["needs the reference"])
         return Rows(ids, offsets).replace(rows, finished)
 
+    def align(
+        self, documents: Documents, rows: Rows, split_special_tokens: bool, counts_words: bool
+    ) -> tuple[Places, list[int]]:
+        how = rows.ids, rows.offsets, split_special_tokens, counts_words
+        places, undone = (
+            self._engine.align_strings(documents.strings, *how)
+            if documents.holds_strings
+            else self._engine.align_utf8(documents.utf8, documents.offsets, *how)
+        )
+        return places.reshape(-1, len(COLUMNS)), undone
+
     def prompts(self, frame: EncodeOptions, max_characters: int) -> _native.Prompts:
         return _native.Prompts(self._engine, frame.before, frame.after, max_characters)
 
@@ -73,16 +84,6 @@ class NativeDecoder:
     def __init__(self, tables: Tables, reference: Reference) -> None:
         self._decoder, self._reference = _native.Decoder(tables), reference
         self.skipped_ids, self.adopt_rows = tables["skipped"], self._decoder.adopt_rows
-        self._entries = tables["later.entries"]
-
-    @lazy
-    def _sizes(self) -> NDArray[np.int32]:
-        with importing:
-            from raytok.engines.native.spellings import sizes_in
-        return sizes_in(self._entries)
-
-    def sizes(self, ids: Ids) -> NDArray[np.int32]:
-        return self._sizes[ids]
 
     def decode(self, ids: Any, skip_special_tokens: bool) -> str:
         skips = bool(skip_special_tokens)

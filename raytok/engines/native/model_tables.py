@@ -14,6 +14,8 @@ from raytok.engines.native import _native
 from raytok.engines.native.arrays import NONE, UNFINISHED, numbers, pair_table, trie, utf8
 from raytok.errors import EngineError
 from raytok.loading.byte_level import BYTE_CHARACTERS, bytes_of
+from raytok.loading.post_processor import BLANK
+from raytok.loading.reference import count_blanks
 
 MAX_MERGE_WORK = 2_000_000_000
 """The sum of the squares of the tokens' lengths, which finding the live merges costs."""
@@ -26,13 +28,38 @@ Numbers = NDArray[np.uint32]
 
 def model_tables(model: Model, from_bytes: bool) -> Tables:
     """`from_bytes`: the model is BPE, and gets bytes in place of what `ByteLevel` spells."""
+    vocabulary = model.vocabulary
+    sizes = _sizes(model, vocabulary, from_bytes)
     if isinstance(model, Bpe):
         kind = "ByteBpe" if from_bytes else "CharacterBpe"
-        return {"kind": utf8(kind), **_bpe(model, from_bytes)}
-    vocabulary = model.vocabulary
+        return {"kind": utf8(kind), "sizes": sizes, **_bpe(model, from_bytes)}
     tokens = trie({token.encode(): token_id for token, token_id in vocabulary.items()})
     own = _word_piece(model) if isinstance(model, WordPiece) else _unigram(model, vocabulary)
-    return {"kind": utf8(type(model).__name__), "trie": tokens, **own}
+    return {"kind": utf8(type(model).__name__), "sizes": sizes, "trie": tokens, **own}
+
+
+def _sizes(model: Model, vocabulary: dict[str, int], from_bytes: bool) -> Numbers:
+    """By id, the bytes of a piece that a token stands for, or 0 if that varies."""
+    ids = np.fromiter(vocabulary.values(), np.int64, len(vocabulary))
+    sizes = np.zeros(ids.max(initial=0) + 1, np.uint32)
+    sizes[ids] = list(map(len, vocabulary if from_bytes else map(str.encode, vocabulary)))
+    if not isinstance(model, WordPiece) and model.byte_fallback and not from_bytes:
+        sizes[[vocabulary[t] for t in FALLBACK_TOKENS if t in vocabulary]] = isinstance(model, Bpe)
+    if isinstance(model, Unigram) and model.unknown_id is not None:
+        sizes[model.unknown_id] = 0
+    return sizes
+
+
+def blank_tables(model: Model, trims: bool) -> Tables:
+    """What `csrc/aligner.h` needs if the post-processor trims offsets."""
+    vocabulary = model.vocabulary if trims else {}
+    blanks = np.zeros((max(vocabulary.values(), default=0) + 1, 2), np.uint32)
+    if vocabulary:
+        blanks[list(vocabulary.values())] = list(map(count_blanks, vocabulary))
+        if isinstance(model, Unigram) and model.unknown_id is not None:
+            blanks[model.unknown_id] = NONE  # this token is spelled as the text that it stands for
+    is_blank = unicode.whitespace() | unicode.set_of(BLANK) if trims else unicode.set_of("")
+    return {"blanks": blanks, **under("is_blank", unicode.point_table(is_blank))}
 
 
 def _word_piece(model: WordPiece) -> Tables:

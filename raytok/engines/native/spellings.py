@@ -59,12 +59,6 @@ def decoder_tables(reference: Reference, model: Model) -> Tables:
     }
 
 
-def sizes_in(entries: np.typing.NDArray[np.uint8]) -> np.typing.NDArray[np.int32]:
-    """The bytes of each token."""
-    table = entries.reshape(-1, 16)
-    return np.where(table[:, -1] & _ELSEWHERE, table.view(np.int32)[:, 1], table[:, -1] & 15)
-
-
 def _edit(decoder: dict[str, Any]) -> Edit | None:
     match decoder:
         case {"type": "Replace", "pattern": {"String": old}, "content": new} if old:

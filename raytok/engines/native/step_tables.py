@@ -16,8 +16,8 @@ from raytok.engines.native.arrays import numbers, pair_table, trie, utf8
 from raytok.loading.byte_level import BYTE_CHARACTERS
 
 
-def chain_tables(steps: Sequence[Step]) -> Tables:
-    tables = numbers(count=len(steps))
+def step_tables(steps: Sequence[Step]) -> Tables:
+    tables: Tables = {}
     for index, step in enumerate(steps):
         later = steps[index + 1 :]
         minds_start = any(isinstance(s, pipeline.Prefix) and s.first_only for s in later)

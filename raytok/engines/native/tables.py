@@ -7,6 +7,7 @@ earlier the point, the better, as long as text can still be cut there between wo
 
 import contextlib
 from collections.abc import Sequence
+from itertools import compress, count
 
 import numpy as np
 
@@ -16,9 +17,9 @@ from raytok.compiler.model import Bpe, Model, read_model
 from raytok.compiler.pipeline import FindAdded, Prefix, SpellBytes, Split, Step, describe
 from raytok.compiler.unicode import point_table, points_of
 from raytok.engines.native.bimachine import bimachine_tables
-from raytok.engines.native.model_tables import model_tables
+from raytok.engines.native.model_tables import blank_tables, model_tables
 from raytok.engines.native.spellings import decoder_tables
-from raytok.engines.native.step_tables import chain_tables
+from raytok.engines.native.step_tables import step_tables
 from raytok.errors import EngineError
 from raytok.loading.byte_level import BYTE_CHARACTERS
 from raytok.loading.reference import Reference
@@ -30,19 +31,31 @@ def compile_tables(reference: Reference) -> Tables:
     if from_bytes := _can_start_from_bytes(steps, model):
         steps = steps[:-1]
     eager, splitter, lazy = (from_bytes and _at_pieces(steps)) or _at_safe_cuts(steps, rules)
+    numbers = np.arange(len(steps), dtype=np.uint32)
     tables = {
         **under("cuts", rules[0].tables()),
-        **under("eager", chain_tables(eager)),
+        **under("steps", step_tables(steps)),
+        "eager": numbers[:eager],
         **under("splitter", splitter),
-        **under("lazy", chain_tables(lazy)),
+        "lazy": numbers[lazy:],
         **under("model", model_tables(model, from_bytes)),
+        "for_words": numbers,
+        "for_offsets": numbers[: _before_last_splits(steps) if from_bytes else None],
+        **blank_tables(model, bool(reference.post_processor.trims)),
     }
     with contextlib.suppress(EngineError):  # the reference then decodes
         tables |= under("decoder", decoder_tables(reference, model))
     return tables
 
 
-_Division = tuple[Sequence[Step], Tables, Sequence[Step]]
+_Division = tuple[int, Tables, int]
+"""Where the eager steps stop, the splitter, and where the lazy steps start."""
+
+
+def _before_last_splits(steps: Sequence[Step]) -> int:
+    """Tokens of bytes lie end to end, so their offsets need no split that keeps all the text."""
+    needed = (not isinstance(step, Split) or step.drop != "nothing" for step in steps)
+    return max(compress(count(1), needed), default=0)
 
 
 def _can_start_from_bytes(steps: Sequence[Step], model: Model) -> bool:
@@ -57,7 +70,7 @@ def _at_pieces(steps: Sequence[Step]) -> _Division | None:
     """If the pipeline ends in all its splits, a chunk can be exactly a piece."""
     splits = [step for step in steps if isinstance(step, Split)]
     if splits and list(steps[-len(splits) :]) == splits and (tables := bimachine_tables(splits)):
-        return steps[: -len(splits)], tables, ()
+        return len(steps) - len(splits), tables, len(steps)
     return None
 
 
@@ -77,7 +90,7 @@ def _at_safe_cuts(steps: Sequence[Step], rules: list[CutRule]) -> _Division:
     letter, space = points_of("e"), points_of(" ")
     cuttable = (at for at in range(earliest, len(steps)) if rules[at].pairs.holds(letter, space)[0])
     at = next(cuttable, len(steps))
-    return steps[:at], _splitter_tables(rules[at]), steps[at:]
+    return at, _splitter_tables(rules[at]), at
 
 
 def _splitter_tables(rule: CutRule) -> Tables:

@@ -74,5 +74,6 @@ _OPERATIONS: dict[Operation, Callable[[Core, list[Any], Any], list[Any]]] = {
     "encode_bundle": _encode_bundles,
     "encode_batch": _encode_batches,
     "decode": _decode,
+    "call": lambda core, calls, _: [call(core) for call in calls],
 }
 """Tasks are not batched: each has a thread of its own."""

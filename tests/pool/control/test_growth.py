@@ -179,7 +179,7 @@ def test_workers_that_do_not_fit_wait_for_an_autoscaler_if_there_is_one(cluster,
     _internal_kv_del(DEBUG_AUTOSCALING_STATUS)
 
     launched = {"RAY_CLOUD_INSTANCE_ID": "i-1", "RAY_NODE_TYPE_NAME": "cpu-group"}  # by version 2
-    add_node(cluster, launched, num_cpus=0)
+    node = add_node(cluster, launched, num_cpus=0)
     with ThreadPoolExecutor(1) as thread:
         starting = thread.submit(start)
         eventually(lambda: demand() == {"CPU": 1, "GPU": 1} and "waiting for" in caplog.text)
@@ -188,6 +188,8 @@ def test_workers_that_do_not_fit_wait_for_an_autoscaler_if_there_is_one(cluster,
             assert_a_gpu_encodes(pool)
             assert not demand()
     assert "s of autoscaler_timeout_s=600: gpu_workers needs 1 free GPUs" in caplog.text
+    cluster.remove_node(node)
+    eventually(lambda: not has_autoscaler())
 
 
 def test_workers_share_cards_with_a_model_server(cluster):

@@ -6,9 +6,7 @@
 #pragma once
 
 #include "chunk_cache.h"
-#include "models/bpe.h"
-#include "models/unigram.h"
-#include "models/word_piece.h"
+#include "models/kinds.h"
 #include "splitter.h"
 #include "steps/chain.h"
 
@@ -39,11 +37,11 @@ class Encoder {
   static constexpr size_t kWindowBytes = size_t{32} << 10;
 
   Encoder(const Tables& tables, ChunkCache& cache)
-      : eager_steps_(tables.within("eager"), window_),
+      : eager_steps_(tables, "eager", window_),
         splitter_(make_splitter(tables.within("splitter"))),
         cache_(cache),
         model_(make_model(tables.within("model"))),
-        lazy_steps_(tables.within("lazy"), *model_) {}
+        lazy_steps_(tables, "lazy", *model_) {}
 
   // Appends to `out`. An exception ruins this object, and any but `BadText` its cache too.
   void encode(std::span<const Part> parts, const Options& options, Output& out) {
@@ -85,15 +83,6 @@ class Encoder {
   static std::unique_ptr<Splitter> make_splitter(const Tables& tables) {
     if (tables.has("backward")) return std::make_unique<Bimachine>(tables);
     return std::make_unique<CutSplitter>(tables);
-  }
-
-  static std::unique_ptr<Model> make_model(const Tables& tables) {
-    const std::string kind = tables.word("kind");
-    if (kind == "ByteBpe") return std::make_unique<ByteBpe>(tables);
-    if (kind == "CharacterBpe") return std::make_unique<CharacterBpe>(tables);
-    if (kind == "WordPiece") return std::make_unique<WordPiece>(tables);
-    if (kind == "Unigram") return std::make_unique<Unigram>(tables);
-    throw std::invalid_argument("there is no model called " + kind);
   }
 
   void encode_window(const Options& options, Output& out) {

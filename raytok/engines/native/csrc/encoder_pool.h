@@ -10,6 +10,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "aligner.h"
 #include "encoder.h"
 
 namespace raytok {
@@ -27,12 +28,37 @@ class EncoderPool {
 
   // Returns false, with nothing done, if it would have to wait and may not.
   bool encode(std::span<const Part> parts, const Options& options, Output& out, bool may_wait) {
+    return with_slot(may_wait, [&](Slot& slot) {
+      if (!slot.encoder) slot.encoder = std::make_unique<Encoder>(tables_, slot.cache);
+      slot.encoder->encode(parts, options, out);
+      if (slot.encoder->is_bloated()) slot.encoder.reset();
+    });
+  }
+
+  bool align(const Text& text, std::span<const u32> ids, Aligner::Options options, Place* out) {
+    bool is_finished = false;
+    with_slot(true, [&](Slot& slot) {
+      if (!slot.aligner) slot.aligner = std::make_unique<Aligner>(tables_);
+      is_finished = slot.aligner->align(text, ids, options, out);
+      if (text.size() > 8 * Encoder::kWindowBytes) slot.aligner.reset();  // for its large buffers
+    });
+    return is_finished;
+  }
+
+ private:
+  struct Slot {
+    ChunkCache cache;
+    std::unique_ptr<Encoder> encoder;
+    std::unique_ptr<Aligner> aligner;
+  };
+
+  template <class Work>
+  bool with_slot(bool may_wait, Work work) {
     std::unique_ptr<Slot> slot;
     if (!borrow(slot, may_wait)) return false;
     try {
       if (!slot) slot = std::make_unique<Slot>();
-      if (!slot->encoder) slot->encoder = std::make_unique<Encoder>(tables_, slot->cache);
-      slot->encoder->encode(parts, options, out);
+      work(*slot);
     } catch (const BadText&) {  // it is found between two windows, so the cache is sound
       slot->encoder.reset();
       give_back(std::move(slot));
@@ -41,16 +67,9 @@ class EncoderPool {
       give_back(nullptr);
       throw;
     }
-    if (slot->encoder->is_bloated()) slot->encoder.reset();
     give_back(std::move(slot));
     return true;
   }
-
- private:
-  struct Slot {
-    ChunkCache cache;
-    std::unique_ptr<Encoder> encoder;
-  };
 
   // One lock for all pools, so that a fork can take it. It is only ever held for a moment.
   struct Process {

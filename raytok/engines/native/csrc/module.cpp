@@ -118,6 +118,16 @@ std::vector<Text> texts_of(const nb::tuple& strings, Copies& copies) {
   return texts;
 }
 
+std::vector<Text> texts_in(const Array<u8>& utf8, const Array<i64>& offsets, bool is_valid) {
+  std::vector<Text> texts;
+  texts.reserve(offsets.size());
+  for (const Bytes row : rows_of(view(utf8), offsets)) {
+    texts.emplace_back(row.data(), row.size(),
+                       is_valid ? Text::Form::kValidUtf8 : Text::Form::kUtf8);
+  }
+  return texts;
+}
+
 // At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack. Our callers
 // would then release objects without the GIL, so the thread stops here instead.
 void take_gil(PyThreadState* state) {
@@ -201,13 +211,8 @@ struct Engine : HeldTables {
   nb::tuple encode_utf8(const Array<u8>& utf8, const Array<i64>& offsets, bool is_valid,
                         std::vector<u32> before, std::vector<u32> after, bool split_special_tokens,
                         size_t threads) {
-    std::vector<Text> documents;
-    documents.reserve(offsets.size());
-    for (const Bytes row : rows_of(view(utf8), offsets)) {
-      documents.emplace_back(row.data(), row.size(),
-                             is_valid ? Text::Form::kValidUtf8 : Text::Form::kUtf8);
-    }
-    return encode(documents, {std::move(before), std::move(after), split_special_tokens}, threads);
+    return encode(texts_in(utf8, offsets, is_valid),
+                  {std::move(before), std::move(after), split_special_tokens}, threads);
   }
 
   nb::tuple encode(std::span<const Text> documents, const Options& options, size_t threads) {
@@ -227,6 +232,36 @@ struct Engine : HeldTables {
                           output.text_bytes, unfinished);
   }
 
+  nb::tuple align_strings(const nb::list& strings, const Array<int32_t>& ids,
+                          const Array<i64>& bounds, bool split_special_tokens, bool counts_words) {
+    const nb::tuple held(strings);
+    Copies copies;
+    return align(texts_of(held, copies), ids, bounds, {split_special_tokens, counts_words});
+  }
+
+  nb::tuple align_utf8(const Array<u8>& utf8, const Array<i64>& offsets, const Array<int32_t>& ids,
+                       const Array<i64>& bounds, bool split_special_tokens, bool counts_words) {
+    return align(texts_in(utf8, offsets, false), ids, bounds, {split_special_tokens, counts_words});
+  }
+
+  nb::tuple align(std::span<const Text> documents, const Array<int32_t>& ids,
+                  const Array<i64>& bounds, Aligner::Options options) {
+    const auto rows = rows_of(view_ids(ids), bounds);
+    if (rows.size() != documents.size()) throw nb::value_error("each text needs a row of ids");
+    Interruptions interruptions;
+    Buffer<u32> places;
+    auto* const out = reinterpret_cast<Place*>(places.resize(ids.size() * sizeof(Place) / 4));
+    std::vector<size_t> unfinished;
+    run(true, [&] {
+      for (size_t row = 0; row < rows.size(); ++row, interruptions.check()) {
+        if (!encoders.align(documents[row], rows[row], options, out + view(bounds)[row])) {
+          unfinished.push_back(row);
+        }
+      }
+    });
+    return nb::make_tuple(to_numpy<int32_t>(places), unfinished);
+  }
+
   CutRule cuts;
   EncoderPool encoders;
 };
@@ -238,11 +273,11 @@ class Prompts {
           size_t max_size)
       : engine_(engine),
         options_{{{{}, {}, false}, {{}, {}, true}, {before, after, false}, {before, after, true}}},
-        max_size_(std::min(max_size, kLongSize)) {}
+        max_size_(max_size) {}
 
   nb::object encode(nb::handle prompt, nb::handle add_special, nb::handle split_special) {
     if (!PyUnicode_Check(prompt.ptr())) return nb::none();
-    if (size_t(PyUnicode_GET_LENGTH(prompt.ptr())) > max_size_) return nb::none();
+    if (std::cmp_greater(PyUnicode_GET_LENGTH(prompt.ptr()), max_size_)) return nb::none();
     Copies copies;
     const Part part = {text_of(prompt.ptr(), copies), true, true};
     const Options& options = options_[2 * truth(add_special) + truth(split_special)];
@@ -504,7 +539,9 @@ void bind_encoding(nb::module_& module) {
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const nb::dict&, size_t>())
       .def("encode_strings", &Engine::encode_strings)
-      .def("encode_utf8", &Engine::encode_utf8);
+      .def("encode_utf8", &Engine::encode_utf8)
+      .def("align_strings", &Engine::align_strings)
+      .def("align_utf8", &Engine::align_utf8);
   nb::class_<Prompts>(module, "Prompts")
       .def(nb::init<Engine&, const std::vector<u32>&, const std::vector<u32>&, size_t>(),
            nb::keep_alive<1, 2>())

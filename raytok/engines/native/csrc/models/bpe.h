@@ -13,7 +13,8 @@ namespace raytok {
 class Bpe : public Model {
  public:
   explicit Bpe(const Tables& tables)
-      : symbol_ids_(tables.get<u32>("symbol_ids", 257)),
+      : Model(tables),
+        symbol_ids_(tables.get<u32>("symbol_ids", 257)),
         unmergeable_(tables, "unmergeable"),
         batch_merger_(tables),
         block_merger_(tables),
@@ -37,7 +38,12 @@ class Bpe : public Model {
   // Writes no more symbols than the piece has bytes, but for some rubbish past the end.
   virtual u32* spell(Bytes piece, u32* out) const = 0;
 
-  bool has_id(u32 symbol) const { return symbol_ids_[symbol] != kNone; }
+  u32 id_of(u32 symbol) const { return symbol_ids_[symbol]; }
+  bool has_id(u32 symbol) const { return id_of(symbol) != kNone; }
+  bool has_ids(Bytes bytes) const {
+    return std::ranges::all_of(bytes, [&](u8 byte) { return has_id(byte); });
+  }
+  bool is_unmergeable(Bytes piece) const { return unmergeable_.follow(piece).value != kNone; }
 
  private:
   u32* merge_long(std::span<u32> symbols) {
@@ -63,6 +69,12 @@ class ByteBpe final : public Bpe {
     for (u32 byte = 0; byte < 256; ++byte) lacks_bytes_ |= !has_id(byte);
   }
 
+  // Here a piece may also be several. After a dropped byte, the reference counts in other units.
+  bool measure(Bytes piece, std::span<const u32> known, Buffer<Span>& spans) override {
+    return !drops_a_byte(piece) &&
+           lay_out(piece.size(), known, spans, [&](u32 id) { return size_of(id); });
+  }
+
  private:
   // A symbol to start from in place of a character's bytes, or 0. That could change the result
   // only beside the bytes in the two masks.
@@ -72,10 +84,11 @@ class ByteBpe final : public Bpe {
     u64 before;
   };
 
+  bool drops_a_byte(Bytes piece) const { return lacks_bytes_ && !has_ids(piece); }
+
   u32* spell(Bytes piece, u32* out) const override {
-    const auto is_kept = [&](u8 byte) { return has_id(byte); };
-    if (lacks_bytes_ && !std::ranges::all_of(piece, is_kept)) {  // the reference drops them
-      return std::ranges::copy_if(piece, out, is_kept).out;
+    if (drops_a_byte(piece)) {
+      return std::ranges::copy_if(piece, out, [&](u8 byte) { return has_id(byte); }).out;
     }
     if (piece.size() <= 16) {  // with no loop, whose length could not be predicted
       const auto bytes = load<Vector>(piece.data());
@@ -130,7 +143,20 @@ class CharacterBpe final : public Bpe {
       : Bpe(tables),
         alphabet_(tables.within("alphabet")),
         fuses_unknown_(tables.flag("fuses_unknown")) {
-    has_given_up = tables.get<u32>("symbol_ids")[kUnknown] == kUnfinished;  // named, but no token
+    has_given_up = id_of(kUnknown) == kUnfinished;  // named, but no token
+  }
+
+  // The reference lays tokens end to end, even where it has dropped or reordered characters.
+  bool measure(Bytes piece, std::span<const u32> known, Buffer<Span>& spans) override {
+    if (is_unmergeable(piece)) {
+      return lay_out(piece.size(), known, spans, [&](u32 /*id*/) { return piece.size(); });
+    }
+    const size_t total = piece.size() - measure_unknowns(piece);
+    const u32* unknown = unknown_sizes_.begin();
+    return lay_out(total, known, spans, [&](u32 id) -> size_t {
+      if (id != id_of(kUnknown)) return size_of(id);
+      return unknown == unknown_sizes_.end() ? 0 : *unknown++;
+    });
   }
 
  private:
@@ -146,7 +172,7 @@ class CharacterBpe final : public Bpe {
       if (const u32 symbol = alphabet_[point]; symbol != kNone) [[likely]] {
         if (std::exchange(owes_unknown, false)) *out++ = kUnknown;
         *out++ = symbol;
-      } else if (std::ranges::all_of(bytes, [&](u8 byte) { return has_id(byte); })) {
+      } else if (has_ids(bytes)) {
         out = std::ranges::copy(bytes, out).out;
       } else if (has_id(kUnknown)) {
         if (std::exchange(owes_unknown, true) && !fuses_unknown_) *out++ = kUnknown;
@@ -156,8 +182,32 @@ class CharacterBpe final : public Bpe {
     return out;
   }
 
+  // Returns how many bytes are dropped.
+  size_t measure_unknowns(Bytes piece) {
+    unknown_sizes_.clear();
+    size_t dropped = 0;
+    bool owes_unknown = false;
+    for (size_t at = 0; at < piece.size();) {
+      const auto [point, size] = read_character(piece, at);
+      const Bytes bytes = piece.subspan(std::exchange(at, at + size), size);
+      if (alphabet_[point] != kNone) {
+        owes_unknown = false;
+      } else if (has_ids(bytes)) {
+        continue;
+      } else if (!has_id(kUnknown)) {
+        dropped += size;
+      } else if (std::exchange(owes_unknown, true) && fuses_unknown_) {
+        unknown_sizes_.end()[-1] += size;
+      } else {
+        unknown_sizes_.push(size);
+      }
+    }
+    return dropped;
+  }
+
   PointTable<u32> alphabet_;
   bool fuses_unknown_;
+  Buffer<u32> unknown_sizes_;
 };
 
 }  // namespace raytok

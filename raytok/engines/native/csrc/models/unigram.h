@@ -11,7 +11,8 @@ namespace raytok {
 class Unigram final : public Model {
  public:
   explicit Unigram(const Tables& tables)
-      : trie_(tables, "trie"),
+      : Model(tables),
+        trie_(tables, "trie"),
         scores_(tables.get<double>("scores", 1)),
         byte_ids_(tables.get<u32>("byte_ids", 256)),
         unknown_score_(tables.get<double>("unknown_score", 1)[0]),
@@ -21,17 +22,18 @@ class Unigram final : public Model {
     u32* const first = open_run(piece.size());
     if (!find_best_paths(piece)) return take_id(kUnfinished);
     u32* out = first;
-    for (size_t stop = piece.size(), start = 0; stop > 0; stop = start) {
-      start = best_[stop].start;
-      if (best_[stop].id != unknown_id_) {
-        *out++ = best_[stop].id;
-        continue;
-      }
-      while (start > 0 && best_[start].id == unknown_id_) start = best_[start].start;
-      out = spell_unknown_backwards(between(piece, start, stop), out);
-    }
+    for_each_token_backwards(piece, [&](u32 id, Span /*span*/) { *out++ = id; });
     std::reverse(first, out);
     close_run(out);
+  }
+
+  bool measure(Bytes piece, std::span<const u32> known, Buffer<Span>& spans) override {
+    if (lay_out(piece.size(), known, spans, [&](u32 id) { return size_of(id); })) return true;
+    if (!find_best_paths(piece)) return false;
+    spans.clear();
+    for_each_token_backwards(piece, [&](u32 /*id*/, Span span) { spans.push(span); });
+    std::ranges::reverse(spans);
+    return spans.size() <= known.size();
   }
 
  private:
@@ -65,15 +67,24 @@ class Unigram final : public Model {
     return true;
   }
 
-  // Unknown tokens in a row are one text: a token if it happens to be one, or else its bytes.
-  u32* spell_unknown_backwards(Bytes text, u32* out) const {
-    const u32 id = trie_.follow(text).value;
-    if (id == kNone && std::ranges::all_of(text, [&](u8 b) { return byte_ids_[b] != kNone; })) {
-      for (size_t at = text.size(); at-- > 0;) *out++ = byte_ids_[text[at]];
-      return out;
+  template <class Visit>
+  void for_each_token_backwards(Bytes piece, Visit visit) const {
+    for (u32 stop = piece.size(), start = 0; stop > 0; stop = start) {
+      start = best_[stop].start;
+      if (best_[stop].id != unknown_id_) {
+        visit(best_[stop].id, {start, stop});
+        continue;
+      }
+      // Unknown tokens in a row are one text: a token if it happens to be one, or else its bytes.
+      while (start > 0 && best_[start].id == unknown_id_) start = best_[start].start;
+      const Bytes text = between(piece, start, stop);
+      const u32 id = trie_.follow(text).value;
+      if (id == kNone && std::ranges::all_of(text, [&](u8 b) { return byte_ids_[b] != kNone; })) {
+        for (size_t at = text.size(); at-- > 0;) visit(byte_ids_[text[at]], {start, stop});
+      } else {
+        visit(id == kNone ? unknown_id_ : id, {start, stop});
+      }
     }
-    *out = id == kNone ? unknown_id_ : id;
-    return out + 1;
   }
 
   Trie trie_;

@@ -9,7 +9,9 @@ namespace raytok {
 class WordPiece final : public Model {
  public:
   explicit WordPiece(const Tables& tables)
-      : trie_(tables, "trie"),
+      : Model(tables),
+        trie_(tables, "trie"),
+        prefix_size_(tables.get<u8>("prefix").size()),
         after_prefix_(trie_.follow(tables.get<u8>("prefix"))),
         unknown_id_(tables.number("unknown_id")),
         max_characters_(tables.number("max_characters")) {}
@@ -28,8 +30,20 @@ class WordPiece final : public Model {
     close_run(out);
   }
 
+  bool measure(Bytes word, std::span<const u32> known, Buffer<Span>& spans) override {
+    if (!known.empty() && known[0] == unknown_id_) {
+      const Trie::Match first = trie_.longest(trie_.root(), word, 0);
+      *spans.resize(1) = {0, u32(word.size())};
+      return first.value != unknown_id_ || first.stop == word.size();  // or it may be spelled out
+    }
+    size_t prefix = 0;
+    return lay_out(word.size(), known, spans,
+                   [&](u32 id) { return size_of(id) - std::exchange(prefix, prefix_size_); });
+  }
+
  private:
   Trie trie_;
+  size_t prefix_size_;
   Trie::Node after_prefix_;
   u32 unknown_id_;
   u32 max_characters_;

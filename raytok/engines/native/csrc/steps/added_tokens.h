@@ -32,7 +32,7 @@ class FindAdded final : public Step {
       if (token.rstrip != 0) stop = blank_until = strip_right(segment, std::max(stop, blank_until));
       pass_on(segment, done, start, is_first);
       if (start > stop) give_up();  // the reference panics
-      if (start < stop) sink().take_id(token.id);
+      if (start < stop) sink().take_added(token.id, between(segment, start, stop));
       done = stop;
     }
     pass_on(segment, done, segment.size(), is_first);

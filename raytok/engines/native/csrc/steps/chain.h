@@ -1,4 +1,4 @@
-// Makes a chain of steps from their tables, which are numbered from 0.
+// Makes a chain of some of the steps, whose tables are numbered from 0.
 #pragma once
 
 #include <vector>
@@ -12,15 +12,25 @@ namespace raytok {
 
 class Chain {
  public:
-  Chain(const Tables& tables, Sink& sink) : head_(&sink) {
-    for (u32 index = tables.number("count"); index-- > 0;) {
-      steps_.push_back(make_step(tables.within(std::to_string(index)), {*head_, sink}));
+  // The table `name` holds the numbers of its steps.
+  Chain(const Tables& tables, const std::string& name, Sink& sink) : head_(&sink) {
+    const std::span<const u32> numbers = tables.get<u32>(name);
+    for (auto number = numbers.rbegin(); number != numbers.rend(); ++number) {
+      steps_.push_back(
+          make_step(tables.within("steps." + std::to_string(*number)), {*head_, sink}));
       head_ = steps_.back().get();
+      if (const auto* writer = dynamic_cast<const Writer*>(head_)) writers_.push_back(writer);
     }
   }
 
   void take(Bytes segment, bool is_first) const {
     if (!segment.empty()) head_->take(segment, is_first);
+  }
+
+  // Where a byte that the sink is being given came from, in the text that the chain took.
+  const u8* origin(const u8* byte) const {
+    for (const Writer* writer : writers_) byte = writer->origin(byte);
+    return byte;
   }
 
  private:
@@ -39,6 +49,7 @@ class Chain {
   }
 
   std::vector<std::unique_ptr<Step>> steps_;
+  std::vector<const Writer*> writers_;  // the last first
   Stage* head_;
 };
 

@@ -67,10 +67,10 @@ class Strip final : public Rewriter {
   bool right_;
 };
 
-class Prefix final : public Step {
+class Prefix final : public Writer {
  public:
   Prefix(const Tables& tables, Link link)
-      : Step(link),
+      : Writer(link),
         text_(tables.get<u8>("text")),
         unless_(tables.get<u32>("unless")),
         first_only_(tables.flag("first_only")) {}
@@ -78,9 +78,9 @@ class Prefix final : public Step {
   void take(Bytes segment, bool is_first) override {
     const u32 first = read_character(segment, 0).point;
     if ((is_first || !first_only_) && std::ranges::find(unless_, first) == unless_.end()) {
-      result_.clear();
-      result_.append(text_);
-      result_.append(segment);
+      begin(segment);
+      write(text_, 0);
+      copy(0, segment.size());
       segment = result_.view();
     }
     pass_on(segment, 0, segment.size(), is_first);
@@ -90,28 +90,26 @@ class Prefix final : public Step {
   Bytes text_;
   std::span<const u32> unless_;
   bool first_only_;
-  Buffer<u8> result_;
 };
 
 // Only where a later step sees the result. Byte-level BPE starts from the bytes themselves.
-class SpellBytes final : public Step {
+class SpellBytes final : public Writer {
  public:
   SpellBytes(const Tables& tables, Link link)
-      : Step(link), points_(tables.get<u32>("points", 256)) {}
+      : Writer(link), points_(tables.get<u32>("points", 256)) {}
 
   void take(Bytes segment, bool is_first) override {
-    u8* out = result_.resize(2 * segment.size());
-    for (const u8 byte : segment) {
-      store(out, utf8_bytes(points_[byte]));
-      out += utf8_size(points_[byte]);
+    begin(segment);
+    for (size_t at = 0; at < segment.size(); ++at) {
+      const u32 point = points_[segment[at]];
+      const auto bytes = std::bit_cast<std::array<u8, 4>>(utf8_bytes(point));
+      write({bytes.data(), utf8_size(point)}, at);
     }
-    result_.set_end(out);
     pass_on(result_.view(), 0, result_.size(), is_first);
   }
 
  private:
   std::span<const u32> points_;
-  Buffer<u8> result_;
 };
 
 }  // namespace raytok

@@ -24,7 +24,8 @@ class Normalize final : public Rewriter {
 
   struct Part {
     u32 point;
-    u32 order;
+    u16 order;
+    u16 sources;  // how many characters of the cluster begin in it
   };
 
   void rewrite(Bytes segment) override {
@@ -42,7 +43,7 @@ class Normalize final : public Rewriter {
       sort_marks();
       compose();
       if (const Bytes normal = spell(); !std::ranges::equal(normal, cluster)) {
-        replace(start, at, normal);
+        replace(start, at, normal, [&](size_t index) { return parts_[index].sources; });
       }
     }
   }
@@ -54,7 +55,7 @@ class Normalize final : public Rewriter {
       const Bytes image = decompositions_[point].value_or(cluster.subspan(at, size));
       for (size_t inner = 0; inner < image.size();) {
         const Character part = read_character(image, inner);
-        parts_.push({part.point, static_cast<u32>(traits_[part.point] & kOrder)});
+        parts_.push({part.point, u16(traits_[part.point] & kOrder), u16{inner == 0}});
         inner += part.size;
       }
       at += size;
@@ -79,6 +80,7 @@ class Normalize final : public Rewriter {
       if (starter != nullptr && (kept - 1 == starter || kept[-1].order < part.order)) {
         if (const u32 whole = compositions_.find(starter->point, part.point); whole != kNone) {
           starter->point = whole;
+          starter->sources += part.sources;
           continue;
         }
       }

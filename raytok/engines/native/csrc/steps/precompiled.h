@@ -25,23 +25,44 @@ class Precompiled final : public Rewriter {
   static constexpr u32 kZeroWidthJoiner = 0x200D;
 
   void rewrite(Bytes segment) override {
-    for (size_t at = 0; at < segment.size();) {
+    shifts_at_ = 0;
+    for (size_t at = 0; (at = skip_plain(segment, at)) < segment.size();) {
       const size_t stop = end_of_grapheme(segment, at);
       const bool is_several = stop - at > read_character(segment, at).size;
       if (is_several && stop - at <= kMaxWholeBytes) {
         if (const auto image = look_up(between(segment, at, stop))) {
           if (may_be_longer(segment, at, stop)) give_up();
-          replace(at, stop, *image);
+          substitute(at, stop, *image);
           at = stop;
         }
       }
       while (at < stop) {
         const auto [point, size] = read_character(segment, at);
         const auto image = is(kIsKey, point) ? look_up(segment.subspan(at, size)) : std::nullopt;
-        if (image) replace(at, at + size, *image);
+        if (image) substitute(at, at + size, *image);
         at += size;
       }
     }
+  }
+
+  // Past characters that are no key and make graphemes of their own. The last may be extended.
+  size_t skip_plain(Bytes text, size_t at) const {
+    size_t last = at;
+    while (at < text.size()) {
+      const auto [point, size] = read_character(text, at);
+      if (traits_[point] != 0) return last;
+      last = std::exchange(at, at + size);
+    }
+    return at;
+  }
+
+  void substitute(size_t start, size_t stop, Bytes image) {
+    if (!sink().wants_origins) return replace(start, stop, image);
+    const size_t old = count_characters(between(source_, start, stop));
+    // The reference charges a deletion to the character before, and errs if that is new or missing.
+    if (image.empty() && start == shifts_at_) give_up();
+    if (count_characters(image) > old) shifts_at_ = stop;
+    replace(start, stop, image, [&](size_t index) { return size_t{index < old}; });
   }
 
   bool is(Trait trait, u32 point) const { return (traits_[point] & trait) != 0; }
@@ -87,6 +108,7 @@ class Precompiled final : public Rewriter {
   std::span<const u32> units_;
   Bytes texts_;
   PointTable<u8> traits_;
+  size_t shifts_at_ = 0;
 };
 
 }  // namespace raytok
