@@ -21,6 +21,7 @@ class Task:
     """In a stream, there is always one more, until one of them has found the end."""
     invites_help: bool = False
     """Whether another process would gain by reading the stream up to here for itself."""
+    is_remote: bool = False
 
     def for_a_worker(self) -> Callable[[Any], Any]:
         """`run`, in a process whose messages must name options as this one's do."""
@@ -47,7 +48,9 @@ class Backlog:
     """A slot stays with one chain, so that it reads on where it left off. With no chain left to
     begin, it takes the far half of the longest, or else joins a stream."""
 
-    def __init__(self, tasks: Sequence[Task]) -> None:
+    def __init__(self, tasks: Sequence[Task], on_one_machine: bool = False) -> None:
+        """One machine gains nothing by dividing a remote chain, which it would download twice."""
+        self._is_undivided = [on_one_machine and task.is_remote for task in tasks]
         self.tasks, self.firsts = list(tasks), list(range(len(tasks)))
         """Both grow with the streams. `firsts` has the index of each task's stream."""
         by_chain: dict[Hashable, deque[int]] = {}
@@ -70,7 +73,7 @@ class Backlog:
         if not self._claimed.get(slot):
             if self._unclaimed:
                 self._claimed[slot] = self._unclaimed.popleft()
-            elif longest := max(self._claimed.values(), key=len, default=None):
+            elif longest := max(filter(self._may_divide, self._claimed.values()), key=len, default=None):
                 far_half = [longest.pop() for _ in range((len(longest) + 1) // 2)]
                 self._claimed[slot] = deque(reversed(far_half))
             else:
@@ -80,6 +83,9 @@ class Backlog:
         self.size -= 1
         self._followed[slot] = self.firsts[index := self._claimed[slot].popleft()]
         return index
+
+    def _may_divide(self, chain: deque[int]) -> bool:
+        return bool(chain) and not self._is_undivided[self.firsts[chain[0]]]
 
     def _follow(self, slot: Hashable, first: int) -> int:
         following = cast(Callable[[], Task], self._streams[first].following)

@@ -50,7 +50,7 @@ class LocalRunner:
 
     def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
         """After a failure the running tasks finish, and the error of the earliest is raised."""
-        backlog, lock = Backlog(tasks), threading.Lock()
+        backlog, lock = Backlog(tasks, on_one_machine=True), threading.Lock()
         results = SimpleQueue[tuple[int, Any] | None]()
         failures: dict[tuple[int, int], BaseException] = {}
 

@@ -21,6 +21,7 @@ USED = [
     "ray._private.state.available_resources_per_node",
     "ray._private.worker.global_worker.original_visible_accelerator_ids",
     "ray.autoscaler.v2.sdk.get_cluster_resource_state",
+    "ray.core.generated.autoscaler_pb2.NodeStatus",
     "ray.experimental.internal_kv._internal_kv_del",
     "ray.experimental.internal_kv._internal_kv_get",
     "ray.experimental.internal_kv._internal_kv_put",

@@ -49,11 +49,12 @@ def _slices(stream: Shard, options: JobOptions) -> Iterator[Slice]:
 
 def task_of(planned: Shard, work: Work, options: JobOptions, done: frozenset[int]) -> Task:
     """`done` are the numbers of a stream's shards that need no work."""
+    file = planned.slices[0].file
     if not planned.is_stream:
-        return Task(planned.name, partial(work, shard=planned), planned.nbytes, planned.chain)
+        run = partial(work, shard=planned)
+        return Task(planned.name, run, planned.nbytes, planned.chain, is_remote=bool(file.root))
     cursor = _Cursor(planned, options, done, os.urandom(8))
     numbers = (number for number in count() if number not in done)
-    file = planned.slices[0].file
     half = planned.nbytes * (LIKELY_COMPRESSION if file.compression else 1) // 2
 
     def following() -> Task:

@@ -122,9 +122,10 @@ def test_close_gives_up_on_a_request_that_never_ends(pool, caplog):
 
 def test_a_worker_that_is_only_busy_is_left_alone(pool):
     await_whole(pool, 2)
+    eventually(lambda: not busy_workers(pool))  # with what Ray has sent again after a restart
     with holding(pool):
         held = pool.encode("hold")
-        [busy] = eventually(lambda: busy_workers(pool))
+        [busy] = eventually(lambda: len(workers := busy_workers(pool)) == 1 and workers)
         [other] = pids(pool) - {busy["pid"]}
         os.kill(other, signal.SIGSTOP)  # the clock: once it is replaced, the timeout has passed
         eventually(lambda: not os.path.exists(f"/proc/{other}"))
