@@ -19,6 +19,7 @@ from raytok.errors import (
     SettingsError,
 )
 from raytok.forks import importing
+from raytok.integrations import patch_transformers
 
 if TYPE_CHECKING:
     from raytok.buffers import TokenBuffer, TokenView
@@ -43,6 +44,7 @@ __all__ = [
     "TokenIds",
     "TokenView",
     "Tokenizer",
+    "patch_transformers",
 ]
 
 # Imported on first use, so that `Tokenizer` never costs the import of Ray.

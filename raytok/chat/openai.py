@@ -53,7 +53,7 @@ class Body(Struct):
 
 _KNOWN_FIELDS = {*Body.__struct_fields__, "skip_special_tokens", "function_call"}
 _NOT_ENCODED = {
-    "text_pair": "a request has one text",
+    "text_pair": "only /tokenize and encode_batch take pairs",
     "prompt_embeds": "only text can",
 }
 
@@ -117,13 +117,17 @@ def read(
         return [Prompt.of(as_ids(ids), options)]  # a prefill node has tokenized it
     else:
         prompts.append(_chat(spec, body, options, drop))
-    if (length := body.truncate_prompt_tokens) is None:
+    if (length := max_length_of(body, max_model_len)) is None:
         return prompts
-    if length == -1:
-        if not max_model_len:
-            raise InputError("truncate_prompt_tokens is -1, but the model's length is not known")
-        length = max_model_len - 1
     return [_truncated(prompt, length, body.truncation_side) for prompt in prompts]
+
+
+def max_length_of(body: Body, max_model_len: int | None) -> int | None:
+    if body.truncate_prompt_tokens != -1:
+        return body.truncate_prompt_tokens
+    if not max_model_len:
+        raise InputError("truncate_prompt_tokens is -1, but the model's length is not known")
+    return max_model_len - 1
 
 
 def _completion_prompts(body: Body) -> list[Any]:

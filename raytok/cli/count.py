@@ -20,6 +20,8 @@ def count(
     add_eos: shared.AddEos = None,
     cpu_workers: shared.CpuWorkers = None,
     gpu_workers: shared.GpuWorkers = None,
+    max_cpu_workers: shared.MaxCpuWorkers = None,
+    max_gpu_workers: shared.MaxGpuWorkers = None,
     address: shared.Address = None,
     revision: shared.Revision = None,
 ) -> None:
@@ -32,9 +34,10 @@ def count(
 
     spec, reference = load(files.find(tokenizer, revision), Settings(), add_bos, add_eos)
     job = Count(spec, reference, inputs, options, by)
+    workers = Workers(gpu_workers, cpu_workers, address, max_gpu_workers, max_cpu_workers)
     with (
         shared.progress_bar("Counting") as progress,
-        Workers(gpu_workers, cpu_workers, address).runner_for(job, spec, reference) as runner,
+        workers.runner_for(job, spec, reference) as runner,
     ):
         report = job.run(runner, progress)
     if as_json:
@@ -48,7 +51,7 @@ def _print_table(report: dict[str, Any], by: str | None) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from raytok.datasets.output.manifest import DROPPED_COUNTS
+    from raytok.datasets.output.manifest import DROPPED_COUNTS, FILTERED_COUNTS
 
     names = ["documents", "tokens", *report["lengths"]]
     table = Table(
@@ -58,6 +61,7 @@ def _print_table(report: dict[str, Any], by: str | None) -> None:
         numbers = counts["documents"], counts["tokens"], *counts["lengths"].values()
         table.add_row(Text(shared.printable(f"{name:.60}")), *(f"{number:,}" for number in numbers))
     Console(width=200).print(table)
-    for name in "learned", "unlearned", "truncated", "nulls", "rejected", *DROPPED_COUNTS:
+    others = "learned", "unlearned", "truncated", "nulls", "rejected"
+    for name in *others, *FILTERED_COUNTS, *DROPPED_COUNTS:
         if report.get(name):
             print(f"{name}: {report[name]:,}")

@@ -21,6 +21,8 @@ def encode(
     add_eos: shared.AddEos = None,
     cpu_workers: shared.CpuWorkers = None,
     gpu_workers: shared.GpuWorkers = None,
+    max_cpu_workers: shared.MaxCpuWorkers = None,
+    max_gpu_workers: shared.MaxGpuWorkers = None,
     address: shared.Address = None,
     revision: shared.Revision = None,
 ) -> None:
@@ -34,9 +36,10 @@ def encode(
 
     spec, reference = load(files.find(tokenizer, revision), Settings(), add_bos, add_eos)
     job = Job(spec, reference, inputs, output, options, overwrite, append)
+    workers = Workers(gpu_workers, cpu_workers, address, max_gpu_workers, max_cpu_workers)
     with (
         shared.progress_bar("Encoding") as progress,
-        Workers(gpu_workers, cpu_workers, address).runner_for(job, spec, reference) as runner,
+        workers.runner_for(job, spec, reference) as runner,
     ):
         summary = job.run(runner, progress)
     print(_closing_line(summary, without_secrets(output)))
@@ -49,6 +52,8 @@ def _closing_line(summary: dict[str, Any], output: str) -> str:
         "parts were done already": summary["resumed_shards"],
         "tokens are learned": summary["learned"],
         "rows with nothing to learn were dropped": summary["unlearned"],
+        "rows were too short": summary["too_short"],
+        "rows were too long": summary["too_long"],
         "chats have tools left out": summary["dropped_calls"],
         "chats have reasoning left out": summary["dropped_reasoning"],
         "chats have messages left out": summary["dropped_messages"],

@@ -9,7 +9,7 @@ from raytok.errors import LoadError
 _BAR_WIDTH = 40
 _COUNTS = (
     *("parts", "rows", "documents", "sequences", "tokens", "learned"),
-    *("unlearned", "truncated", "nulls", "rejected", "surrogates"),
+    *("unlearned", "too_short", "too_long", "truncated", "nulls", "rejected", "surrogates"),
     *("dropped_calls", "dropped_reasoning", "dropped_messages"),
 )
 

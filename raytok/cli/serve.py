@@ -7,11 +7,6 @@ from raytok.cli import shared
 from raytok.errors import SettingsError
 from raytok.settings import API_KEY, checked_size
 
-MaxCpuWorkers = Annotated[
-    int | None, Option(help="Grow to this many under load, and shrink again.")
-]
-MaxGpuWorkers = Annotated[int | None, Option(help="The same for GPU workers.")]
-
 
 def serve(
     tokenizer: Annotated[
@@ -43,8 +38,8 @@ def serve(
     no_ray: Annotated[bool, Option("--no-ray", help="Serve from this process's threads.")] = False,
     cpu_workers: shared.CpuWorkers = None,
     gpu_workers: shared.GpuWorkers = None,
-    max_cpu_workers: MaxCpuWorkers = None,
-    max_gpu_workers: MaxGpuWorkers = None,
+    max_cpu_workers: shared.MaxCpuWorkers = None,
+    max_gpu_workers: shared.MaxGpuWorkers = None,
     address: shared.Address = None,
     revision: shared.Revision = None,
 ) -> None:

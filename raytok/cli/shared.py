@@ -19,6 +19,10 @@ Address = Annotated[str | None, Option(help="A running Ray cluster, as HOST:PORT
 AsJson = Annotated[bool, Option("--json", help="For programs.")]
 CpuWorkers = Annotated[int | None, Option(help="Default: as many as fit.")]
 GpuWorkers = Annotated[int | None, Option(help="Default: one for each GPU.")]
+MaxCpuWorkers = Annotated[
+    int | None, Option(help="Grow to this many under load, and shrink again.")
+]
+MaxGpuWorkers = Annotated[int | None, Option(help="The same for GPU workers.")]
 Output = Annotated[str, Option("--output", "-o", help="The folder for the parts, or an s3:// URL.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Discard an earlier job's parts.")]
 

@@ -10,7 +10,7 @@ from raytok.core.core import Core
 from raytok.core.input_options import InputOptions, Padding
 from raytok.core.inputs import Column, Inputs
 from raytok.data.documents import Documents
-from raytok.data.rows import Side
+from raytok.data.rows import Rows, Side
 from raytok.errors import InputError
 from raytok.loading.spec import Spec
 
@@ -45,6 +45,16 @@ def pairs_call(spec: Spec, texts: Any, pairs: Any, *options: Any) -> Call[pa.Lar
 
 def _encode_pairs(core: Core, texts: list[Documents], options: InputOptions) -> pa.LargeListArray:
     return Inputs(core, texts, options).ids().to_arrow()
+
+
+def typed_pairs_call(spec: Spec, texts: Any, pairs: Any, *options: Any) -> Call[tuple[Rows, Rows]]:
+    """For their ids and their type ids."""
+    return Call(_encode_typed, read_texts(texts, pairs), InputOptions.of(spec, True, *options))
+
+
+def _encode_typed(core: Core, texts: list[Documents], options: InputOptions) -> tuple[Rows, Rows]:
+    inputs = Inputs(core, texts, options)
+    return inputs.ids(), inputs.type_ids()
 
 
 def padded_call(

@@ -38,6 +38,7 @@ class Inputs:
         lengths = [np.diff(rows.offsets) for rows in self._rows]
         self.items, windows = find_windows(lengths, options.truncation, order)
         """The text or pair that each row is of."""
+        self.are_cut = sum(each.lengths for each in windows) < np.sum(lengths, 0)[self.items]
 
         pad = options.padding or Padding(0, "right")
         slots = [*options.template, Slot(pad.id, pad.type_id)]
@@ -72,6 +73,9 @@ class Inputs:
 
     def ids(self) -> Rows:
         return Rows(self._source.take(self._index), self.bounds)
+
+    def type_ids(self) -> Rows:
+        return Rows(self.token_type_ids().astype(np.int32), self.bounds)
 
     def input_ids(self) -> Column:
         return self._source.astype(np.int64).take(self._index)

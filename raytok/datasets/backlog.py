@@ -73,7 +73,9 @@ class Backlog:
         if not self._claimed.get(slot):
             if self._unclaimed:
                 self._claimed[slot] = self._unclaimed.popleft()
-            elif longest := max(filter(self._may_divide, self._claimed.values()), key=len, default=None):
+            elif longest := max(
+                filter(self._may_divide, self._claimed.values()), key=len, default=None
+            ):
                 far_half = [longest.pop() for _ in range((len(longest) + 1) // 2)]
                 self._claimed[slot] = deque(reversed(far_half))
             else:

@@ -4,6 +4,7 @@ import threading
 from typing import Any
 
 from raytok.core.core import Core
+from raytok.errors import LoadError
 from raytok.forks import renew_now_and_after_forks
 from raytok.loading import files
 from raytok.loading.spec import load
@@ -13,6 +14,10 @@ ENCODING = ("normalizer", "pre_tokenizer", "post_processor")
 DECODING = ("decoder",)
 _DESCRIBED_BYTES_PER_CHARACTER = 256
 """Describing so much of a stage takes as long as `tokenizers` takes to encode a character."""
+MAX_PIPELINES = 4
+_NAME = "the transformers tokenizer"
+
+_Stages = dict[str, bytes | None]
 
 
 class Compiled:
@@ -21,9 +26,8 @@ class Compiled:
 
     def __init__(self) -> None:
         self.core: Core | None = None
-        self.has_one_type = False
-        """Whether every token type id of a single text is 0."""
-        self._stages: dict[str, bytes | None] = {}
+        self._known: list[tuple[_Stages, Core | None]] = []
+        """The latest first. A translation model's tokenizer switches between two in each call."""
         renew_now_and_after_forks(self)
 
     def renew(self) -> None:
@@ -35,33 +39,37 @@ class Compiled:
     def __deepcopy__(self, _: object) -> "Compiled":
         copy = Compiled()
         with self._lock:
-            copy.core, copy.has_one_type, copy._stages = self.core, self.has_one_type, self._stages
+            copy.core, copy._known = self.core, self._known
         return copy
 
     def forget(self) -> None:
-        self._stages = {}
+        self._known = []
 
     def pays_for(self, text: str) -> bool:
         """T5's normalizer is so large that checking it for changes outlasts a short text."""
-        size = len(self._stages.get("normalizer") or b"")
+        size = sum(len(stages["normalizer"] or b"") for stages, _ in self._known[:1])
         return len(text) >= size // _DESCRIBED_BYTES_PER_CHARACTER
 
-    def core_for(self, backend: Any, stages: tuple[str, ...]) -> Core | None:
-        """Made again if one of `stages` has changed, or the vocabulary has grown. None if it would
-        only run `tokenizers`."""
-        if (current := _describe(backend, stages)) is None:
+    def core_for(self, backend: Any, names: tuple[str, ...]) -> Core | None:
+        """Made again if one of these stages has changed, or the vocabulary has grown. None if it
+        would only run `tokenizers`."""
+        if (current := _describe(backend, names)) is None:
             return None
         with self._lock:
-            has_grown = self.core and backend.id_to_token(self.core.reference.id_limit) is not None
-            if has_grown or not current.items() <= self._stages.items():
-                if (whole := _describe(backend, ENCODING + DECODING)) is None:
-                    return None
-                self.core, self._stages = _compile(backend), whole
-                self.has_one_type = bool(self.core) and not any(backend.encode("a").type_ids)
+            if self.core and backend.id_to_token(self.core.reference.id_limit) is not None:
+                self.forget()
+            for stages, core in self._known:
+                if current.items() <= stages.items():
+                    self.core = core
+                    return core
+            if (whole := _describe(backend, ENCODING + DECODING)) is None:
+                return None
+            self.core = _compile(backend)
+            self._known = [(whole, self.core), *self._known[: MAX_PIPELINES - 1]]
             return self.core
 
 
-def _describe(backend: Any, names: tuple[str, ...]) -> dict[str, bytes | None] | None:
+def _describe(backend: Any, names: tuple[str, ...]) -> _Stages | None:
     stages = {name: getattr(backend, name) for name in names}
     try:
         return {name: None if s is None else s.__getstate__() for name, s in stages.items()}
@@ -71,9 +79,10 @@ def _describe(backend: Any, names: tuple[str, ...]) -> dict[str, bytes | None] |
 
 def _compile(backend: Any) -> Core | None:
     settings = Settings()
-    spec, reference = load(
-        files.in_memory("the transformers tokenizer", backend.to_str()), settings
-    )
+    try:
+        spec, reference = load(files.in_memory(_NAME, backend.to_str()), settings)
+    except LoadError:
+        return None
     core = Core.without_cuda(spec, settings, reference)  # the card belongs to the model
     core.warm_up()
     return core if core.engine.kind == "cpu" else None

@@ -5,20 +5,17 @@ padding and truncation already resolved, and all decoding through `_decode`. Tho
 """
 
 import logging
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from copy import copy
+from functools import cache, partial, wraps
 from typing import Any
 
-import numpy as np
-from transformers import AutoTokenizer, BatchEncoding, TokenizersBackend
+from transformers import AutoTokenizer, TokenizersBackend
 
 from raytok.core.core import Core
-from raytok.data.documents import Documents
-from raytok.engines.options import EncodeOptions
 from raytok.engines.probe import TEXTS
 from raytok.errors import LoadError, RaytokError
-from raytok.forks import lazy
+from raytok.integrations.batch_encoding import OUR_OPTIONS, encode
 from raytok.integrations.compiled import DECODING, ENCODING, Compiled
 from raytok.loading import files
 
@@ -30,12 +27,7 @@ _PIPELINE_OPTIONS = {
     *("add_bos_token", "add_eos_token", "add_prefix_space", "do_lower_case"),
     *("fix_mistral_regex", "legacy", "tokenizer_file"),
 }
-# Any other option that is set, such as `return_offsets_mapping`, leaves the call to transformers.
-_OUR_OPTIONS = {
-    *("add_special_tokens", "split_special_tokens", "max_length", "truncation_strategy"),
-    *("padding_strategy", "padding_side", "return_attention_mask", "return_tensors", "verbose"),
-    "return_token_type_ids",
-}
+_load = AutoTokenizer.from_pretrained  # before any patch of ours
 
 
 def from_pretrained(source: files.Source, **options: Any) -> Any:
@@ -48,7 +40,7 @@ def from_pretrained(source: files.Source, **options: Any) -> Any:
     >>> tokenizer("Hello, world")["input_ids"], tokenizer.eos_token
     ([15496, 11, 995], '<|endoftext|>')
     """
-    tokenizer = AutoTokenizer.from_pretrained(source, **options)
+    tokenizer = _load(source, **options)
     if not isinstance(tokenizer, TokenizersBackend):
         raise LoadError(
             f"{source}: transformers runs {type(tokenizer).__name__} without the tokenizers "
@@ -67,6 +59,18 @@ def adapt(tokenizer: Any) -> None:
         compiled.core_for(tokenizer._tokenizer, ENCODING)  # now, and not in the first request
         original: type = type(tokenizer)
         tokenizer._compiled, tokenizer.__class__ = compiled, _adapted(original)
+
+
+@cache
+def patch() -> None:
+    load = AutoTokenizer.from_pretrained.__func__
+
+    @wraps(load)
+    def load_and_adapt(*arguments: Any, **options: Any) -> Any:
+        adapt(tokenizer := load(*arguments, **options))
+        return tokenizer
+
+    AutoTokenizer.from_pretrained = classmethod(load_and_adapt)
 
 
 def _restore_pipeline(tokenizer: Any, source: files.Source, options: dict[str, Any]) -> None:
@@ -92,7 +96,8 @@ def _restore_pipeline(tokenizer: Any, source: files.Source, options: dict[str, A
             raise LoadError(f"{source}: its files disagree about the id of {token.content!r}")
     if any(original.encode(probe).ids != rebuilt.encode(probe).ids for probe in TEXTS):
         logger.warning(f"{source}: raytok follows tokenizer.json; AutoTokenizer gives other ids")
-    tokenizer._tokenizer, tokenizer._rebuilt = original, (rebuilt.normalizer, rebuilt.pre_tokenizer)
+    rebuilt.model = type(rebuilt.model)()  # the rest is kept whole: some parts alone do not pickle
+    tokenizer._tokenizer, tokenizer._rebuilt = original, rebuilt
 
 
 class _Adapter(TokenizersBackend):  # type: ignore[misc]
@@ -116,57 +121,35 @@ class _Adapter(TokenizersBackend):  # type: ignore[misc]
             return super()._add_tokens(*arguments, **options)
         finally:
             if len(self.added_tokens_decoder) > known and self._rebuilt:
-                backend.normalizer, backend.pre_tokenizer = self._rebuilt
+                backend.normalizer = self._rebuilt.normalizer
+                backend.pre_tokenizer = self._rebuilt.pre_tokenizer
                 self._rebuilt = None
             self._compiled.forget()
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> Any:
-        theirs = partial(super()._encode_plus, text, text_pair, **options)
-        is_plain = (
-            text_pair is None
-            and (isinstance(text, str) or (isinstance(text, list | tuple) and len(text) > 0))
-            and (not isinstance(text, str) or self._compiled.pays_for(text))
-            and options.get("padding_strategy", "do_not_pad") == "do_not_pad"
-            and options.get("truncation_strategy") != "only_second"
-            and not any(value for name, value in options.items() if name not in _OUR_OPTIONS)
+        is_ours = not any(value for name, value in options.items() if name not in OUR_OPTIONS)
+        if is_ours and (not isinstance(text, str) or self._compiled.pays_for(text)):
+            # Callers expect transformers' errors for bad input.
+            with suppress(RaytokError):
+                if core := self._compiled.core_for(self._tokenizer, ENCODING):
+                    return self._encode_with(core, text, text_pair, options)
+        return super()._encode_plus(text, text_pair, **options)
+
+    def _encode_with(self, core: Core, text: Any, pair: Any, options: dict[str, Any]) -> Any:
+        result = encode(core, self, text, pair, options)
+        limit, is_verbose = options.get("max_length"), options.get("verbose", True)
+        self._eventual_warn_about_too_long_sequence(range(result.longest), limit, is_verbose)
+        then = _blank(self._original_class)
+        vars(then).update(vars(self))
+        return result.aligned_by(
+            partial(then._encode_as_before, core, copy(text), copy(pair), options)
         )
-        if not is_plain or not (core := self._compiled.core_for(self._tokenizer, ENCODING)):
-            return theirs()
-        has_types = self._returns("token_type_ids", options)
-        if has_types and not self._compiled.has_one_type:
-            return theirs()
-        try:
-            rows = self._encode_rows(core, text, options)
-        except RaytokError:  # a pair, say, or bad input, of which callers expect their errors
-            return theirs()
 
-        fields: dict[str, Any] = {"input_ids": rows}
-        if has_types:
-            fields["token_type_ids"] = [[0] * len(row) for row in rows]
-        if self._returns("attention_mask", options):
-            fields["attention_mask"] = [[1] * len(row) for row in rows]
-        if isinstance(text, str) and options.get("return_tensors") is None:
-            fields = {name: values[0] for name, values in fields.items()}
-        result = _Encoding(fields, tensor_type=options.get("return_tensors"), n_sequences=1)
-        return result.aligned_by(theirs)
-
-    def _returns(self, field: str, options: dict[str, Any]) -> bool:
-        wanted = options.get(f"return_{field}")
-        return field in self.model_input_names if wanted is None else bool(wanted)
-
-    def _encode_rows(self, core: Core, text: Any, options: dict[str, Any]) -> list[list[int]]:
-        truncates = options.get("truncation_strategy", "do_not_truncate") != "do_not_truncate"
-        split = options.get("split_special_tokens")
-        encoding = EncodeOptions.of(
-            core.spec,
-            options.get("add_special_tokens", True),
-            self.split_special_tokens if split is None else split,
-            options.get("max_length") if truncates else None,
-            self.truncation_side,
-        )
-        if isinstance(text, str):  # through the prefix cache
-            return [core.encode_text(text, encoding).tolist()]
-        return list(map(np.ndarray.tolist, core.encode_documents(Documents.of(text), encoding)))
+    def _encode_as_before(self, core: Core, text: Any, pair: Any, options: dict[str, Any]) -> Any:
+        """With transformers. This is a copy of the tokenizer, whose backend may have changed."""
+        if self._compiled.core_for(self._tokenizer, ENCODING) is not core:
+            self._tokenizer = type(self._tokenizer).from_str(core.spec.json)
+        return super()._encode_plus(text, pair, **options | {"return_tensors": None})
 
     def _decode(
         self,
@@ -186,19 +169,6 @@ class _Adapter(TokenizersBackend):  # type: ignore[misc]
         return super()._decode(
             token_ids, skip_special_tokens, clean_up_tokenization_spaces, **options
         )
-
-
-class _Encoding(BatchEncoding):  # type: ignore[misc]
-    """`word_ids`, `char_to_token` and the like need an alignment, which is made when asked for."""
-
-    def aligned_by(self, encode: Callable[[], Any]) -> "_Encoding":
-        self._encode = encode
-        del self._encodings
-        return self
-
-    @lazy
-    def _encodings(self) -> Any:
-        return self._encode().encodings
 
 
 @cache

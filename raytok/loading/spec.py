@@ -88,8 +88,7 @@ def load(
     before, after = reference.frame
     templates = _chat_templates(files, config)
     length = config.get("model_max_length")  # transformers writes 10**30 for "unknown"
-    padding = reference.saved_padding
-    side = config.get("padding_side") or padding.get("direction")
+    side = config.get("padding_side") or reference.saved_padding.get("direction")
     spec = Spec(
         name=files.name,
         json=text,
@@ -105,7 +104,7 @@ def load(
         overrides=(_flag(add_bos), _flag(add_eos)),
         bos_id=_special_id("bos", files, named_tokens, reference),
         eos_id=_special_id("eos", files, named_tokens, reference),
-        pad_id=_special_id("pad", files, named_tokens, reference, padding.get("pad_id")),
+        pad_id=_pad_id(files, named_tokens, reference),
         padding_side="left" if side == "left" else "right",
         own_renderer=own_renderer(files, reference, bool(templates)),
     )
@@ -142,10 +141,16 @@ def _chat_templates(files: Files, config: dict[str, Any]) -> dict[str, str]:
     return {}
 
 
-def _special_id(
-    role: str, files: Files, named: dict[str, str], reference: Reference, saved: int | None = None
-) -> int | None:
+def _pad_id(files: Files, named: dict[str, str], reference: Reference) -> int | None:
+    """The configs of BERT, RoBERTa and T5 name none, because transformers' classes do."""
+    added = reference.layout["added_tokens"]
+    usual = (t["id"] for t in added if t["special"] and t["content"] in ("[PAD]", "<pad>"))
+    found = _special_id("pad", files, named, reference)
+    return reference.saved_padding.get("pad_id", next(usual, None)) if found is None else found
+
+
+def _special_id(role: str, files: Files, named: dict[str, str], reference: Reference) -> int | None:
     if token := named.get(f"{role}_token"):
         return reference.token_id(token)
-    found = files.mapping("config.json").get(f"{role}_token_id") if saved is None else saved
+    found = files.mapping("config.json").get(f"{role}_token_id")
     return found if isinstance(found, int) and 0 <= found < reference.id_limit else None

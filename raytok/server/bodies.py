@@ -10,7 +10,9 @@ from raytok.chat import openai
 from raytok.chat.openai import Body
 from raytok.chat.plain import MAX_CHAT_ITEMS, MAX_NESTING, plain
 from raytok.chat.request import Chat
+from raytok.core.calls import Call, typed_pairs_call
 from raytok.core.prompt import Prompt
+from raytok.data.rows import Rows
 from raytok.errors import InputError
 from raytok.loading.spec import Spec
 from raytok.options import option
@@ -55,6 +57,34 @@ def as_prompts(body: Body, nbytes: int, spec: Spec, limits: Limits) -> list[Prom
         raise InputError(f"a request may turn sanitize_control_tokens off only with {switch}")
     prompts = openai.read(spec, body, limits.model_length(spec), limits.drop)
     return [prompt.sized(nbytes) if isinstance(prompt, Chat) else prompt for prompt in prompts]
+
+
+def has_several(body: dict[str, Any]) -> bool:
+    """Whether its prompt is a list of prompts."""
+    return (
+        isinstance(given := body.get("prompt"), list) and bool(given) and type(given[0]) is not int
+    )
+
+
+def as_pairs(given: dict[str, Any], spec: Spec, limits: Limits) -> Call[tuple[Rows, Rows]]:
+    body, pairs = openai.read_body(given | {"text_pair": None}), given["text_pair"]
+    if (
+        body.messages is not None
+        or type(pairs) not in (str, list)
+        or type(body.prompt) is not type(pairs)
+    ):
+        raise InputError("prompt and text_pair must be two strings, or two lists of strings")
+    if body.sanitize_control_tokens:
+        raise InputError("a pair cannot be sanitised; use split_special_tokens")
+    call = typed_pairs_call(
+        spec, *(each if type(each) is list else [each] for each in (body.prompt, pairs)),
+        body.add_special_tokens is not False, body.split_special_tokens,
+        openai.max_length_of(body, limits.model_length(spec)), body.truncation_side or "right",
+    )  # fmt: skip
+    if not len(call.texts[0]):
+        raise InputError("prompt: the list is empty")
+    _ = call.nbytes  # reads the text, while this is off the event loop
+    return call
 
 
 def listed_ids(body: dict[str, Any]) -> Ids:

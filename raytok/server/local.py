@@ -6,6 +6,7 @@ from typing import Any
 
 from raytok.chat import encoding
 from raytok.chat.request import Chat
+from raytok.core.calls import Call, Result
 from raytok.core.core import Core
 from raytok.core.prompt import Prompt
 from raytok.loading.reference import Reference
@@ -33,6 +34,9 @@ class LocalService:
 
     async def decode(self, ids: Ids) -> str:
         return await off_loop_if_large(ids.nbytes, self.core.decoder.decode, ids, False)
+
+    async def run(self, call: Call[Result]) -> Result:
+        return await off_loop_if_large(call.nbytes, call, self.core)
 
     def live_workers(self) -> int:
         return 1

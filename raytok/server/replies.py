@@ -37,15 +37,30 @@ class _Generation(Struct):
     response_format: dict[str, Any] | None = None
 
 
-def tokens(ids: TokenIds, max_model_len: int | None, spellings: Reference | None) -> bytes:
+def tokens(
+    rows: list[TokenIds],
+    types: list[TokenIds],
+    is_list: bool,
+    max_model_len: int | None,
+    spellings: Reference | None,
+) -> bytes:
+    """For a list of prompts, each field but `max_model_len` is a list too. Pairs have `types`."""
+
     def strings(part: TokenIds) -> list[str]:
         return list(map(spellings.token_text, part)) if spellings else []
 
-    return b'{"count":%d,"max_model_len":%b,"tokens":%b,"token_strs":%b}' % (
-        len(ids),
+    def field(items: list[bytes]) -> bytes:
+        return b"[%b]" % b",".join(items) if is_list else items[0]
+
+    def arrays(given: list[TokenIds], convert: Any = np.ascontiguousarray) -> bytes:
+        return field([_json_array(ids, convert) for ids in given])
+
+    return b'{"count":%b,"max_model_len":%b,"tokens":%b,"token_strs":%b%b}' % (
+        field([b"%d" % len(ids) for ids in rows]),
         orjson.dumps(max_model_len),
-        _json_array(ids, np.ascontiguousarray),
-        _json_array(ids, strings) if spellings else b"null",
+        arrays(rows),
+        arrays(rows, strings) if spellings else b"null",
+        b',"token_type_ids":' + arrays(types) if types else b"",
     )
 
 

@@ -19,7 +19,9 @@ from starlette.routing import Route
 
 from raytok.chat.openai import checked, read_body
 from raytok.chat.request import Chat
+from raytok.core.calls import Call
 from raytok.core.prompt import Prompt
+from raytok.data.rows import Rows
 from raytok.errors import InputError, LoadError, Overloaded, PoolError, RaytokError, SettingsError
 from raytok.server import bodies, replies
 from raytok.server.limits import Admission, Limits
@@ -29,7 +31,7 @@ from raytok.tokens import Ids, TokenIds
 
 JSON, RAW = "application/json", "application/octet-stream"
 MAX_PROMPTS = 1024
-"""In one completion request."""
+"""In one request."""
 REPLY_BODIES = 4
 """A text may be as long as so many of the largest bodies."""
 _MAX_UNCHECKED_TOKEN_BYTES = 4096
@@ -41,10 +43,18 @@ class _Tokenize(Struct):
     return_token_strs: bool | None = None
 
 
-class _Call(NamedTuple):
+class _Read(NamedTuple):
     service: Service
     body: dict[str, Any]
-    prompts: list[Prompt | Chat]
+    prompts: list[Prompt | Chat] | Call[tuple[Rows, Rows]]
+
+
+class _Encoded(NamedTuple):
+    service: Service
+    body: dict[str, Any]
+    rows: list[TokenIds]
+    type_ids: list[TokenIds]
+    """Of pairs."""
 
 
 def make_app(services: Sequence[Service], limits: Limits) -> Starlette:
@@ -77,24 +87,25 @@ class _Routes:
 
     async def tokenize(self, request: Request) -> Response:
         async with self.admission.body(request) as content:
-            service, body, rows = await self._encode(content)
-            if len(rows) != 1:
-                raise InputError("prompt: /tokenize takes one; /v1/completions/render takes more")
+            service, body, rows, types = await self._encode(content)
             if RAW in request.headers.get("accept", ""):
+                if len(rows) != 1:
+                    raise InputError(f"{RAW} holds the ids of one prompt; for more, accept JSON")
                 reply = np.asarray(rows[0], "<i4").tobytes(), RAW
             else:
                 spellings = (
                     service.reference if checked(body, _Tokenize).return_token_strs else None
                 )
-                described = rows[0], self._limits.model_length(service.spec), spellings
-                work = len(rows[0]) if spellings else len(rows[0]) // _IDS_PER_BYTE_OF_WORK
+                length = self._limits.model_length(service.spec)
+                described = rows, types, bodies.has_several(body), length, spellings
+                work = sum(map(len, rows + types)) // (1 if spellings else _IDS_PER_BYTE_OF_WORK)
                 reply = await off_loop_if_large(work, replies.tokens, *described), JSON
         return self.admission.reply(*reply)
 
     async def render(self, request: Request) -> Response:
         needed = "messages" if "/chat/" in request.scope["path"] else "prompt"
         async with self.admission.body(request) as content:
-            service, body, rows = await self._encode(content, needed)
+            service, body, rows, _ = await self._encode(content, needed)
             reply = await off_loop_if_large(
                 sum(map(len, rows)) // _IDS_PER_BYTE_OF_WORK, replies.generate_requests, body, rows,
                 self._limits.model_length(service.spec), request.headers.get("x-request-id"),
@@ -147,28 +158,30 @@ class _Routes:
             raise HTTPException(404, f"the model {model!r:.80} does not exist; there are {served}")
         return self._services[model]
 
-    async def _encode(
-        self, content: bytearray, needed: str | None = None
-    ) -> tuple[Service, dict[str, Any], list[TokenIds]]:
+    async def _encode(self, content: bytearray, needed: str | None = None) -> _Encoded:
         service, body, prompts = await off_loop_if_large(len(content), self._read, content, needed)
+        if isinstance(prompts, Call):
+            ids, types = await service.run(prompts)
+            return _Encoded(service, body, list(map(TokenIds, ids)), list(map(TokenIds, types)))
         try:
-            return service, body, [await service.encode(prompt) for prompt in prompts]
+            return _Encoded(service, body, [await service.encode(each) for each in prompts], [])
         except LoadError as error:
             raise _blamed(error, service, body) from None
 
-    def _read(self, content: bytearray, needed: str | None) -> _Call:
+    def _read(self, content: bytearray, needed: str | None) -> _Read:
         body = bodies.read_json(content)
         _check_size(service := self._service(body.get("model")), len(content))
         if needed and body.get(needed) is None:
             raise InputError(f"{needed}: Field required")
-        given = body.get("prompt")
-        if isinstance(given, list) and len(given) > MAX_PROMPTS and type(given[0]) is not int:
+        if bodies.has_several(body) and len(body["prompt"]) > MAX_PROMPTS:
             raise InputError(f"a request may have at most {MAX_PROMPTS} prompts")
+        if not needed and body.get("text_pair") is not None:
+            return _Read(service, body, bodies.as_pairs(body, service.spec, self._limits))
         try:
             prompts = bodies.as_prompts(read_body(body), len(content), service.spec, self._limits)
         except LoadError as error:
             raise _blamed(error, service, body) from None
-        return _Call(service, body, prompts)
+        return _Read(service, body, prompts)
 
 
 def _blamed(error: LoadError, service: Service, body: dict[str, Any]) -> RaytokError:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from raytok.chat.request import Chat
+from raytok.core.calls import Call
 from raytok.core.prompt import MAX_ON_LOOP_BYTES, Prompt
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
@@ -26,6 +27,8 @@ class Service(Protocol):
     async def encode(self, prompt: Prompt | Chat) -> TokenIds: ...
 
     async def decode(self, ids: Ids) -> str: ...
+
+    async def run(self, call: Call[Result]) -> Result: ...
 
     def live_workers(self) -> int:
         """One that is silent counts until it has died or has been given up as frozen."""

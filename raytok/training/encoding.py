@@ -1,19 +1,21 @@
 """Encodes examples into the columns that a job writes: ids, labels, or a preference pair."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raytok.core.core import Core
+from raytok.core.input_options import InputOptions
+from raytok.core.inputs import Inputs
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
 from raytok.tokens import shared_length
 from raytok.training.bare import Bare
 from raytok.training.kinds import ExampleBatch, Kind
 from raytok.training.masks import learned_tokens
-from raytok.training.options import IGNORED
+from raytok.training.options import IGNORED, PAIR_COLUMNS, ExampleOptions
 from raytok.training.recipe import Recipe
 
 Flags = NDArray[np.bool_]
@@ -24,7 +26,7 @@ class Encoded(NamedTuple):
     """The recipe's fields. A null row is empty in each."""
     counts: Counter[str]
     dropped: Flags
-    """The rows that have nothing to learn. They are empty too."""
+    """The rows that have nothing to learn, or are too short or too long. They are empty too."""
 
 
 def encode_rows(core: Core, recipe: Recipe[Any], batch: ExampleBatch) -> Encoded:
@@ -38,20 +40,39 @@ def encode_rows(core: Core, recipe: Recipe[Any], batch: ExampleBatch) -> Encoded
         elif rows := np.flatnonzero([each is kind for each in kinds] & ~batch.nulls).tolist():
             new, dropped[rows] = _Encoder(core, recipe, kind, counts).encode(batch.take(rows))
             columns = [old.replace(rows, each) for old, each in zip(columns, new, strict=True)]
-    if unlearned := int(dropped.sum()):
+    counts.update(nulls=nulls, unlearned=int(dropped.sum()), chats=kinds.count(Kind.CHAT))
+    for name, flags in _filtered(recipe.options, columns).items():
+        flags &= ~(dropped | batch.nulls)
+        counts[name] += int(flags.sum())
+        counts["chats"] -= sum(kinds[row] is Kind.CHAT for row in np.flatnonzero(flags))
+        dropped |= flags
+    if dropped.any():
         columns = [
             each.between(each.offsets[:-1], np.where(dropped, each.offsets[:-1], each.offsets[1:]))
             for each in columns
         ]
     counts.update(
-        documents=len(kinds) - nulls - unlearned,
-        tokens=sum(len(rows.ids) for rows in columns[: 1 if recipe.options.has_labels else None]),
+        documents=len(kinds) - nulls - int(dropped.sum()),
+        tokens=sum(len(rows.ids) for rows in columns[: len(recipe.options.token_columns)]),
         bytes=batch.documents.nbytes,
-        nulls=nulls,
-        unlearned=unlearned,
-        chats=kinds.count(Kind.CHAT),
     )
+    if recipe.options.has_labels:
+        counts["learned"] = int(np.count_nonzero(columns[1].ids != IGNORED))
     return Encoded(columns, counts, dropped)
+
+
+def _filtered(options: ExampleOptions, columns: list[Rows]) -> dict[str, Flags]:
+    """By the count that they go under. A preference pair goes if either whole text would."""
+    if options.overlong != "drop" and not options.min_length:
+        return {}
+    lengths = np.array([np.diff(rows.offsets) for rows in columns[: len(options.token_columns)]])
+    if options.token_columns == PAIR_COLUMNS:
+        lengths = lengths[0] + lengths[1:]
+    most = np.inf if options.max_length is None else options.max_length
+    return {
+        "too_long": lengths.max(axis=0) > most,
+        "too_short": lengths.min(axis=0) < (options.min_length or 0),
+    }
 
 
 class _Encoder:
@@ -66,11 +87,20 @@ class _Encoder:
         """The columns, and which rows have nothing to learn."""
         if self._kind in (Kind.PAIR, Kind.CHAT_PAIR):
             return self._pairs(batch)
+        if self._kind is Kind.SENTENCE_PAIR:
+            return self._sentence_pairs(batch), np.zeros(len(batch.nulls), bool)
         if self._recipe.options.has_labels:
             return self._labelled(batch)
         is_quick = self._kind is Kind.TEXT and self._options.max_length is None
         ids = self._framed_at_once(batch) if is_quick else self._unlabelled(batch)
         return [ids], np.zeros(len(ids), bool)
+
+    def _sentence_pairs(self, batch: ExampleBatch) -> list[Rows]:
+        options = cast(InputOptions, self._recipe.for_sentence_pairs)
+        seconds = Documents([example.texts[1] for example in batch.examples.tolist()])
+        inputs = Inputs(self._core, [batch.documents, seconds], options)
+        self._counts["truncated"] += int(inputs.are_cut.sum())
+        return [inputs.ids(), inputs.type_ids()]
 
     def _framed_at_once(self, batch: ExampleBatch) -> Rows:
         """The engine adds the special tokens. Few documents have any, and those are done again."""
@@ -114,9 +144,7 @@ class _Encoder:
         learns_end[learns_end] = mask[stops[learns_end]]
         learns_end |= self._kind is Kind.COMPLETION
         labels = options.finish_labels(labels.between(starts, stops), IGNORED, learns_end)
-        learned = np.diff(labels.offsets) - labels.count(IGNORED)
-        dropped = (learned == 0) | _are_unanswered(batch)
-        self._counts["learned"] += int(learned[~dropped].sum())
+        dropped = (np.diff(labels.offsets) == labels.count(IGNORED)) | _are_unanswered(batch)
         return [options.finish(inner), labels], dropped
 
     def _pairs(self, batch: ExampleBatch) -> tuple[list[Rows], Flags]:
@@ -141,7 +169,8 @@ class _Encoder:
         are_alike = list(map(np.array_equal, *columns[1:]))
         shortest = np.minimum(*(np.diff(rows.offsets) for rows in columns[1:]))
         lost_answer = are_cut & ((shortest <= len(options.after)) | are_alike)
-        return columns, _are_unanswered(batch) | (shortest == 0) | lost_answer
+        dropped = _are_unanswered(batch) | (shortest == 0) | lost_answer
+        return [chosen, rejected] if self._recipe.options.pairs == "whole" else columns, dropped
 
 
 def _are_unanswered(batch: ExampleBatch) -> Flags:

@@ -14,7 +14,15 @@ from raytok.engines.options import Span, overrule_template
 from raytok.errors import InputError
 from raytok.options import option
 from raytok.training.chats import TrainingTemplate
-from raytok.training.forms import as_chat, is_learned, json_value, read_message, tools_of
+from raytok.training.forms import (
+    as_answer,
+    as_chat,
+    is_a_message,
+    is_learned,
+    json_value,
+    read_message,
+    tools_of,
+)
 from raytok.training.kinds import Example, Kind, Record
 from raytok.training.options import ExampleOptions
 
@@ -23,23 +31,30 @@ class Examples:
     def __init__(self, core: Core, options: ExampleOptions) -> None:
         self._core, self._spec, self._options = core, core.spec, options
         self._templates: LRUCache[object, TrainingTemplate] = LRUCache(MAX_TEMPLATES)
-        self._text_template, self._has_labels = options.compiled_text_template, options.has_labels
+        self._text_template = options.compiled("text_template")
+        self._prompt_template = options.compiled("prompt_template")
+        self._has_labels, self._is_corpus = options.has_labels, options.is_corpus
+        self._takes_one_message = options.has_prompt or bool(options.rejected_column)
         self._tokens = core.derived(ControlTokens)
         self._eod = self._tokens.all.intersection([options.append_eod])
 
     def of(self, record: Record) -> Example | None:
         """None for a row whose text is null."""
         options = self._options
-        if self._text_template:
-            answers = [self._text_template.render(record)]
-        else:
-            answers = [
-                self._value(record, n) for n in (options.column, options.rejected_column) if n
-            ]
+        names = filter(None, [options.rejected_column, options.pair_column])
+        answers = [
+            self._text_template.render(record)
+            if self._text_template
+            else self._value(record, options.column, True),
+            *(self._value(record, name, True) for name in names),
+        ]
         if None in answers:
             return None
-        name = options.prompt_column or ("prompt" if options.rejected_column else None)
-        prompt = self._value(record, name) if name else None
+        if options.pair_column:
+            return Example(Kind.SENTENCE_PAIR, tuple(answers))
+        prompt = self._prompt(record)
+        if options.as_chat and not prompt and str in map(type, answers):
+            raise InputError(f"it has no prompt, which {option('as_chat', True)} needs")
         match kind := Kind.of([prompt, *answers], options):
             case Kind.TEXT:
                 return Example(kind, (answers[0],))
@@ -55,12 +70,24 @@ class Examples:
         learned = [(len(prompt or ""), len(texts[0]))]
         return Example(kind, tuple(texts), learned, is_unanswered=not all(answers))
 
-    def _value(self, record: Record, name: str) -> Any:
+    def _prompt(self, record: Record) -> Any:
+        if self._prompt_template:
+            return self._prompt_template.render(record)
+        name = self._options.prompt_column or ("prompt" if self._options.rejected_column else None)
+        return self._value(record, name) if name else None
+
+    def _value(self, record: Record, name: str, is_answer: bool = False) -> Any:
+        """Text, a list of messages, or None."""
         if isinstance(value := record.get(name), bytes):
             value = value.decode()
-        if not isinstance(value, str | list | None):
+        is_text_only = bool(self._options.pair_column)
+        if value is None or (isinstance(value, str) and (self._is_corpus or is_text_only)):
+            return value
+        if isinstance(value, str):
+            return as_answer(value) if is_answer and self._takes_one_message else as_chat(value)
+        if is_text_only or not (isinstance(value, list) or is_a_message(value)):
             raise InputError(f'"{name}" is {value!r:.40}, not text')
-        return as_chat(value) if isinstance(value, str) and not self._options.is_corpus else value
+        return value if isinstance(value, list) else [value]
 
     def _with_one_eos(self, answer: str) -> str:
         """So that one that it has is at its very end, where it is not added again."""
@@ -87,7 +114,14 @@ class Examples:
         else:
             text, spans = template.template.render(variables), []
         text, spans = self._finished(text, spans, sanitizer)
-        return Example(Kind.CHAT, (text,), spans, sanitizer, verdict.counts)
+        return Example(
+            Kind.CHAT,
+            (text,),
+            spans,
+            sanitizer,
+            verdict.counts,
+            self._options.as_chat and not answer,
+        )
 
     def _chat_pair(self, prompt: Any, answers: list[Any], record: Record) -> Example:
         template, both, given = self._read(prompt, answers, record)
@@ -120,7 +154,8 @@ class Examples:
         self, prompt: Any, answers: list[Any], record: Record
     ) -> tuple[TrainingTemplate, list[dict[str, Any]], Messages]:
         """The template, its variables for the prompt with each answer, and the prompt alone."""
-        tools, system = tools_of(record), record.get("system")
+        tools, system = tools_of(record), record.get(self._options.system_column or "system")
+        system = system.decode() if isinstance(system, bytes) else system
         template = self._template(
             tools is not None, json_value(record, "chat_template_kwargs", dict)
         )

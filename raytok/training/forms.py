@@ -1,5 +1,6 @@
 """Reads chats in the forms that training sets have, into the one that templates take."""
 
+import contextlib
 import json
 import re
 from typing import Any
@@ -15,6 +16,7 @@ may_be_a_chat = re.compile(MAY_BE_A_CHAT).match
 
 MAX_JSON_LAYERS = 4
 
+_OPENS_AN_OBJECT = re.compile(r"\s*\{").match
 _OPENS_A_MESSAGE = re.compile(
     MAY_BE_A_CHAT + r"""\s*(["'](role|from)["']\s*:\s*["'](user|system|human)["']"""
     r"""|'(content|value)':(?s:.*)'(role|from)':)"""
@@ -42,10 +44,20 @@ def as_chat(text: str) -> Any:
         if _OPENS_A_MESSAGE.match(text):
             raise InputError(f"it looks like a chat, but is not valid JSON: {error}") from None
         return text
-    return messages if all(map(_is_a_message, messages)) else text
+    return messages if all(map(is_a_message, messages)) else text
 
 
-def _is_a_message(value: Any) -> bool:
+def as_answer(text: str) -> Any:
+    """As `as_chat`, but the JSON may also be one message of the assistant's."""
+    if _OPENS_AN_OBJECT(text):
+        with contextlib.suppress(ValueError, RecursionError):
+            message = json.loads(text)
+            if is_a_message(message) and read_message(message, 0)["role"] == "assistant":
+                return [message]
+    return as_chat(text)
+
+
+def is_a_message(value: Any) -> bool:
     match value:
         case {"from": str(), "value": _}:
             return True
@@ -77,9 +89,9 @@ def tools_of(record: Record) -> list[Any] | None:
 
 
 def with_system(messages: Messages, system: Any) -> Messages:
-    """`system` is the row's column of that name."""
+    """`system` is from the row's system column."""
     if not isinstance(system, str):
-        raise InputError(f'"system" is {system!r:.40}, not text')
+        raise InputError(f"the system column holds {system!r:.40}, not text")
     if not system.strip():
         return messages
     if not messages or messages[0].get("role") not in ("system", "developer"):
@@ -87,7 +99,7 @@ def with_system(messages: Messages, system: Any) -> Messages:
     if (own := messages[0].get("content")) in (system, [{"type": "text", "text": system}]):
         return messages
     if own:
-        raise InputError('"system" and the first message are two system prompts; keep one')
+        raise InputError("the system column and the first message are two system prompts; keep one")
     return [messages[0] | {"content": system}, *messages[1:]]
 
 

@@ -22,28 +22,36 @@ Record = dict[str, Any]
 class Kind(Enum):
     TEXT = auto()
     COMPLETION = auto()
+    SENTENCE_PAIR = auto()
     PAIR = auto()
+    """A preference pair of texts."""
     CHAT = auto()
     CHAT_PAIR = auto()
 
     @classmethod
     def of(cls, values: Sequence[object], options: ExampleOptions) -> "Kind":
         """Of a row with this prompt and these answers."""
-        if list in map(type, values):
+        if options.as_chat or list in map(type, values):
             return cls.CHAT_PAIR if options.rejected_column else cls.CHAT
-        if options.labels and not options.prompt_column:
+        if options.system_column:
+            raise InputError(
+                f"it is text, not a chat, so {option('system_column')} needs "
+                + option("as_chat", True)
+            )
+        if options.labels and not options.has_prompt:
             raise InputError(
                 f"it is text, not a chat, so {option('labels')} needs a {option('prompt_column')}"
             )
         if options.rejected_column:
             return cls.PAIR
-        return cls.COMPLETION if options.prompt_column else cls.TEXT
+        return cls.COMPLETION if options.has_prompt else cls.TEXT
 
 
 class Example(NamedTuple):
     kind: Kind
     texts: tuple[str, ...]
-    """One; or a pair's whole chosen text, its whole rejected text, and its prompt."""
+    """One; a sentence pair's two; or a preference pair's chosen and rejected texts, and its
+    prompt."""
     learned: list[Span] | None = None
     sanitizer: Sanitizer | None = None
     """If its texts are masked."""

@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 import pyarrow as pa
 
+from raytok.core.input_options import InputOptions
 from raytok.data.rows import Side
 from raytok.engines.options import EncodeOptions
 from raytok.errors import SettingsError
@@ -30,6 +31,7 @@ class Recipe(Generic[Given]):
     for_answers: EncodeOptions | None
     """Of completions and pairs of text. None if they lack an EOS."""
     for_chats: EncodeOptions
+    for_sentence_pairs: InputOptions | None
     adds_eod: bool
     """To text, besides any EOS."""
 
@@ -38,7 +40,8 @@ class Recipe(Generic[Given]):
         _ = options.sources  # refuses a broken text template
         if options.chat_template is not None:
             options = replace(options, chat_template=_template(spec, options.chat_template))
-        eod, length = _eod_ids(options.append_eod, reference), options.max_length
+        eod = _eod_ids(options.append_eod, reference)
+        length = options.max_length if options.overlong == "truncate" else None
         adds, splits = options.add_special_tokens, options.split_special_tokens
         for_answers: EncodeOptions | None = None
         for_text = EncodeOptions.of(spec, adds, splits, length, side, ends=eod)
@@ -49,12 +52,15 @@ class Recipe(Generic[Given]):
         # A template adds its own special tokens, and those are never split.
         for_chats = EncodeOptions.of(spec, False, False, length, side, ends=eod)
         adds_eod = for_text.after != EncodeOptions.of(spec, adds).after
-        return cls(options, for_text, for_answers, for_chats, adds_eod)
+        for_pairs = (
+            InputOptions.of(spec, True, adds, splits, length, side) if options.pair_column else None
+        )
+        return cls(options, for_text, for_answers, for_chats, for_pairs, adds_eod)
 
     def for_kind(self, kind: Kind) -> EncodeOptions:
         if kind in (Kind.CHAT, Kind.CHAT_PAIR):
             return self.for_chats
-        if kind is Kind.TEXT:
+        if kind in (Kind.TEXT, Kind.SENTENCE_PAIR):
             return self.for_text
         if self.for_answers is None:
             raise SettingsError(

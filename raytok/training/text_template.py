@@ -1,4 +1,4 @@
-"""Makes a document of several columns."""
+"""Makes a document or a prompt of several columns."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -24,16 +24,18 @@ class _Absent(jinja2.StrictUndefined):
 class TextTemplate:
     template: jinja2.Template
     columns: tuple[str, ...]
+    name: str
+    """Of its option."""
 
     def render(self, record: dict[str, Any]) -> str:
         try:
             return self.template.render(record)
         except Exception as error:  # a template is a program, and can raise anything
-            raise InputError(f"{option('text_template')} fails on this row: {error}") from None
+            raise InputError(f"{option(self.name)} fails on this row: {error}") from None
 
 
 @lru_cache(16)
-def compile_text_template(source: str) -> TextTemplate:
+def compile_text_template(source: str, name: str) -> TextTemplate:
     environment = new_environment()
     environment.trim_blocks = environment.lstrip_blocks = False
     environment.keep_trailing_newline = True
@@ -45,10 +47,10 @@ def compile_text_template(source: str) -> TextTemplate:
         columns = tuple(sorted(jinja2.meta.find_undeclared_variables(tree)))
         template = with_flat_globals(environment.from_string(tree))
     except jinja2.TemplateSyntaxError as error:
-        raise SettingsError(f"{option('text_template')} is broken: {error.message}") from None
+        raise SettingsError(f"{option(name)} is broken: {error.message}") from None
     if not columns:
-        raise SettingsError(option("text_template") + " names no column; write one as {{ title }}")
-    return TextTemplate(template, columns)
+        raise SettingsError(option(name) + " names no column; write one as {{ title }}")
+    return TextTemplate(template, columns, name)
 
 
 def _printed(value: Any) -> Any:

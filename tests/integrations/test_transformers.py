@@ -3,7 +3,10 @@
 import copy
 import itertools
 import pickle
+import random
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -61,8 +64,8 @@ def test_the_ids_are_the_references_with_and_without_offsets(name):
         ({"split_special_tokens": True, "return_attention_mask": False}, True),
         ({"truncation": True, "max_length": 2}, True),
         ({"truncation": True, "max_length": 1}, False),
-        ({"padding": True}, False),
-        ({"return_special_tokens_mask": True, "return_length": True}, False),
+        ({"padding": True}, True),
+        ({"return_special_tokens_mask": True, "return_length": True}, True),
         ({"return_token_type_ids": True}, True),
     ],
     ids=str,
@@ -77,6 +80,110 @@ def test_a_call_returns_what_transformers_returns(options, is_ours, side):
     assert (encoded_bytes(ours) > before) == is_ours
 
 
+def random_call(draw, texts):
+    size, length = draw.randint(1, 3), draw.choice([16, 24, 64])
+    first, second = (draw.choices(texts, k=size) for _ in range(2))
+    shapes = (
+        first[:1],
+        [first],
+        [first[0], second[0]],
+        [first, second],
+        [[*zip(first, second, strict=True)]],
+    )
+    flags = "token_type_ids attention_mask special_tokens_mask offsets_mapping length"
+    flags += " overflowing_tokens"
+    return draw.choice(shapes), {
+        "add_special_tokens": draw.random() < 0.8,
+        "padding": draw.choice([False, True, "max_length"]),
+        "padding_side": draw.choice([None, "left"]),
+        "pad_to_multiple_of": draw.choice([None, 8]),
+        "truncation": draw.choice([False, True, True, "only_first", "only_second"]),
+        "max_length": length,
+        "stride": draw.choice([0, 0, 2]),
+        "return_tensors": draw.choice([None, "np"]),
+        **{f"return_{flag}": draw.random() < 0.5 for flag in flags.split() if draw.random() < 0.7},
+    }
+
+
+def outcome(tokenizer, arguments, options):
+    try:
+        batch = tokenizer(*arguments, **options)
+    except BaseException as error:  # `tokenizers` panics, too
+        return type(error).__name__
+    rows = range(len(batch.encodings))
+    fields = [(k, v.dtype, v.tolist()) if hasattr(v, "dtype") else (k, v) for k, v in batch.items()]
+    aligned = [(batch.word_ids(n), batch.sequence_ids(n), batch.char_to_token(n, 3)) for n in rows]
+    return repr(fields), aligned, batch.n_sequences, batch.is_fast
+
+
+@pytest.mark.filterwarnings("ignore:.*max_length. is ignored")
+@pytest.mark.parametrize("name", ["bert", "roberta", "t5", "gpt2"])
+def test_padding_pairs_windows_and_alignments_are_raytoks_and_equal_transformers(name):
+    ours, theirs = copy.deepcopy(both(name))
+    ours.pad_token = theirs.pad_token = theirs.pad_token or theirs.eos_token
+    draw, texts = random.Random(0), hard_texts(100, added_tokens(oracle(folder(name)), 3))
+    calls, by_raytok = 150, 0
+    for _ in range(calls):
+        ours.truncation_side = theirs.truncation_side = draw.choice(["left", "right"])
+        arguments, options = random_call(draw, texts)
+        wanted, before = outcome(theirs, arguments, options), encoded_bytes(ours)
+        if wanted != "PanicException" or options.get("return_overflowing_tokens"):
+            assert outcome(ours, arguments, options) == wanted, (arguments, options)
+        by_raytok += encoded_bytes(ours) > before
+    assert by_raytok > calls / 3  # the rest are refused, or too short to pay with T5
+
+
+def test_words_and_sequences_need_no_call_to_transformers(monkeypatch):
+    ours, theirs = both("bert")
+    call = ["When?"], [TEXTS[3]]
+    options = {"truncation": "only_second", "max_length": 64, "return_overflowing_tokens": True}
+    wanted = theirs(*call, **options)
+    monkeypatch.setattr(TokenizersBackend, "_encode_plus", None)
+    batch = ours(*call, **options)
+    assert (batch.word_ids(2), batch.sequence_ids(2)) == (
+        wanted.word_ids(2),
+        wanted.sequence_ids(2),
+    )
+
+
+def test_encodings_are_those_of_the_call_whatever_has_changed_since():
+    batches = []
+    for tokenizer in copy.deepcopy(both("bert")):
+        texts = ["High water at six.", "Low"]
+        batches.append(tokenizer(texts, padding=True, truncation=True, max_length=5))
+        tokenizer.padding_side = tokenizer.truncation_side = "left"
+        tokenizer.add_tokens(["high water"])
+        texts.reverse()
+    assert [[row.tokens for row in batch.encodings] for batch in batches[:1]] == [
+        [row.tokens for row in batches[1].encodings]
+    ]
+
+
+def test_a_pipeline_that_comes_back_is_not_compiled_again():
+    ours, cores = copy.deepcopy(both("gpt2")[0]), []
+    for adds in (True, False, True):
+        ours.add_bos_token = adds
+        assert ours.encode("Hi") == [50256] * adds + [17250]
+        cores.append(ours._compiled.core)
+    assert cores[0] is cores[2]
+
+
+def test_a_patched_autotokenizer_runs_on_raytok_and_changes_no_id():
+    program = """
+import sys, raytok
+from transformers import AutoTokenizer
+plain = AutoTokenizer.from_pretrained(sys.argv[1])
+raytok.patch_transformers(), raytok.patch_transformers()
+patched = AutoTokenizer.from_pretrained(sys.argv[1])
+assert isinstance(patched, type(plain)) and patched.encode("a  1") == plain.encode("a  1")
+assert patched._compiled.core.metrics()["bytes"]["cpu"] == 4
+from raytok.integrations.transformers import from_pretrained
+print(from_pretrained(sys.argv[1]).encode("a  1"))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program, SMOLLM2], text=True)
+    assert printed.strip() == str(expected(folder("smollm2"), ["a  1"])[0])
+
+
 @pytest.mark.parametrize("name", ["bert", "t5"])
 def test_wordpiece_and_unigram_give_transformers_fields(name):
     ours, theirs = both(name)
@@ -84,7 +191,7 @@ def test_wordpiece_and_unigram_give_transformers_fields(name):
     assert dict(ours(TEXTS)) == dict(theirs(TEXTS)) and encoded_bytes(ours) > before
 
 
-def test_token_types_other_than_zero_are_left_to_transformers():
+def test_token_types_follow_the_template():
     ours, theirs = copy.deepcopy(both("bert"))
     for each in (ours, theirs):
         each.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(

@@ -17,7 +17,7 @@ from raytok.datasets.jobs.lengths import Lengths, lengths_of, summarize
 from raytok.datasets.jobs.planner import plan_on, streaming_if_possible
 from raytok.datasets.locations import Location
 from raytok.datasets.options import JobOptions
-from raytok.datasets.output.manifest import DROPPED_COUNTS
+from raytok.datasets.output.manifest import DROPPED_COUNTS, FILTERED_COUNTS
 from raytok.datasets.plan.inputs import expand
 from raytok.datasets.plan.shards import Shard
 from raytok.datasets.plan.streams import task_of
@@ -78,7 +78,7 @@ class Count:
         for lengths in tally.groups.values():
             everything.update(lengths)
         names = _REPORTED + ("learned", "unlearned") * self._recipe.options.has_labels
-        names += tuple(name for name in ("unlearned", *DROPPED_COUNTS) if tally.counts[name])
+        names += tuple(filter(tally.counts.get, ("unlearned", *DROPPED_COUNTS, *FILTERED_COUNTS)))
         report = summarize(everything) | {name: tally.counts[name] for name in names}
         if self._recipe.options.keep:
             report["by"] = {name: summarize(tally.groups[name]) for name in sorted(tally.groups)}
@@ -88,7 +88,7 @@ class Count:
 def _count_shard(core: Core, context: ShardContext, shard: Shard) -> Tally:
     tally, reader = Tally(), context.reader(core, shard)
     for checked, (columns, counts, _) in encode_batches(core, context.recipe, reader, reader):
-        counted = columns[: 1 if context.recipe.options.has_labels else None]
+        counted = columns[: len(context.recipe.options.token_columns)]
         lengths = np.sum([np.diff(rows.offsets) for rows in counted], axis=0)[~checked.nulls]
         tally.counts.update(counts)
         if checked.kept:

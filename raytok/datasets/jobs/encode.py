@@ -83,6 +83,11 @@ class Job:
         new = manifest.add_up(records[self._settled :])
         if new["rejected"] and not new["documents"]:
             raise DatasetError(f"every row is bad; the causes are in {self._store}/{REJECTED}")
+        if (new["too_short"] or new["too_long"]) and not new["documents"]:
+            raise DatasetError(
+                f"no row is left: {new['too_short']:,} are under {option('min_length')}, and "
+                f"{new['too_long']:,} over {option('max_length')}"
+            )
         if new["unlearned"] and not new["documents"]:
             raise DatasetError(
                 f"no row has anything to learn; check {option('column')} and {option('max_length')}"

@@ -17,7 +17,7 @@ from raytok.datasets.output.manifest import add_up
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
 from raytok.tokens import Ids
-from raytok.training.options import IGNORED, LABELS_COLUMN
+from raytok.training.options import IGNORED, LABELS_COLUMN, TYPES_COLUMN
 
 logger = logging.getLogger("raytok")
 
@@ -35,7 +35,7 @@ def inspect(folder: Finished, loaded: tuple[Spec, Reference] | None, rows: int) 
         logger.warning(f"{folder.store} was not made with {spec.name}, so ids are shown")
         reference = None
     counts = add_up(manifest.shards, PACK_COUNTS) if manifest.is_packed else add_up(manifest.shards)
-    names = [name for name in folder.id_columns if name != LENGTHS_COLUMN]
+    names = [name for name in folder.id_columns if name not in (LENGTHS_COLUMN, TYPES_COLUMN)]
     measured, lengths = [name for name in names if name != LABELS_COLUMN], Counter[int]()
     parts = folder.parts[:: counts["tokens"] // MAX_MEASURED_TOKENS + 1]
     for columns in (batch for part in parts for batch in part.read(measured)):

@@ -104,8 +104,8 @@ class Finished:
     def id_columns(self) -> tuple[str, ...]:
         options = self.manifest.options
         if not self.manifest.is_packed:
-            names = ("labels", "prompt_column", "rejected_column")
-            return ExampleOptions.of({name: options.get(name) for name in names}).id_columns
+            names = options.keys() & ExampleOptions.declared()
+            return ExampleOptions.of({name: options[name] for name in names}).id_columns
         if self.format not in TABLE_FORMATS:
             return (IDS_COLUMN,)
         return IDS_COLUMN, *[LABELS_COLUMN] * options["has_labels"], LENGTHS_COLUMN

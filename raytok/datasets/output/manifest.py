@@ -11,7 +11,7 @@ import xxhash
 from msgspec import Struct, convert, to_builtins
 from msgspec.structs import replace
 
-from raytok.datasets.options import JobOptions
+from raytok.datasets.options import JobOptions, PackOptions
 from raytok.datasets.output.store import Store
 from raytok.errors import DatasetError
 from raytok.settings import MIB
@@ -22,9 +22,10 @@ MANIFEST = "_manifest.json"
 OTHER_INPUTS = "other inputs"
 
 DROPPED_COUNTS = ("dropped_calls", "dropped_reasoning", "dropped_messages")
+FILTERED_COUNTS = ("too_short", "too_long")
 COUNTS = (
     *("documents", "tokens", "bytes", "nulls", "rejected", "surrogates", "literal_eods"),
-    *("truncated", "learned", "unlearned", "chats", *DROPPED_COUNTS),
+    *("truncated", "learned", "unlearned", "chats", *DROPPED_COUNTS, *FILTERED_COUNTS),
 )
 """A shard's. One that its record lacks is 0."""
 
@@ -185,7 +186,8 @@ def first_difference(old: Manifest, new: Manifest) -> str | None:
         return f"another tokenizer ({old.tokenizer.name})"
     if old.is_packed != new.is_packed:
         return f"raytok {'pack' if old.is_packed else 'encode'}"
-    earlier = as_stored(asdict(JobOptions())) | old.options  # it may be older than an option
+    defaults = PackOptions(length=1) if new.is_packed else JobOptions()
+    earlier = as_stored(asdict(defaults)) | old.options  # it may be older than an option
     for name, value in new.options.items():
         # Shards that were finished without skipping had no bad row, so they stand.
         begins_to_skip = name == "skip_bad_rows" and value

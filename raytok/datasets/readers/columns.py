@@ -68,12 +68,8 @@ def no_such_column(
     names = list(names)
     listed = ", ".join(f'"{name:.40}"' for name in names[:12]) or "none"
     problem = "more than one" if names.count(wanted) > 1 else "no"
-    names_it: dict[str | None, str] = {
-        **dict.fromkeys(options.keep, "keep"),
-        options.rejected_column: "rejected_column",
-        options.prompt_column: "prompt_column",
-        options.column if options.text_template is None else None: "column",
-    }
-    naming = names_it.get(wanted, "text_template")
+    prompt = options.compiled("prompt_template")
+    template = "prompt_template" if prompt and wanted in prompt.columns else "text_template"
+    naming = (dict.fromkeys(options.keep, "keep") | options.named_sources).get(wanted, template)
     advice = "another " * (naming != "column") + option(naming, ...)
     return f'{problem} {noun} "{wanted}" (it has {listed}); pass {advice}'

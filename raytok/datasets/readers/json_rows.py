@@ -1,7 +1,7 @@
 """Reads rows of JSON one at a time. This decides what is accepted; the scanner only agrees."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from msgspec.json import decode
@@ -17,6 +17,7 @@ from raytok.datasets.readers.columns import (
 from raytok.datasets.readers.lines import not_utf8
 from raytok.datasets.readers.reader import Faults, Row
 from raytok.errors import InputError
+from raytok.training.forms import is_a_message
 from raytok.training.kinds import Record
 
 
@@ -24,7 +25,7 @@ def parse_rows(
     lines: Iterable[tuple[int, bytes]], options: JobOptions, faults: Faults
 ) -> Iterator[Row]:
     """Of lines and their numbers."""
-    sources, keep = options.sources, options.keep
+    sources, named, keep = options.sources, options.named_sources, options.keep
     only = options.column if options.is_corpus and not keep else None
     for number, line in lines:
         try:
@@ -39,23 +40,23 @@ def parse_rows(
         try:
             if row is MISSING:
                 row = _parse_leniently(line, (*sources, *options.optional_sources, *keep), faults)
-            value = _value(row, sources, options)
+            value = _value(row, sources, named, options)
         except InputError as error:
             faults.reject(number, str(error), line)
         else:
             yield number, len(line), value, [find_value(name, row) for name in keep]
 
 
-def _value(row: Any, sources: tuple[str, ...], options: JobOptions) -> str | Record | None:
+def _value(
+    row: Any, sources: tuple[str, ...], named: Collection[str], options: JobOptions
+) -> str | Record | None:
     if not isinstance(row, dict):
         raise InputError(f"holds {type(row).__name__}, not a JSON object")
     record = {name: value for name in sources if (value := find_value(name, row)) is not MISSING}
-    if options.text_template is not None and record:  # it may allow for a field that is absent
-        return record
-    for name in sources:
+    for name in named if record else sources:  # a template may allow for a field that is absent
         if name not in record:
             raise InputError(no_such_column(name, row, options, "field"))
-        if not isinstance(record[name], str | list | None):
+        if not isinstance(record[name], str | list | None) and not is_a_message(record[name]):
             raise InputError(f'"{name}" is {record[name]!r:.40}, not text')
     if options.takes_text and is_text(text := record[options.column], options):
         return text  # type: ignore[no-any-return]

@@ -33,11 +33,11 @@ class Selection:
     def of(cls, schema: pa.Schema, options: JobOptions) -> Self:
         found = {name: require_field(name, schema, options) for name in options.sources}
         kinds = {name: kind for name, (_, kind) in found.items()}
-        for name, kind in kinds.items() if options.text_template is None else ():
-            if not holds_text(kind) and not _holds_messages(kind):
+        for name, naming in options.named_sources.items():
+            if not holds_text(kind := kinds[name]) and not _holds_messages(kind):
                 raise InputError(
                     f'column "{name}" holds {kind}, not text or messages; '
-                    f"pass {option('column', ...)}"
+                    f"pass {option(naming, ...)}"
                 )
         is_text = options.takes_text and holds_text(kinds[options.column])
         for name in () if is_text and options.is_corpus else options.optional_sources:
@@ -77,6 +77,8 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _holds_messages(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.StructType):  # one message
+        return bool({"role", "from"} & {*kind.names})
     if not _is_list(kind):
         return isinstance(kind, pa.JsonType)
     return isinstance(kind.value_type, pa.StructType | pa.JsonType | pa.MapType)

@@ -94,8 +94,8 @@ def first_fault(core: Core, context: ShardContext, shard: Shard) -> str | None:
 def encode_batches(
     core: Core, recipe: Recipe[JobOptions], batches: Iterable[Checked], reader: ShardReader
 ) -> Iterator[tuple[Checked, Encoded]]:
-    """Without the rows that have nothing to learn, or cannot be encoded: even the reference fails
-    on 10 MB of spaces."""
+    """Without the rows that are dropped, or cannot be encoded: even the reference fails on
+    10 MB of spaces."""
     for checked in batches:
         try:
             encoded = encode_rows(core, recipe, checked)

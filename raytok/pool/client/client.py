@@ -1,11 +1,13 @@
 """One process's connection to a pool. `Pool` is a shell around it, and so is the HTTP server."""
 
+import asyncio
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import ray
 
 from raytok.chat.request import Chat
+from raytok.core.calls import Call, Result
 from raytok.core.core import Core
 from raytok.core.prompt import MAX_ON_LOOP_BYTES, Prompt
 from raytok.core.streamer import known_ids
@@ -13,7 +15,7 @@ from raytok.errors import PoolError
 from raytok.forks import lazy
 from raytok.loading.reference import Reference
 from raytok.pool.client.asynchronous import AsyncEncoder
-from raytok.pool.client.dispatcher import Dispatcher
+from raytok.pool.client.dispatcher import Dispatcher, NoWorker
 from raytok.pool.client.hedging import WorkerFailed, answer_to
 from raytok.pool.client.prompts import request_for
 from raytok.pool.client.retry import Retry
@@ -70,11 +72,24 @@ class Client:
     async def decode(self, ids: Ids) -> str:
         if self.local and ids.nbytes <= MAX_ON_LOOP_BYTES:
             return self.local.decoder.decode(ids, False)
-        self.dispatcher.admit(ids.nbytes)
-        request, retry = Request("decode", ids, ids.nbytes, False), Retry(self.dispatcher, "ids")
+        return str(await self._answer(Request("decode", ids, ids.nbytes, False), "ids"))
+
+    async def run(self, call: Call[Result]) -> Result:
+        if self.local and call.nbytes <= MAX_ON_LOOP_BYTES:
+            return call(self.local)
+        try:
+            return cast(Result, await self._answer(Request("call", call, call.nbytes), "texts"))
+        except NoWorker:
+            if not self.local:
+                raise
+        return await asyncio.to_thread(call, self.local)
+
+    async def _answer(self, request: Request, name: str) -> Any:
+        self.dispatcher.admit(request.nbytes)
+        retry = Retry(self.dispatcher, name)
         while True:
             with suppress(WorkerFailed):
-                return str(await answer_to(request, self.dispatcher, retry, outlasts_restarts=True))
+                return await answer_to(request, self.dispatcher, retry, outlasts_restarts=True)
 
     def live_workers(self) -> int:
         routes = self.dispatcher.policy.routes.values()

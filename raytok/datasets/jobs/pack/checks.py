@@ -14,7 +14,7 @@ from raytok.datasets.output.store import Store
 from raytok.datasets.runner import Runner
 from raytok.errors import DatasetError
 from raytok.options import option
-from raytok.training.options import IDS_COLUMN, LABELS_COLUMN
+from raytok.training.options import IDS_COLUMN, LABELS_COLUMN, TYPES_COLUMN
 
 
 def check_folders(folders: list[Finished], outputs: Iterable[Store], options: PackOptions) -> None:
@@ -23,8 +23,9 @@ def check_folders(folders: list[Finished], outputs: Iterable[Store], options: Pa
         manifest = folder.manifest
         if manifest.is_packed:
             raise DatasetError(f"{folder.store} is packed; give what raytok encode wrote")
-        if IDS_COLUMN not in folder.id_columns:
-            raise DatasetError(f"{folder.store} holds preference pairs, which are not packed")
+        if IDS_COLUMN not in folder.id_columns or TYPES_COLUMN in folder.id_columns:
+            kind = "sentence" if TYPES_COLUMN in folder.id_columns else "preference"
+            raise DatasetError(f"{folder.store} holds {kind} pairs, which are not packed")
         if folder.store.place in (output.place for output in outputs):
             raise DatasetError(f"{folder.store} is an input; choose another output folder")
         if (LABELS_COLUMN in folder.id_columns) != has_labels:
@@ -53,7 +54,8 @@ def check_folders(folders: list[Finished], outputs: Iterable[Store], options: Pa
 def _ends_no_completion(manifest: Manifest) -> bool:
     """Version 1 added no EOS of its own."""
     _, adds_eos = manifest.tokenizer.overrides or (None, None)
-    has_no_chats = manifest.options.get("prompt_column") and not add_up(manifest.shards)["chats"]
+    has_prompt = manifest.options.get("prompt_column") or manifest.options.get("prompt_template")
+    has_no_chats = has_prompt and not add_up(manifest.shards)["chats"]
     is_without = manifest.format_version == 1 or adds_eos is False
     return bool(has_no_chats and is_without and not manifest.tokenizer.after)
 
