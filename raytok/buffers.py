@@ -46,8 +46,8 @@ class TokenBuffer(TokenIds):
             self._storage = np.empty(2 * stop, np.int32)
             self._storage[:start] = self._ids
         self._storage[start:stop] = ids
-        self._ids = self._storage[:stop]
-        self._ids.flags.writeable = False
+        self._data = self._storage[:stop]
+        self._data.flags.writeable = False
 
 
 class TokenView(Sequence[int]):

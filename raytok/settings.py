@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from typing import Any
 
-from raytok.cores import usable_cores
+from raytok.cores import usable_cores, usable_memory
 from raytok.errors import SettingsError
 from raytok.options import option
 
@@ -18,8 +18,9 @@ PREFIX = "RAYTOK_"
 API_KEY = PREFIX + "API_KEY"
 """Read by `raytok serve`. It is no setting, because settings are logged and sent to workers."""
 MIB = 1 << 20
-MAX_DEFAULT_THREADS = 16
-"""More would mostly wait to copy their ids out."""
+MAX_DEFAULT_THREADS = 64
+MEMORY_PER_THREAD = 256 * MIB
+"""Each has a cache of words, and in a job holds some text and ids."""
 MAX_THREADS = 1024
 
 _SWITCH_WORDS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
@@ -64,7 +65,7 @@ _FOLDER = _Kind("a path", os.fspath)
 
 
 def default_threads() -> int:
-    return min(usable_cores(), MAX_DEFAULT_THREADS)
+    return max(min(usable_cores(), MAX_DEFAULT_THREADS, usable_memory() // MEMORY_PER_THREAD), 1)
 
 
 def _setting(name: str, kind: _Kind, default: Any) -> Any:

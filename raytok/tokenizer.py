@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, cast
@@ -126,8 +127,9 @@ class Tokenizer:
         before, after = map(len, EncodeOptions.of(spec, add_special_tokens)[:2])
         own = Rows.one(np.asarray(ids)[before : len(ids) - after])
         places = self._core.cascade.align(Documents([text]), own, split)
-        starts, stops = offsets_in(places, spec.post_processor.trims, slice(1)).T.tolist()
-        return ids, [*[(0, 0)] * before, *zip(starts, stops, strict=True), *[(0, 0)] * after]
+        offsets = np.zeros((len(ids), 2), np.int32)
+        offsets[before : len(ids) - after] = offsets_in(places, spec.post_processor.trims, slice(1))
+        return ids, list(struct.iter_unpack("ii", offsets.tobytes()))
 
     def encode_batch(
         self,

@@ -17,7 +17,6 @@ Ids = NDArray[np.int32]
 MAX_ID = np.iinfo(np.int32).max
 _FIRST_SEARCH_WINDOW = 1024
 _MAX_COPIED_IDS = 4096  # for so few, a copy costs less than NumPy's way of pickling does
-_INT32 = np.dtype(np.int32)
 
 
 class TokenIds(Sequence[int]):
@@ -30,11 +29,19 @@ class TokenIds(Sequence[int]):
     (TokenIds([11, 995]), True)
     """
 
-    __slots__ = ("_ids",)
+    __slots__ = ("_data",)
+    _data: Any
 
     def __init__(self, ids: IdsLike = ()) -> None:
-        self._ids = as_ids(ids).view()
-        self._ids.setflags(write=False)
+        self._data = as_ids(ids).view()
+        self._data.setflags(write=False)
+
+    @property
+    def _ids(self) -> Ids:
+        """Making an array takes half as long as encoding a short prompt, so bytes wait for that."""
+        if type(self._data) is bytes:
+            self._data = np.frombuffer(self._data, np.int32)
+        return self._data  # type: ignore[no-any-return]
 
     def tolist(self) -> list[int]:
         """The ids as Python integers."""
@@ -59,7 +66,7 @@ class TokenIds(Sequence[int]):
         return -1
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(data) // 4 if type(data := self._data) is bytes else len(data)
 
     @overload
     def __getitem__(self, index: int) -> int: ...
@@ -104,13 +111,13 @@ class TokenIds(Sequence[int]):
         return self._ids.__dlpack_device__()
 
 
-_new, _frombuffer = object.__new__, np.frombuffer  # looking them up shows in a short prompt
+_new = object.__new__  # looking it up shows in a short prompt
 
 
 def from_bytes(ids: bytes) -> TokenIds:
     """With none of the constructor's checks, which would take as long as a short prompt does."""
     result = _new(TokenIds)
-    result._ids = _frombuffer(ids, _INT32)
+    result._data = ids
     return result
 
 

@@ -60,6 +60,17 @@ def test_ranks(run):
     assert run("ranks") == [str([(len(ids_of("The tide is in. " * 20_000)), False)] * 2)]
 
 
+def test_reranker(run):
+    shape, best, *_ = run("reranker")
+    assert (shape, best) == ("(3, 64)", "High water is at six.")
+
+
+def test_chunker(run):
+    chunks, rows = zip(*(line.split(" -> ") for line in run("chunker")), strict=True)
+    padded = [ids + [0] * (12 - len(ids)) for ids in expected(folder("bert"), chunks)]
+    assert list(map(json.loads, rows)) == padded and len(chunks) == 3
+
+
 def test_chat_streaming(run):
     assert run("chat_streaming") == ["At six 🌊"]
 

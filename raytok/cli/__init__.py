@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import sys
 from typing import Any
 
@@ -36,6 +37,7 @@ for command in (encode, pack, count, inspect, merge, verify, show, serve, status
 
 def main() -> None:
     gc.set_threshold(50_000)  # imports make many objects and no garbage
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start one for each core
     options.wording = as_flag
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("raytok: %(message)s"))

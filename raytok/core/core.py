@@ -7,7 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from raytok.core.gpu import Gpu, on_host
-from raytok.core.prefix_cache import MIN_PROMPT_CHARACTERS, Lookup, PrefixCache
+from raytok.core.prefix_cache import (
+    MIN_CHARACTERS_FOR_REFERENCE,
+    MIN_PROMPT_CHARACTERS,
+    Lookup,
+    PrefixCache,
+)
 from raytok.core.prompt import Part, Prompt
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows
@@ -53,21 +58,24 @@ class Core:
         self.cascade = Cascade(engines, self.reference, settings)
         self.decoder = next(filter(None, (engine.decoder for engine in engines)))
         self._gpu, self._for_prompts = None, engines[0]
+        cached = MIN_PROMPT_CHARACTERS if engines[1:] else MIN_CHARACTERS_FOR_REFERENCE
+        short = cached - 1
         if engines[0].kind == "cuda":
             self._gpu = Gpu(cast(Any, engines[0]), self.cascade, self.decoder)
             # An emulator's speed says nothing, so it keeps every call.
             if required != "cuda" and engines[0].name == "cuda" and engines[1].kind == "cpu":
                 self._gpu.measure(settings, self.reference.key)
-            if not self.cascade.crossover.favours_gpu(MIN_PROMPT_CHARACTERS - 1):
-                self._for_prompts = engines[1]
+            while short and self.cascade.crossover.favours_gpu(short):
+                short //= 2
+            self._for_prompts = engines[1 if short else 0]
         self.prompts: Prompts = NO_PROMPTS
         if isinstance(self._for_prompts, ServesPrompts):  # those too short for the prefix cache
             frame = EncodeOptions.of(spec)
-            self.prompts = self._for_prompts.prompts(frame, MIN_PROMPT_CHARACTERS - 1)
+            self.prompts = self._for_prompts.prompts(frame, short)
         self._derived: dict[object, object] = {}
         self._caches = {
-            "prompt": PrefixCache(settings.prompt_cache_bytes),
-            "chat": PrefixCache(settings.chat_cache_bytes),
+            "prompt": PrefixCache(settings.prompt_cache_bytes, cached),
+            "chat": PrefixCache(settings.chat_cache_bytes, cached),
         }
 
     @classmethod

@@ -24,8 +24,10 @@ KEY_CHARACTERS = 256
 """The shortest chunk. A chunk is found by this much of its text."""
 FIRST_CHUNK_CHARACTERS = 1024
 CHUNK_GROWTH = 4
-MIN_PROMPT_CHARACTERS = 2048
-"""A shorter prompt is encoded in less time than it would take to look up."""
+MIN_PROMPT_CHARACTERS = 32 * 1024
+"""For a shorter prompt, a hit would save less time than a miss costs."""
+MIN_CHARACTERS_FOR_REFERENCE = 2048
+"""The same where the reference encodes, which is a hundred times slower."""
 MAX_CHUNKS_PER_KEY = 4
 _CHUNK_OVERHEAD_BYTES = 1536  # its key, at worst, and the objects that hold it
 
@@ -62,8 +64,8 @@ class Lookup(NamedTuple):
 
 
 class PrefixCache:
-    def __init__(self, max_bytes: int) -> None:
-        self.max_bytes = max_bytes
+    def __init__(self, max_bytes: int, min_characters: int) -> None:
+        self.max_bytes, self.min_characters = max_bytes, min_characters
         renew_now_and_after_forks(self)
 
     def renew(self) -> None:
@@ -83,7 +85,7 @@ class PrefixCache:
 
     def wants(self, text: str) -> bool:
         """A prompt that would take most of the cache would only push the others out."""
-        return MIN_PROMPT_CHARACTERS <= len(text) <= self.max_bytes // 4
+        return self.min_characters <= len(text) <= self.max_bytes // 4
 
     def look_up(self, text: str, split_special_tokens: bool, cuts: Cuts) -> Lookup:
         with self._lock:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from raytok.compiler.cuts import Cuts
+from raytok.compiler.cuts import FIRST_WINDOW, Cuts
 from raytok.data.documents import Documents
 from raytok.data.rows import Rows, Side, offsets_of
 from raytok.errors import InputError
@@ -50,8 +50,9 @@ def _end(text: Any, count: int, side: Side, cuts: Cuts) -> Any:
     if not (isinstance(text, str | np.ndarray) and is_worth_cutting(len(text), count)):
         return text
     size = count * LIKELY_CHARACTERS_PER_ID
-    start = size if side == "right" else len(text) - size - MIN_SAVED_CHARACTERS // 8
+    start = size if side == "right" else len(text) - size - FIRST_WINDOW
     cut = cuts.near(text, start) if isinstance(text, str) else None
-    if (cut := cut or cuts.after(text[: start + MIN_SAVED_CHARACTERS], start)) is None:
-        return text
-    return text[:cut] if side == "right" else text[cut + cuts.gap :]
+    if side == "right":
+        return text[: cut or cuts.after(text[: start + MIN_SAVED_CHARACTERS], start)]
+    cut = cut or cuts.before(text, start, max(start - MIN_SAVED_CHARACTERS, 0))
+    return text if cut is None else text[cut + cuts.gap :]

@@ -64,6 +64,18 @@ def test_a_small_job_needs_no_ray_and_closes_with_its_counts(source, tmp_path):
     assert "tokenizers" in modules and "ray" not in modules
 
 
+def test_a_large_job_without_a_gpu_starts_no_ray_unasked(source, tmp_path, monkeypatch):
+    monkeypatch.setattr("raytok.cli.workers.MIN_POOL_BYTES", 0)
+    monkeypatch.setattr("raytok.cli.workers._has_gpu", lambda: False)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setitem(sys.modules, "raytok.pool.pool", None)
+    command = "encode", source, "-t", small("plain"), "-o", tmp_path / "out", "--overwrite"
+    assert all("engines: cpu 28 B" in invoke(*command).stdout for _ in range(2))
+    assert read_ids(tmp_path / "out") == expected(small("plain"), TEXTS)
+    with pytest.raises(ImportError, match=r"raytok\.pool"):
+        invoke(*command, "--max-cpu-workers", 2)
+
+
 def test_help_imports_nothing_heavy():
     text, modules = imported_by("encode", "--help")
     assert "--append-eod" in text and not modules & {"ray", "pyarrow", "numpy", "tokenizers"}

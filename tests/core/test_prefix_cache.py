@@ -1,5 +1,6 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 
@@ -10,7 +11,9 @@ from tests.small_tokenizers import small
 
 
 def load(name="plain", **settings):
-    return raytok.Tokenizer.load(small(name), settings=raytok.Settings(**settings))
+    """It caches shorter prompts than would pay, which keeps these tests quick."""
+    with patch("raytok.core.core.MIN_PROMPT_CHARACTERS", 2048):
+        return raytok.Tokenizer.load(small(name), settings=raytok.Settings(**settings))
 
 
 def encoded_bytes(tokenizer, text):
@@ -88,6 +91,17 @@ def test_a_flood_of_prompts_does_not_evict_chats():
     assert tokenizer.metrics()["cache"]["chat"]["hits"] == 1
 
 
+@pytest.mark.parametrize(("engine", "least"), [("cpu", 32_768), ("reference", 2048)])
+def test_a_prompt_is_cached_from_the_size_at_which_that_pays(engine, least):
+    tokenizer = raytok.Tokenizer.load(small("plain"), engine)
+    for size, hits in (least - 1, 0), (least, 1):
+        text = prose(2 * size)[:size]
+        assert [tokenizer.encode(text), tokenizer.encode(text)] == expected(
+            small("plain"), [text] * 2
+        )
+        assert tokenizer.metrics()["cache"]["prompt"]["hits"] == hits
+
+
 def test_batches_and_a_budget_of_zero_leave_the_cache_alone():
     batched, off = load(), load(prompt_cache_bytes=0)
     batched.encode_batch([prose(5000)])
@@ -95,7 +109,7 @@ def test_batches_and_a_budget_of_zero_leave_the_cache_alone():
     assert not any(t.metrics()["cache"]["prompt"]["misses"] for t in (batched, off))
 
 
-@pytest.mark.parametrize("filler", ["", "<|eot_id|>Be brief." * 300])
+@pytest.mark.parametrize("filler", ["", "<|eot_id|>Be brief." * 1800], ids=len)
 def test_a_warm_cache_never_repeats_bos(filler):
     report, tokenizer = (
         field_report("prefix_cache_bos"),

@@ -21,7 +21,7 @@ from raytok.pool.client import tables
 from raytok.pool.client.ledger import Ledger
 from raytok.pool.protocol import Costs, Request
 from raytok.pool.worker import exporter
-from tests.assets import DEVICES, assert_same, eventually, expected, settings_for
+from tests.assets import DEVICES, assert_same, eventually, expected, oracle, settings_for
 from tests.hard_text import hard_texts, prose
 from tests.jobs import parts, run, write_jsonl
 from tests.pool.pools import await_whole, busy_workers, holding, in_workers, kill, served_by
@@ -36,6 +36,7 @@ LIMITS = {"max_request_bytes": 5_000_000, "max_waiting_bytes": 6_000_000}
 def pool(request, cluster, tmp_path_factory):
     source = shutil.copytree(small("plain"), tmp_path_factory.mktemp("pool") / "tokenizer")
     (source / "chat_template.jinja").write_text("<think>{{ messages[0].content }}{{ end }}")
+    (source / "config.json").write_text('{"pad_token_id": 0}')
     with raytok.Pool(source, 1, 2, settings=settings_for(request.param, **LIMITS)) as pool:
         shutil.rmtree(source)  # workers, even restarted ones, need no disk
         yield pool
@@ -174,9 +175,24 @@ def test_other_clients_on_the_node_know_of_a_call_before_any_table_shows_it(pool
     assert others.wait_s(route.name) == pytest.approx(0)  # it took less than was expected
 
 
+def test_pairs_padding_and_chunks_come_from_a_worker(pool):
+    texts, pairs, reference = ["the tide", prose(900)], ["é", "sand"], oracle(small("plain"))
+    wanted = reference.encode_batch(list(zip(texts, pairs, strict=True)))
+    assert ray.get(pool.encode_batch(texts, pairs=pairs)).to_pylist() == [e.ids for e in wanted]
+    batch = ray.get(pool.encode_padded(texts, pairs, offsets=True))
+    assert batch["offset_mapping"][1].tolist() == list(map(list, wanted[1].offsets))
+    assert batch["attention_mask"].sum(axis=1).tolist() == list(map(len, wanted))
+    chunks = [texts[1][start:stop] for start, stop in ray.get(pool.chunk(texts[1], 30))]
+    assert "".join(chunks) == texts[1] and max(map(len, expected(small("plain"), chunks))) == 30
+    with pytest.raises(InputError, match="2 texts, but 1 pairs"):
+        pool.encode_padded(texts, pairs[:1])
+    with pytest.raises(InputError, match="alone fills"):
+        ray.get(pool.encode_padded(texts, pairs, 9, "only_second"))
+
+
 def test_a_conversation_goes_back_to_the_worker_that_holds_its_prefix(pool):
     pool.reset()
-    turns = [prose(9000, seed=8)[: 6000 + 400 * turn] for turn in range(6)]
+    turns = [prose(50_000, seed=8)[: 40_000 + 400 * turn] for turn in range(6)]
     assert len(served_by(pool, lambda: [ray.get(pool.encode(turn)) for turn in turns])) == 1
     assert pool.metrics()["cache"]["prompt"]["hits"] == 5
 

@@ -79,6 +79,32 @@ def is_refused(client):
         return connection.connect_ex((client.base_url.host, client.base_url.port)) != 0
 
 
+def test_tokenize_takes_a_list_of_prompts_and_pairs(client, source):
+    texts, pairs = ["When?", "é" * 9000], ["At six.", "<s>"]
+    reply = client.post("/tokenize", json={"prompt": texts, "return_token_strs": True}).json()
+    rows = oracle(source).encode_batch(texts)
+    assert reply["tokens"] == [row.ids for row in rows] and reply["count"] == list(map(len, rows))
+    assert reply["token_strs"] == [row.tokens for row in rows]
+    assert tokens(client, prompt=texts[:1]) == [rows[0].ids]
+
+    rows = oracle(source).encode_batch(list(zip(texts, pairs, strict=True)))
+    reply = client.post("/tokenize", json={"prompt": texts, "text_pair": pairs}).json()
+    assert reply["tokens"] == [row.ids for row in rows]
+    assert reply["token_type_ids"] == [row.type_ids for row in rows]
+    assert tokens(client, prompt=texts[0], text_pair=pairs[0]) == rows[0].ids
+    assert len(tokens(client, prompt=texts[1], text_pair="a", truncate_prompt_tokens=9)) == 9
+    for body, message in [
+        ({"prompt": texts, "text_pair": pairs[:1]}, "2 texts, but 1 pairs"),
+        ({"prompt": "a", "text_pair": pairs}, "two strings, or two lists"),
+        ({"prompt": [7], "text_pair": ["a"]}, "item 0 is int, not text"),
+        ({"prompt": [], "text_pair": []}, "empty"),
+        ({"messages": HELLO, "text_pair": "a"}, "two strings"),
+    ]:
+        assert message in message_of(client.post("/tokenize", json=body), 400)
+    raw = client.post("/tokenize", json={"prompt": texts}, headers={"Accept": RAW})
+    assert "one prompt" in message_of(raw, 400)
+
+
 def test_tokenize_answers_as_vllm_does_with_the_reference_ids(client, source):
     assert client.base_url.host == "127.0.0.1"
     wanted = oracle(source).encode("High water 🌊")

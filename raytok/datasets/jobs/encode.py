@@ -75,7 +75,6 @@ class Job:
         started = time.perf_counter()
         with self._store.writing(), self._store.locked():
             folder = self._open_folder()
-            engines_before = runner.engine_bytes()
             write = partial(self._write, folder, runner, progress)
             resumed = streaming_if_possible(write) if self._streams else write(False)
             records = folder.records
@@ -94,7 +93,7 @@ class Job:
             )
         if (summary := manifest.add_up(records))["rejected"]:
             logger.warning(f"{summary['rejected']} bad rows are in {self._store}/{REJECTED}")
-        engines = {e: n - engines_before.get(e, 0) for e, n in runner.engine_bytes().items()}
+        engines = {e: n - self._engines_before.get(e, 0) for e, n in runner.engine_bytes().items()}
         return summary | {
             "shards": len(records),
             "resumed_shards": len(resumed),
@@ -129,6 +128,7 @@ class Job:
             for shard in plan.shards
             if not numbering.is_done(shard.name)
         ]
+        self._engines_before = runner.engine_bytes()
         with folder.committing() as commit:
             numbering.release(commit)
             run_all(runner, tasks, partial(numbering.take, commit=commit), progress, plan.nbytes)

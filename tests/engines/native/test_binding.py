@@ -6,11 +6,23 @@ import pytest
 from raytok.cache import within
 from raytok.engines.native import _native
 from raytok.engines.native.tables import compile_tables
+from tests.assets import expected
 from tests.jobs import core_of
 from tests.small_tokenizers import small
 
 MAY_BE_EMPTY = ("bytes", "content", "entries", "first_bytes", "images", "prefix", "stripped")
-MAY_BE_EMPTY += ("text", "texts", "unless")
+MAY_BE_EMPTY += (
+    "text",
+    "texts",
+    "unless",
+    "sizes",
+    "blanks",
+    "eager",
+    "lazy",
+    "for_offsets",
+    "for_words",
+)
+NO_IDS = np.empty(0, np.int32), np.zeros(2, np.int64)
 
 
 def misaligned(table):
@@ -25,7 +37,8 @@ def test_a_table_of_the_wrong_type_length_or_alignment_is_refused(name):
     def is_refused(key, table):
         changed = tables | {key: table}
         try:
-            _native.Engine(changed, 1), _native.Decoder(within(changed, "decoder"))
+            _native.Engine(changed, 1).align_strings([""], *NO_IDS, False, False)
+            _native.Decoder(within(changed, "decoder"))
         except ValueError as error:
             return key.removeprefix("decoder.") in str(error)
         return False
@@ -40,6 +53,18 @@ def test_a_table_of_the_wrong_type_length_or_alignment_is_refused(name):
             assert is_refused(key, table[:0]), key
         if key.endswith(("index", "blocks", "pair_kinds", "byte_pairs", "ward", "trie")):
             assert is_refused(key, table[: len(table) // 2]), key
+
+
+@pytest.mark.parametrize("name", ["nfc", "prepend"])
+def test_ids_that_are_not_the_texts_are_left_to_the_reference(name):
+    engine, text = core_of(small(name)).engine._engine, "the tide <s> is out"
+    [ids] = expected(small(name), [text], False)
+    for row in ids, ids[:-1], ids * 2, [-1] * 50, [2**30] * 50, []:
+        given = np.array(row, np.int32), np.array([0, len(row)])
+        places, undone = engine.align_strings([text], *given, False, True)
+        assert len(places) == 5 * len(row) and undone == [0] * (row != ids)
+    with pytest.raises(ValueError, match="needs a row"):
+        engine.align_strings([], *NO_IDS, False, False)
 
 
 def test_an_output_of_the_wrong_size_is_refused():

@@ -266,7 +266,8 @@ struct Engine : HeldTables {
   EncoderPool encoders;
 };
 
-// One string in, its ids out, with nothing allocated but the result. The GIL guards it.
+// One string in, its ids out. For a short one nothing is allocated but the result, and the GIL
+// guards the buffer.
 class Prompts {
  public:
   Prompts(Engine& engine, const std::vector<u32>& before, const std::vector<u32>& after,
@@ -281,19 +282,25 @@ class Prompts {
     Copies copies;
     const Part part = {text_of(prompt.ptr(), copies), true, true};
     const Options& options = options_[2 * truth(add_special) + truth(split_special)];
-    output_.ids.clear();
-    output_.ends.clear();
-    output_.text_bytes = 0;
+    const bool is_long = part.text.size() > kLongSize;
+    std::optional<Output> own;
+    Output& output = is_long ? own.emplace() : output_;
+    output.ids.clear();
+    output.ends.clear();
+    output.text_bytes = 0;
+    bool is_done = false;
     try {
-      if (!engine_.encoders.encode({&part, 1}, options, output_, false)) return nb::none();
+      run(is_long,
+          [&] { is_done = engine_.encoders.encode({&part, 1}, options, output, is_long); });
     } catch (const BadText&) {
       return nb::none();
     }
-    if (output_.may_be_unfinished && is_unfinished(output_.ids.view())) return nb::none();
+    if (!is_done || (output.may_be_unfinished && is_unfinished(output.ids.view())))
+      return nb::none();
     ++calls_;
-    bytes_ += output_.text_bytes;
-    tokens_ += output_.ids.size();
-    return nb::bytes(output_.ids.data(), output_.ids.size() * sizeof(u32));
+    bytes_ += output.text_bytes;
+    tokens_ += output.ids.size();
+    return nb::bytes(output.ids.data(), output.ids.size() * sizeof(u32));
   }
 
   nb::tuple take_counts() {
