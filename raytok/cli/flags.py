@@ -13,6 +13,8 @@ from raytok.options import Options
 
 Command = Callable[..., None]
 
+_READ_FROM_TEXT = ("shard_bytes", "weights", "tokens")
+
 
 def as_flag(name: str, value: object) -> str:
     flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
@@ -60,7 +62,8 @@ def _joined(field: Field[Any], value: Any) -> Any:
 
 
 def _parameter(field: Field[Any]) -> inspect.Parameter:
-    kind: Any = str if isinstance(field.default, str) else field.type  # a size is typed as text
+    is_text = isinstance(field.default, str) or field.name in _READ_FROM_TEXT
+    kind: Any = str if is_text else field.type
     default = inspect.Parameter.empty if field.default is MISSING else field.default
     if default == () or field.name.endswith("column"):
         kind, default = list[str] | None, [default] if default else None

@@ -48,6 +48,7 @@ def _print_counts(report: dict[str, Any]) -> None:
     tokenizer = shared.printable(report["tokenizer"])
     print(f"{report['format']}{state}: {', '.join(report['columns'])}; {tokenizer}")
     print(", ".join(f"{report[name]:,} {name}" for name in _COUNTS if report.get(name)))
+    shared.print_mix(report.get("mix", []))
     sample = f" in {report['measured_parts']:,} parts" * (
         report["measured_parts"] < report["parts"]
     )

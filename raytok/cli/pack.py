@@ -27,6 +27,7 @@ def pack(
         runner_without_a_tokenizer(cpu_workers, address) as runner,
     ):
         summary = job.run(runner, progress)
+    shared.print_mix(summary.get("mix", []))
     print(_closing_line(summary, without_secrets(output)))
 
 
@@ -36,6 +37,7 @@ def _closing_line(summary: dict[str, Any], output: str) -> str:
         f"in {validation['rows']:,} rows for validation": validation["tokens"],
         f"dropped with {summary['dropped_documents']:,} documents": summary["dropped_tokens"],
         f"cut from {summary['truncated_documents']:,} documents": summary["truncated_tokens"],
+        f"in {summary.get('duplicate_documents', 0):,} duplicates": summary.get("duplicate_tokens"),
     }
     return (
         f"{summary['input_documents']:,} documents, {summary['input_tokens']:,} tokens: "

@@ -4,13 +4,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from raytok.training.options import TOKENS
 
-Inputs = Annotated[list[str], Argument(help="Files, folders, globs or s3:// URLs.")]
+Inputs = Annotated[list[str], Argument(help="Files, folders, globs, or s3:// or hf:// URLs.")]
 TokenizerSource = Annotated[
     str, Option("--tokenizer", "-t", help="A hub id, a folder or a tokenizer's file.")
 ]
@@ -34,6 +34,16 @@ AddEos = Annotated[bool | None, _overruling(help="Overrule the tokenizer or temp
 def printable(text: str) -> str:
     """Users' text must not steer the terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def print_mix(folders: list[dict[str, Any]]) -> None:
+    for folder in folders:
+        print(
+            f"{printable(folder['name'])}: {folder['tokens']:,} tokens, {folder['share']:.1%}, "
+            f"{folder['passes']:.2f} passes"
+            + f", {folder['duplicates']:,} duplicates left out"
+            * bool(folder["duplicates"])
+        )
 
 
 @contextmanager

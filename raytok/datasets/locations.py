@@ -5,10 +5,16 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from importlib import import_module
+from typing import Any
 from urllib.parse import quote
 
 import pyarrow as pa
 from pyarrow import fs
+
+from raytok.forks import importing
+
+HUB = "hf://"
 
 Location = str | os.PathLike[str]
 
@@ -28,6 +34,9 @@ class InputFile:
     path: str
     is_read_once: bool = False
     """Planning must not read it through, because that would download it twice."""
+    revision: str | None = None
+    """On the hub, the commit that it is read at, and a hash of its content."""
+    content: str | None = None
 
     @property
     def compression(self) -> str | None:
@@ -39,6 +48,8 @@ class InputFile:
 
     def has_changed(self) -> bool:
         """Since it was listed. A bucket's listing may be more precise than its answer now."""
+        if self.revision:
+            return False
         now, unit = file_system(self.root)[0].get_file_info(self.path), 10**9 if self.root else 1
         times = (each and each // unit for each in (now.mtime_ns, self.modified_ns))
         return now.size != self.size or len(set(times)) > 1
@@ -66,6 +77,14 @@ def _escaped(url: str) -> str:
     return _SECRET.sub(lambda found: f"{found[1]}{quote(found[2], safe='%')}@", url, count=1)
 
 
+def hub() -> Any:
+    """The module `hub`, whose client is slow to import."""
+    with importing:
+        return import_module("raytok.datasets.hub")
+
+
 @lru_cache(16)
 def file_system(url: str) -> tuple[fs.FileSystem, str]:
+    if url.startswith(HUB):
+        return hub().file_system(), url.removeprefix(HUB).rstrip("/")
     return fs.FileSystem.from_uri(_escaped(url)) if url else (fs.LocalFileSystem(), "")

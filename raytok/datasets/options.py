@@ -1,7 +1,11 @@
 """Everything about a file job, or about packing, that decides what it writes."""
 
 import codecs
+import math
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
 
 from raytok.datasets.formats import INPUT_FORMATS, OUTPUT_FORMATS, TABLE_FORMATS
 from raytok.errors import SettingsError
@@ -11,8 +15,10 @@ from raytok.training.options import READING, ExampleOptions
 
 LENGTHS_COLUMN = "seq_lengths"
 MAX_ROW_LENGTH = 1 << 22
+MAX_MIXED_TOKENS = 16 * 10**12
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t"}
+_EXPONENTS = str.maketrans({"K": "e3", "M": "e6", "B": "e9", "G": "e9", "T": "e12", " ": ""})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +88,18 @@ class PackOptions(OutputOptions):
     validation: float = declare(
         "Set about this share of the documents aside, in OUTPUT-validation.", 0, metavar="SHARE"
     )
+    weights: tuple[float, ...] | None = declare(
+        "Each folder's share of the tokens. Default: its size.", None, metavar="60,30,10"
+    )
+    tokens: int | None = declare(
+        "The size of the mix. Default: the largest that repeats nothing.",
+        None, metavar="10B",
+    )  # fmt: skip
+    dedup: bool = declare("Keep only the first of the documents that have the same ids.", False)
+
+    @property
+    def is_mix(self) -> bool:
+        return bool(self.weights or self.tokens or self.dedup)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,5 +109,30 @@ class PackOptions(OutputOptions):
         self.expect("shuffle", type(self.shuffle) in (int, type(None)), "a whole number, the seed")
         is_usable = isinstance(share, int | float) and 0 <= share < 1
         self.expect("validation", is_usable, "a share, as 0.01")
+        if self.weights is not None:
+            weights = _weights(self.weights)
+            is_usable = bool(weights) and all(0 < weight < math.inf for weight in weights)
+            self.expect("weights", is_usable, "a number above 0 for each folder, as 60,30,10")
+            vars(self)["weights"] = weights
+        if self.tokens is not None:
+            tokens = _count(self.tokens)
+            self.expect("tokens", 1 <= tokens <= MAX_MIXED_TOKENS, "1 to 16T, as 500M or 10B")
+            vars(self)["tokens"] = tokens
         if self.format == "nanotron" and self.strategy == "best-fit":
             raise SettingsError("Nanotron files have no rows; use concat, or another format")
+
+
+def _weights(given: Any) -> tuple[float, ...]:
+    """Empty if they cannot be read."""
+    with suppress(TypeError, ValueError):
+        words = given.replace("%", "").split(",") if isinstance(given, str) else given
+        return tuple(map(float, words))
+    return ()
+
+
+def _count(given: object) -> int:
+    """0 unless it is a whole number."""
+    with suppress(ArithmeticError):
+        number = Decimal(str(given).upper().translate(_EXPONENTS))
+        return int(number) if number % 1 == 0 else 0
+    return 0

@@ -114,7 +114,8 @@ def test_the_named_tokens_and_the_padding_side_follow_the_files(tmp_path):
 
     saved = {"strategy": "BatchLongest", "direction": "Left", "pad_id": 5, "pad_type_id": 0}
     saved |= {"pad_token": "x", "pad_to_multiple_of": None}
-    source = edited(small("plain"), tmp_path / "saved", lambda file: file.update(padding=saved))
+    (tmp_path / "tokenizer_config.json").unlink()
+    source = edited(small("plain"), tmp_path, lambda file: file.update(padding=saved))
     assert raytok.Tokenizer.load(source).encode_padded(["", "a b"])["input_ids"][0, 0] == 5
 
 

@@ -19,7 +19,7 @@ from raytok.datasets.output import manifest
 from raytok.datasets.output.folder import REJECTED, OutputFolder
 from raytok.datasets.output.numbering import Numbering
 from raytok.datasets.output.store import store_at
-from raytok.datasets.plan.appending import divide_inputs, with_earlier_types
+from raytok.datasets.plan.appending import divide_inputs, pinned_revisions, with_earlier_types
 from raytok.datasets.plan.inputs import expand
 from raytok.datasets.plan.shards import Plan
 from raytok.datasets.plan.streams import task_of
@@ -54,8 +54,10 @@ class Job:
             )
         self._recipe, self._overwrite = Recipe.of(spec, reference, options), overwrite
         self._spec, self._store = spec, store_at(output)
-        files = expand(inputs, options.input_format, self._store.path)
         old = None if overwrite else manifest.read_manifest(self._store)
+        files = expand(
+            inputs, options.input_format, self._store.path, pinned_revisions(old, append)
+        )
         files, listed, settled = divide_inputs(files, old, append)
         self._settled = settled.shards if settled else 0
         if not (reads_once := not old or old.reads_once or self._settled > 0):

@@ -51,6 +51,7 @@ def inspect(folder: Finished, loaded: tuple[Spec, Reference] | None, rows: int) 
         "columns": list(folder.id_columns),
         "parts": len(folder.parts),
         **counts,
+        **({"mix": manifest.mix} if manifest.mix else {}),
         "measured_parts": len(parts),
         "lengths": summarize(lengths)["lengths"],
         "histogram": histogram(lengths),

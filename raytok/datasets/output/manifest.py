@@ -48,6 +48,8 @@ class Input(Struct, omit_defaults=True):
     modified_ns: int | None = None
     shards: str | None = None
     sample: str | None = None
+    revision: str | None = None
+    content: str | None = None
 
 
 class Settled(Struct):
@@ -69,6 +71,7 @@ class Manifest(Struct, kw_only=True):
     """If not, it was planned by reading its compressed and CSV files through."""
     plan: str
     losses: dict[str, int] | None = None
+    mix: list[dict[str, Any]] | None = None
     complete: bool
     shards: list[dict[str, Any]]
     """They stay as they were written, because a packed folder holds their digest."""
@@ -202,7 +205,8 @@ def first_difference(old: Manifest, new: Manifest) -> str | None:
     if old.tokenizer.overrides not in (None, new.tokenizer.overrides):
         return "other tokenizer settings: add_bos or add_eos"
     old_inputs, new_inputs = (
-        {file.name: replace(file, sample=None) for file in each.inputs} for each in (old, new)
+        {file.name: replace(file, sample=None, revision=None) for file in each.inputs}
+        for each in (old, new)
     )
     for name in filter(new_inputs.__contains__, old_inputs):
         if old_inputs[name] != new_inputs[name]:

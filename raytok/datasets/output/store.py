@@ -17,7 +17,7 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 from pyarrow import fs
 
-from raytok.datasets.locations import Location, cause_of, file_system, without_secrets
+from raytok.datasets.locations import HUB, Location, cause_of, file_system, without_secrets
 from raytok.errors import DatasetError
 
 LOCK = "_lock"
@@ -31,6 +31,8 @@ _UPLOAD_BLOCK_BYTES = 8 << 20
 def store_at(location: Location) -> Store:
     if "://" not in (given := os.fspath(location)):
         return Disk(os.path.abspath(os.path.expanduser(given)))
+    if given.startswith(HUB):
+        raise DatasetError(f"{given}: the hub is only for the input files of encode and count")
     try:
         system, path = file_system(given)
     except (OSError, pa.ArrowException) as error:

@@ -23,11 +23,21 @@ from raytok.errors import DatasetError
 SAMPLE_BYTES = 16 * 1024
 
 
+def pinned_revisions(old: Manifest | None, append: bool) -> dict[str, str]:
+    """Of the files from the hub that this run carries on with, by their names."""
+    if not old or (append and old.complete):
+        return {}
+    last = old.inputs[old.settled.inputs if old.settled else 0 :]
+    return {each.name: each.revision for each in last if each.revision}
+
+
 def divide_inputs(
     files: list[InputFile], old: Manifest | None, append: bool
 ) -> tuple[list[InputFile], list[Input], Settled | None]:
     """The files to plan, and what the manifest is to say about the inputs."""
-    described = [Input(f.name, f.size, f.modified_ns, sample=_sample(f)) for f in files]
+    described = [
+        Input(f.name, f.size, f.modified_ns, None, _sample(f), f.revision, f.content) for f in files
+    ]
     given = {each.name: each for each in described}
     known = [each.name for each in old.inputs] if old else []
     settled = old.settled if old and (append or list(given) == known) else None
@@ -65,7 +75,9 @@ def _refuse_copies(new: list[Input], earlier: list[Input]) -> None:
         by_size[each.size].append(each)
     for file in new:
         for other in by_size[file.size] if file.size else ():
-            if file.sample and (sample := other.sample or _sample_if_there(other)):
+            if file.content and other.content:
+                is_a_copy = file.content == other.content
+            elif file.sample and (sample := other.sample or _sample_if_there(other)):
                 is_a_copy = file.sample == sample
             else:
                 has_its_name = os.path.basename(file.name) == os.path.basename(other.name)

@@ -3,7 +3,8 @@
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 import pyarrow as pa
@@ -12,11 +13,13 @@ from pyarrow import fs
 from raytok.datasets.formats import INPUT_FORMATS
 from raytok.datasets.locations import (
     COMPRESSED,
+    HUB,
     InputFile,
     Location,
     as_list,
     cause_of,
     file_system,
+    hub,
     without_secrets,
 )
 from raytok.errors import DatasetError
@@ -39,13 +42,20 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 def expand(
-    inputs: Location | Iterable[Location], input_format: str | None, output: str = ""
+    inputs: Location | Iterable[Location],
+    input_format: str | None,
+    output: str = "",
+    pinned: Mapping[str, str] | None = None,
 ) -> list[InputFile]:
-    """In the order given; a folder's or a glob's files by name. Leaves out `output`'s files."""
-    files = []
+    """In the order given; a folder's or a glob's files by name. Leaves out `output`'s files.
+    `pinned` has the revisions at which an earlier run read some files of the hub."""
+    files, revisions = [], hub().revisions_in(pinned) if pinned else {}
     for given in as_list(inputs):
         try:
-            files += _expand_one(given, input_format, output)
+            if given.startswith(HUB):
+                files += _expand_on_hub(given, input_format, revisions)
+            else:
+                files += _expand_one(given, input_format, output)
         except (OSError, pa.ArrowInvalid) as error:
             raise DatasetError(f"{without_secrets(given)}: {cause_of(error, given)}") from None
     if not files:
@@ -58,6 +68,24 @@ def expand(
             )
         seen.add(place)
     return files
+
+
+def _expand_on_hub(
+    given: str, input_format: str | None, revisions: dict[str, str]
+) -> list[InputFile]:
+    try:
+        pinned = hub().pin(given, revisions)
+        return [
+            replace(
+                file, name=pinned.name_of(file.path), modified_ns=None, revision=pinned.revision,
+                content=hub().content_of(file.path),
+            )
+            for file in _expand_one(pinned.url, input_format, "")
+        ]  # fmt: skip
+    except DatasetError:
+        raise
+    except Exception as error:  # each version of the client has those of its HTTP library
+        raise DatasetError(f"{given}: {cause_of(error, '')}") from None
 
 
 def _expand_one(given: str, input_format: str | None, output: str) -> list[InputFile]:

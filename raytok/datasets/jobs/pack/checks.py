@@ -12,15 +12,22 @@ from raytok.datasets.output.finished import Finished, Part
 from raytok.datasets.output.manifest import Manifest, add_up
 from raytok.datasets.output.store import Store
 from raytok.datasets.runner import Runner
-from raytok.errors import DatasetError
+from raytok.errors import DatasetError, SettingsError
 from raytok.options import option
 from raytok.training.options import IDS_COLUMN, LABELS_COLUMN, TYPES_COLUMN
 
 
 def check_folders(folders: list[Finished], outputs: Iterable[Store], options: PackOptions) -> None:
     has_labels = LABELS_COLUMN in folders[0].id_columns
+    if options.weights and len(options.weights) != len(folders):
+        raise SettingsError(
+            f"there are {len(folders)} folders, but {option('weights')} has "
+            f"{len(options.weights)}; give one for each"
+        )
     for folder in folders:
         manifest = folder.manifest
+        if (options.weights or options.tokens) and not add_up(manifest.shards)["tokens"]:
+            raise DatasetError(f"{folder.store} is empty, so it cannot have a share; leave it out")
         if manifest.is_packed:
             raise DatasetError(f"{folder.store} is packed; give what raytok encode wrote")
         if IDS_COLUMN not in folder.id_columns or TYPES_COLUMN in folder.id_columns:

@@ -13,7 +13,6 @@ from raytok.datasets.backlog import Task
 from raytok.datasets.jobs.pack.order import Keys
 from raytok.datasets.jobs.pack.scatter import LOSSES, Scatter, Source
 from raytok.datasets.runner import Progress, Runner, run_all
-from raytok.errors import DatasetError
 from raytok.tokens import Ids
 
 MAX_SHARE_OF_MEMORY = 0.25
@@ -53,7 +52,7 @@ def hold(
     sources: list[Source], scatter: Scatter, runner: Runner, progress: Progress | None
 ) -> tuple[dict[int, list[Held]], dict[str, int]]:
     """Each pile, and what `overlong` has cost. The runner's tasks must run in this process."""
-    bounds = offsets_of([source.part.record["tokens"] for source in sources])
+    bounds = offsets_of([source.most_tokens for source in sources])
     ids, losses = np.empty(bounds[-1], np.int32), Counter(dict.fromkeys(LOSSES, 0))
     indices: dict[int, list[_Index]] = {}
 
@@ -85,8 +84,7 @@ def _fill(target: Ids, source: Source, scatter: Scatter, losses: Counter[str]) -
     """The room of the ids that are dropped becomes a document of no pile."""
     indices = []
     for placed in scatter.read(source, losses):
-        if len(ids := placed.rows.ids) > len(target):
-            raise DatasetError(source.mismatch)
+        ids = placed.rows.ids
         target[: len(ids)], target = ids, target[len(ids) :]
         indices.append((np.diff(placed.rows.offsets), placed.keys, placed.piles))
     return [*indices, (np.array([len(target)]), np.zeros(1, np.uint64), np.array([_NO_PILE]))]

@@ -9,10 +9,13 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from raytok.data.rows import Rows
 from raytok.datasets.backlog import Task
 from raytok.datasets.jobs.pack import held, scatter
 from raytok.datasets.jobs.pack.checks import check_folders, refuse_overlong
-from raytok.datasets.jobs.pack.order import Order
+from raytok.datasets.jobs.pack.index import make_index
+from raytok.datasets.jobs.pack.mix import plan_mix
+from raytok.datasets.jobs.pack.order import MixedOrder, Order
 from raytok.datasets.jobs.pack.piles import PACK_COUNTS, Packer, Pile, Runs
 from raytok.datasets.jobs.pack.scatter import LOSSES, Scatter, Source
 from raytok.datasets.jobs.pack.spills import Run
@@ -60,6 +63,7 @@ class PackJob:
         options = replace(options, strategy=strategy, overlong=options.overlong or "split")
         self._options = options
         self._sources = list(_sources(folders))
+        self._remembered: dict[str, list[list[Rows]]] | None = None
         self._input = manifest.add_up(
             (s.part.record for s in self._sources), ("documents", "tokens")
         )
@@ -74,12 +78,13 @@ class PackJob:
         )
 
     def run(self, runner: Runner, progress: Progress | None = None) -> dict[str, Any]:
-        started, plan = time.perf_counter(), self._plan_digest()
+        started = time.perf_counter()
         if not self._may_cut:
             refuse_overlong(self._folders, self._options.length, runner)
         with self._store.writing(), ExitStack() as locks:
             splits = self._open_splits(locks)
-            finished = [folder.begin(plan) for folder in splits]
+            mix = self._mix(runner, progress) if self._options.is_mix else None
+            finished = [folder.begin(self._plan_digest()) for folder in splits]
             if (losses := self._losses_if_whole(splits, finished)) is None:
                 runs, losses = self._scatter(runner, progress)
                 self._check_sides(runs)
@@ -88,19 +93,40 @@ class PackJob:
                 manifest.add_up((entry["record"] for entry in folder.entries.values()), PACK_COUNTS)
                 for folder in splits
             ]
-            self._check_counts(written, losses)
+            self._check_counts(written, losses, mix or [])
             for folder in reversed(splits):  # the first holds the spills
-                folder.finish(losses=losses)
+                folder.finish(losses=losses, mix=mix if folder is splits[0] else None)
         room = sum(counts["rows"] for counts in written) * self._options.length
         return {
             **written[0],
             VALIDATION: written[1] if self._order.held_out else None,
             **{f"input_{name}": count for name, count in self._input.items()},
             **losses,
+            **({"mix": mix} if mix else {}),
             "fill": sum(counts["tokens"] for counts in written) / max(room, 1),
             "resumed_shards": sum(map(len, finished)),
             "seconds": time.perf_counter() - started,
         }
+
+    def _mix(self, runner: Runner, progress: Progress | None) -> list[dict[str, Any]]:
+        """Tells each source what to give, and returns the report on the folders."""
+        if isinstance(runner, LocalRunner) and held.fits_in_memory(self._order.weight):
+            self._remembered = {}
+        index = make_index(self._sources, self._step(), runner, progress)
+        by_name = {
+            str(each.store): [s for s in self._sources if s.part.store is each.store]
+            for each in self._folders
+        }
+        self._sources, weight, report = plan_mix(by_name, index, self._options)
+        if self._options.weights or self._options.tokens:
+            if not weight:
+                raise DatasetError(f"{option('tokens')} is too few for a document; raise it")
+            self._order = MixedOrder(**asdict(self._order), training_weight=weight)
+        return report
+
+    def _step(self, spills: Drafts | None = None, span: int = 1) -> Scatter:
+        spills = spills or Drafts(self._store, WORK)
+        return Scatter(self._options, self._order, spills, span, self._remembered)
 
     def _plan_digest(self) -> str:
         """Version 1 kept examples with nothing to learn, so its parts may not be these."""
@@ -154,9 +180,9 @@ class PackJob:
         self, runner: Runner, progress: Progress | None
     ) -> tuple[Mapping[int, Runs], dict[str, int]]:
         """Each pile's runs, and what `overlong` has cost."""
-        if isinstance(runner, LocalRunner) and held.fits_in_memory(self._order.weight):
-            step = Scatter(self._options, self._order, Drafts(self._store, WORK), 1)
-            return held.hold(self._sources, step, runner, progress)
+        weight = sum(self._order.pile_counts) * self._order.pile_weight
+        if isinstance(runner, LocalRunner) and held.fits_in_memory(weight):
+            return held.hold(self._sources, self._step(), runner, progress)
         spans = [1]
         while spans[0] * scatter.FAN_OUT < sum(self._order.pile_counts):
             spans.insert(0, spans[0] * scatter.FAN_OUT)
@@ -172,9 +198,7 @@ class PackJob:
         for level, span in enumerate(spans):
             spills = Drafts(self._store, f"{WORK}/spills-{level}")
             spills.open()
-            tasks = list(
-                self._scatter_tasks(Scatter(self._options, self._order, spills, span), level, runs)
-            )
+            tasks = list(self._scatter_tasks(self._step(spills, span), level, runs))
             left = [task for task in tasks if task.name not in notes]
             run_all(runner, left, take, progress, 4 * self._order.weight)
             (self._store / f"{WORK}/spills-{level - 1}").remove_all()
@@ -221,8 +245,11 @@ class PackJob:
             with folder.committing() as commit:
                 run_all(runner, tasks, commit, progress, 4 * sum(pile.tokens for pile in piles))
 
-    def _check_counts(self, written: list[dict[str, int]], losses: dict[str, int]) -> None:
-        lost = losses["dropped_tokens"] + losses["truncated_tokens"]
+    def _check_counts(
+        self, written: list[dict[str, int]], losses: dict[str, int], mix: list[dict[str, Any]]
+    ) -> None:
+        lost = sum(count for name, count in losses.items() if name.endswith("_tokens"))
+        lost += sum(folder["available_tokens"] - folder["tokens"] for folder in mix)
         if (total := sum(counts["tokens"] for counts in written) + lost) != self._input["tokens"]:
             raise DatasetError(
                 f"{self._store} accounts for {total} tokens, but the input has "

@@ -26,7 +26,7 @@ _ROWS_IN_A_PILE = 256
 Keys = NDArray[np.uint64]
 
 
-def scrambled(numbers: NDArray[np.integer], seed: int) -> Keys:
+def scrambled(numbers: NDArray[np.integer], seed: int | str) -> Keys:
     """SplitMix64's output function. No two numbers get the same key."""
     keys = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     keys += np.uint64(xxhash.xxh3_64_intdigest(str(seed).encode()))
@@ -62,20 +62,31 @@ class Order:
             keys, fractions = positions.astype(np.uint64), positions / self.weight
         else:
             keys = scrambled(numbers, self.seed)
-            fractions = _as_fractions(keys)
+            fractions = as_fractions(keys)
         training, validation = self.pile_counts
-        is_held_out = self._are_held_out(rows)
+        is_held_out = self.are_held_out(rows)
         counts = np.where(is_held_out, validation, training)
         piles = np.minimum((fractions * counts).astype(np.int64), counts - 1)
         return keys, piles + training * is_held_out
 
-    def _are_held_out(self, rows: Rows) -> NDArray[np.bool_]:
+    def are_held_out(self, rows: Rows) -> NDArray[np.bool_]:
         """By their ids alone, so that copies are on one side, in every job that has them."""
         if not self.held_out:
             return np.zeros(len(rows), bool)
         hashes = (xxhash.xxh3_64_intdigest(ids.data) for ids in rows)
-        return _as_fractions(np.fromiter(hashes, np.uint64, len(rows))) < self.held_out
+        return as_fractions(np.fromiter(hashes, np.uint64, len(rows))) < self.held_out
 
 
-def _as_fractions(keys: Keys) -> NDArray[np.float64]:
+@dataclass(frozen=True)
+class MixedOrder(Order):
+    """A mix places the documents for training itself, and may have more or fewer than its input."""
+
+    training_weight: int
+
+    @property
+    def pile_counts(self) -> tuple[int, int]:
+        return math.ceil(self.training_weight / self.pile_weight), super().pile_counts[1]
+
+
+def as_fractions(keys: Keys) -> NDArray[np.float64]:
     return np.asarray((keys >> 11) / (1 << 53))

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from raytok.data.rows import Rows
+from raytok.data.rows import Offsets, Rows
 from raytok.datasets.jobs.pack.order import DOCUMENT_WEIGHT, Order
+from raytok.datasets.jobs.pack.shares import Draw, Share
 from raytok.datasets.jobs.pack.spills import Placed, Run, read_runs, write_runs
 from raytok.datasets.options import PackOptions
 from raytok.datasets.output.drafts import Drafts
@@ -24,6 +26,8 @@ FAN_OUT = 128
 
 LOSSES = ("dropped_documents", "dropped_tokens", "truncated_documents", "truncated_tokens")
 
+Flags = NDArray[np.bool_]
+
 
 @dataclass(frozen=True)
 class Source:
@@ -31,14 +35,38 @@ class Source:
     has_labels: bool
     documents_before: int
     weight_before: int
+    draw: Draw | None = None
+    """In a mix."""
 
     @property
-    def mismatch(self) -> str:
-        return f"{self.part.store}/{self.part.record['name']} is not what its manifest lists"
+    def name(self) -> str:
+        return f"{self.part.store}/{self.part.record['name']}"
+
+    @property
+    def documents(self) -> int:
+        return int(self.part.record["documents"])
+
+    @property
+    def most_tokens(self) -> int:
+        """That it gives the output."""
+        return self.draw.tokens if self.draw else int(self.part.record["tokens"])
 
     @property
     def weight(self) -> int:
-        return int(self.part.record["tokens"] + DOCUMENT_WEIGHT * self.part.record["documents"])
+        return int(self.part.record["tokens"] + DOCUMENT_WEIGHT * self.documents)
+
+    def read(self) -> Iterator[list[Rows]]:
+        """Its ids, and any labels."""
+        if not self.part.store.is_remote:  # that would be a second download
+            self.part.check()
+        documents, tokens = self.documents, self.part.record["tokens"]
+        for batch in self.part.read([IDS_COLUMN, *[LABELS_COLUMN] * self.has_labels]):
+            documents, tokens = documents - len(batch[0]), tokens - len(batch[0].ids)
+            if documents < 0 or tokens < 0:
+                break
+            yield batch
+        if self.part.record["files"] and (documents or tokens):
+            raise DatasetError(f"{self.name} is not what its manifest lists")
 
 
 @dataclass(frozen=True)
@@ -48,6 +76,8 @@ class Scatter:
     spills: Drafts
     span: int
     """How many piles share a run."""
+    remembered: dict[str, list[list[Rows]]] | None = None
+    """What a mix in one process has read for its index, so that it need not read it again."""
 
     def parts(self, _: object, name: str, inputs: Sequence[Source]) -> dict[str, Any]:
         losses = Counter[str]()
@@ -65,42 +95,62 @@ class Scatter:
                 runs += write_runs(file, f"{name}/runs", placed, self.span)
         return runs
 
+    def batches(self, source: Source, will_read_again: bool = False) -> Iterable[list[Rows]]:
+        if self.remembered is None:
+            return source.read()
+        if will_read_again:
+            return self.remembered.setdefault(source.name, list(source.read()))
+        return self.remembered.pop(source.name)
+
     def read(self, source: Source, losses: Counter[str]) -> Iterator[Placed]:
-        number, position, part = source.documents_before, source.weight_before, source.part
-        if not part.store.is_remote:  # that would be a second download
-            part.check()
-        for rows, *labels in part.read([IDS_COLUMN, *[LABELS_COLUMN] * source.has_labels]):
-            counted = np.arange(len(rows))
-            positions = position + rows.offsets[:-1] + DOCUMENT_WEIGHT * counted
-            keys, piles = self.order.place(rows, number + counted, positions)
-            if labels:
-                rows = Rows(np.where(labels[0].ids == IGNORED, ~rows.ids, rows.ids), rows.offsets)
-            placed = Placed(rows, keys, piles)
-            number, position = number + len(rows), position + placed.weight
-            placed = self._within_length(placed, losses)
-            yield _with_something_to_learn(placed, losses) if labels else placed
-        if part.record["files"] and position != source.weight_before + source.weight:
-            raise DatasetError(source.mismatch)
+        number, position, draw = source.documents_before, source.weight_before, source.draw
+        are_duplicates = draw.are_duplicates(source.documents) if draw else None
+        before = list(draw.before if draw else ())
+        for batch in self.batches(source):
+            counted = np.arange(len(whole := batch[0]))
+            numbers = number + counted
+            positions = position + whole.offsets[:-1] + DOCUMENT_WEIGHT * counted
+            number += len(whole)
+            position += len(whole.ids) + DOCUMENT_WEIGHT * len(whole)
+            rows, are_kept = self.cut(batch, losses)
+            if are_duplicates is not None:
+                are_copies = are_duplicates[numbers - source.documents_before]
+                _count(losses, "duplicate", np.diff(rows.offsets)[are_copies])
+                are_kept &= ~are_copies
+            placed = Placed(rows, *self.order.place(whole, numbers, positions))
+            if draw and draw.share:
+                is_training = are_kept & (placed.piles < self.order.pile_counts[0])
+                yield from self._passes(rows, numbers, is_training, draw.share, before)
+                are_kept &= ~is_training
+            yield placed.take(np.flatnonzero(are_kept))
 
-    def _within_length(self, placed: Placed, losses: Counter[str]) -> Placed:
-        lengths, limit = np.diff(placed.rows.offsets), self.options.length
-        overlong = lengths[lengths > limit]
-        if self.options.overlong == "drop":
-            losses.update(dropped_documents=len(overlong), dropped_tokens=int(overlong.sum()))
-            return placed.take(np.flatnonzero(lengths <= limit))
+    def _passes(
+        self, rows: Rows, numbers: Offsets, is_training: Flags, share: Share, before: list[int]
+    ) -> Iterator[Placed]:
+        lengths = np.diff(rows.offsets)
+        own = np.flatnonzero(is_training & (lengths > 0))
+        count = self.order.pile_counts[0]
+        for chosen, keys, piles in share.place(numbers[own], lengths[own], before, count):
+            yield Placed(rows if len(chosen) == len(rows) else rows.take(own[chosen]), keys, piles)
+
+    def cut(self, batch: list[Rows], losses: Counter[str]) -> tuple[Rows, Flags]:
+        """The rows of a `Placed`, after `overlong`, and which of them stay."""
+        rows, *labels = batch
+        if labels:
+            rows = Rows(np.where(labels[0].ids == IGNORED, ~rows.ids, rows.ids), rows.offsets)
+        lengths, limit = np.diff(rows.offsets), self.options.length
+        are_kept = (lengths <= limit) | (self.options.overlong != "drop")
         if self.options.overlong == "truncate":
-            cut = int((overlong - limit).sum())
-            losses.update(truncated_documents=len(overlong), truncated_tokens=cut)
-            return Placed(placed.rows.truncate(limit, "right"), placed.keys, placed.piles)
-        return placed
+            _count(losses, "truncated", lengths[lengths > limit] - limit)
+            rows = rows.truncate(limit, "right")
+        if labels:
+            are_kept &= np.diff(np.searchsorted(np.flatnonzero(rows.ids >= 0), rows.offsets)) > 0
+        _count(losses, "dropped", np.diff(rows.offsets)[~are_kept])
+        return rows, are_kept
 
 
-def _with_something_to_learn(placed: Placed, losses: Counter[str]) -> Placed:
-    offsets = placed.rows.offsets
-    is_learned = np.diff(np.searchsorted(np.flatnonzero(placed.rows.ids >= 0), offsets)) > 0
-    lengths = np.diff(offsets)[~is_learned]
-    losses.update(dropped_documents=len(lengths), dropped_tokens=int(lengths.sum()))
-    return placed.take(np.flatnonzero(is_learned))
+def _count(losses: Counter[str], kind: str, lengths: Offsets) -> None:
+    losses.update({f"{kind}_documents": len(lengths), f"{kind}_tokens": int(lengths.sum())})
 
 
 def _gathered(batches: Iterable[Placed], weight: int) -> Iterator[Placed]:
