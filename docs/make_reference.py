@@ -12,7 +12,7 @@ from raytok.core.streamer import Streamer
 from raytok.integrations.transformers import from_pretrained
 
 PATH = Path(__file__).with_name("reference.md")
-CLASSES = ("Tokenizer", "Pool", "TokenIds", "TokenBuffer", "TokenView")
+CLASSES = ("Tokenizer", "Pool", "Rollout", "TokenIds", "TokenBuffer", "TokenView")
 HEAD = """# Reference
 
 Every public class, method and command. [Settings and errors](settings.md) and the
@@ -46,7 +46,7 @@ def prose(thing):
 
 def describe_class(kind):
     yield f"## {kind.__name__}"
-    if kind not in (raytok.Tokenizer, Streamer):  # users do not construct these
+    if kind not in (raytok.Tokenizer, raytok.Rollout, Streamer):  # users do not construct these
         yield signature(kind.__name__, kind.__init__).replace(" -> None", "")
     yield from prose(kind)
     for name, member in vars(kind).items():
@@ -79,6 +79,8 @@ def page():
         parts += describe_class(kind)
     parts += ["## The transformers adapter", signature("from_pretrained", from_pretrained)]
     parts += prose(from_pretrained)
+    parts += [signature("patch_transformers", raytok.patch_transformers)]
+    parts += prose(raytok.patch_transformers)
     for name, command in typer.main.get_command(app).commands.items():
         parts += describe_command(name, command)
     return "\n\n".join(parts) + "\n"

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from raytok.settings import Settings
     from raytok.tokenizer import Tokenizer
     from raytok.tokens import TokenIds
+    from raytok.training.rollouts.rollout import Rollout
 
 __all__ = [
     "Cancelled",
@@ -38,6 +39,7 @@ __all__ = [
     "Pool",
     "PoolError",
     "RaytokError",
+    "Rollout",
     "Settings",
     "SettingsError",
     "TokenBuffer",
@@ -50,6 +52,7 @@ __all__ = [
 # Imported on first use, so that `Tokenizer` never costs the import of Ray.
 _MODULES = {
     "Pool": "raytok.pool.pool",
+    "Rollout": "raytok.training.rollouts.rollout",
     "Settings": "raytok.settings",
     "TokenBuffer": "raytok.buffers",
     "TokenIds": "raytok.tokens",

@@ -31,6 +31,14 @@ from raytok.loading import files
 from raytok.loading.spec import AddedTokens, Override, load
 from raytok.settings import Settings
 from raytok.tokens import TokenIds, from_bytes
+from raytok.training.rollouts.rollout import Rollout
+
+_NOT_FOR_ROLLOUTS = {
+    "add_generation_prompt",
+    "continue_final_message",
+    "max_length",
+    "truncation_side",
+}
 
 
 class Tokenizer:
@@ -300,6 +308,18 @@ class Tokenizer:
                 self._core, openai.read_one(self._core.spec, body, trust_chat_template, drop)
             )
         )
+
+    def rollout(self, messages: Records, tools: Tools | None = None, **variables: Any) -> Rollout:
+        """A `Rollout` that has the ids of this chat, up to its generation prompt.
+
+        The keywords are variables for the template, and `chat_template`, `drop`,
+        `sanitize_control_tokens` and `split_special_tokens` as in `encode_chat`.
+        """
+        for name in variables.keys() & _NOT_FOR_ROLLOUTS:
+            raise InputError(
+                f"a rollout is never cut, and ends in a generation prompt; drop {name}"
+            )
+        return Rollout(self._core, Chat.of(self._core.spec, messages, tools, **variables))
 
     def decode(
         self, ids: IdsLike, skip_special_tokens: bool = False, *, skip_unknown: bool = False

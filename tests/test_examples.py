@@ -71,6 +71,13 @@ def test_chunker(run):
     assert list(map(json.loads, rows)) == padded and len(chunks) == 3
 
 
+def test_rollouts(run):
+    assert [line for line in run("rollouts") if "learned" in line] == [
+        f"{len(answer) + 6} learned ids: {answer}<|im_end|>Yes.<|im_end|>"
+        for answer in ("At six.", "At noon.")
+    ]
+
+
 def test_chat_streaming(run):
     assert run("chat_streaming") == ["At six 🌊"]
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from itertools import accumulate, takewhile
 from typing import TYPE_CHECKING, Any
 
 from raytok.chat.marks import Marked, mark
@@ -17,14 +16,11 @@ from raytok.chat.template import TOOL_ROLES, Messages, Template
 from raytok.engines.options import Span
 from raytok.errors import InputError, LoadError
 from raytok.options import option
+from raytok.training.tags import TAG, beginnings, shared_beginning
 
 if TYPE_CHECKING:
     from raytok.chat.jinja.tracing import Segment, Trace
 
-_TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
-_ATOMS = re.compile(rf"{_TAG}|\w+|.", re.DOTALL)
-"""A header ends between two of these, so that `<think>` is not taken to begin `<tool_call>`."""
-_NEXT_TAG = re.compile(_TAG)
 _ROLE_NAMES = re.compile(r"assistant|model|chatbot", re.IGNORECASE)
 _CALL = {"id": "a1b2c3d4e", "type": "function", "function": {"name": "f", "arguments": {"a": "b"}}}
 
@@ -94,7 +90,7 @@ class Labeller:
     def _end_of_turn(self, text: str, start: int, segment: Segment) -> int:
         stop = segment.stop
         if segment.is_interrupted or not self._ending:  # it ends by beginning the next message
-            return tag.end() if (tag := _NEXT_TAG.match(text, stop)) else stop
+            return tag.end() if (tag := TAG.match(text, stop)) else stop
         if self._ending.strip():  # the line break after it is not the model's to write
             while stop > start and text[stop - 1].isspace():
                 stop -= 1
@@ -135,13 +131,13 @@ class Labeller:
         trace = self._trace(self._variables, chat)
         lead, _ = self._around(trace, len(before))
         if not before:
-            return _beginnings(lead)
+            return beginnings(lead)
         bare, prompt = (
             self._trace(self._variables | {"add_generation_prompt": flag}, before).text
             for flag in (False, True)
         )
         if prompt == bare:
-            return _beginnings(lead)
+            return beginnings(lead)
         if (anchor := mark(len(before) - 1)) not in prompt and previous_role != "user":
             return self._header_after("user")
         between = trace.text.partition(anchor)[2].partition(lead + mark(len(before)))[0]
@@ -149,12 +145,12 @@ class Labeller:
         if header.startswith(between):
             header = header[len(between) :]
         else:
-            header = prompt[len(_shared(bare, prompt)) :]
+            header = prompt[len(shared_beginning(bare, prompt)) :]
         header = lead[: len(lead) - len(lead.lstrip())] + header.lstrip() if header.strip() else ""
-        if _ROLE_NAMES.search(lead, len(shared := _shared(lead, header))):
+        if _ROLE_NAMES.search(lead, len(shared := shared_beginning(lead, header))):
             raise LoadError(self._unsure("its generation prompt is not the header of an answer"))
         # What the prompt writes ahead for the model counts only if an answer has all of it.
-        return [header, *_beginnings(shared.partition("<think>")[0])]
+        return [header, *beginnings(shared.partition("<think>")[0])]
 
     def _around(self, trace: Trace, label: int) -> tuple[str, str]:
         """What a probe's message produced before and after its text."""
@@ -189,15 +185,6 @@ _LEADING_TO = {
     "system": ("system",),
     "assistant": ("user", "assistant"),
 }
-
-
-def _beginnings(header: str) -> list[str]:
-    return list(accumulate(_ATOMS.findall(header)))[::-1]
-
-
-def _shared(first: str, second: str) -> str:
-    pairs = zip(_ATOMS.findall(first), _ATOMS.findall(second), strict=False)
-    return "".join(atom for atom, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 def _next_answer(messages: Messages, after: int) -> int:
