@@ -1,6 +1,7 @@
 """The file job from start to exit, against a script on gigatoken. Both write to memory."""
 
 import argparse
+import json
 import os
 import shutil
 import statistics
@@ -99,6 +100,20 @@ def main():
             )
             ratio = harness.target(s["pack"] / s["encode"], at_most=0.8)
             results[f"pack, {format}"] = {"s": s, "ratio": ratio}
+
+        sources = [Path(scratch, f"source-{number}") for number in range(3)]
+        for source, paths in zip(sources, (lines[:4], lines[4:7], lines[7:]), strict=True):
+            run(*encode(paths, source, "--add-special-tokens"))
+        manifests = (json.loads((each / "_manifest.json").read_text()) for each in sources)
+        tokens = sum(shard["tokens"] for each in manifests for shard in each["shards"])
+        plain = [*raytok, "pack", *sources, "-o", ours, "--length", 2048, "--shuffle", 1]
+        mix = [*plain, "--weights", "60,20,20", "--tokens", tokens]
+        s = side_by_side(
+            arguments.rounds, plain=(plain, ours), mix=(mix, ours), dedup=([*mix, "--dedup"], ours)
+        )
+        results["a mix of as many tokens"] = {"s": s} | {
+            name: harness.target(s[name] / s["plain"], at_most=1.2) for name in ("mix", "dedup")
+        }
 
     with tempfile.TemporaryDirectory(dir=arguments.corpus) as scratch:  # ten times would not fit
         once = files["JSON Lines, zstd"]

@@ -48,7 +48,8 @@ def cluster():
 
 def blocks_to_run(page):
     blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    return [(language, code) for language, code in blocks if not code.startswith("uv ")]
+    are_left = re.compile(r"\Auv |trainer\.train\(\)").search  # `test_trainers.py` runs those
+    return [(language, code) for language, code in blocks if not are_left(code)]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,7 @@ def test_the_code_on_each_page_runs(page, cluster, tmp_path):
     "module",
     [
         *("buffers", "integrations.transformers", "pool.pool"),
-        *("settings", "tokenizer", "tokens"),
+        *("settings", "tokenizer", "tokens", "training.rollouts.rollout"),
     ],
 )
 def test_the_examples_in_docstrings_run(module, cluster):
