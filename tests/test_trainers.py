@@ -1,4 +1,4 @@
-"""The manual's recipes for trainers, for two steps on a tiny random model. `.ci/torch` runs these."""
+"""The manual's trainers, for two steps each on a tiny random model. `.ci/torch` runs these."""
 
 import json
 import os

@@ -15,6 +15,7 @@ from transformers import AutoTokenizer, TokenizersBackend
 from raytok.core.core import Core
 from raytok.engines.probe import TEXTS
 from raytok.errors import LoadError, RaytokError
+from raytok.forks import lazy
 from raytok.integrations.batch_encoding import OUR_OPTIONS, encode
 from raytok.integrations.compiled import DECODING, ENCODING, Compiled
 from raytok.loading import files
@@ -55,10 +56,9 @@ def from_pretrained(source: files.Source, **options: Any) -> Any:
 def adapt(tokenizer: Any) -> None:
     """In place, and with the pipeline that it has. One that `tokenizers` does not run is left."""
     if isinstance(tokenizer, TokenizersBackend) and not isinstance(tokenizer, _Adapter):
-        compiled = Compiled()
-        compiled.core_for(tokenizer._tokenizer, ENCODING)  # now, and not in the first request
         original: type = type(tokenizer)
-        tokenizer._compiled, tokenizer.__class__ = compiled, _adapted(original)
+        tokenizer.__class__ = _adapted(original)
+        tokenizer._compiled.core_for(tokenizer._tokenizer, ENCODING)  # not in the first request
 
 
 @cache
@@ -103,6 +103,10 @@ def _restore_pipeline(tokenizer: Any, source: files.Source, options: dict[str, A
 class _Adapter(TokenizersBackend):  # type: ignore[misc]
     _tokenizer: Any
     _rebuilt: Any = None
+
+    @lazy
+    def _compiled(self) -> Compiled:
+        return Compiled()
 
     @property
     def all_special_tokens_extended(self) -> list[Any]:

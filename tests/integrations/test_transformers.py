@@ -231,6 +231,7 @@ def test_everything_else_works_as_before(tmp_path):
     assert list(map(str, ours.all_special_tokens_extended)) == theirs.all_special_tokens
     ours.save_pretrained(tmp_path)
     assert type(AutoTokenizer.from_pretrained(tmp_path)) is type(theirs)
+    assert type(ours).from_pretrained(tmp_path).encode(TEXTS[0]) == theirs.encode(TEXTS[0])
 
 
 def test_a_chat_is_rendered_by_transformers_and_encoded_by_raytok(caplog):
