@@ -117,6 +117,7 @@ class Route:
     load: float = 0
     """Of late: 0 if it was idle, 1 if it was busy, and more if work was waiting."""
     job_slots: int = 1
+    pid: int = 0
     killed_at: float = 0
     """When the router killed it for being frozen, if it has not answered since."""
 

@@ -5,16 +5,20 @@
 
 import json
 import os
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pydoc import locate
 from typing import Any, TypeVar
 
 import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 Resources = dict[str, float]
 T = TypeVar("T")
 
+_IS_OLD = tuple(map(int, ray.__version__.split(".")[:2])) < (2, 52)
 _PRIVATE_VARIABLES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 method = getattr(ray.method, "__wrapped__", ray.method)
@@ -102,6 +106,26 @@ def has_autoscaler() -> bool:
         dead = _find("core.generated.autoscaler_pb2.NodeStatus").DEAD
         return any(n.instance_id and n.ray_node_type_name and n.status != dead for n in nodes)
     return False
+
+
+def detached() -> dict[str, Any]:
+    """The options of an actor that outlives its job. A node of Ray 2.44 would hand it an idle
+    process of another job, and then crash. No idle process has an environment like this one."""
+    own = {"runtime_env": {"env_vars": {"_RAYTOK_ACTOR": os.urandom(8).hex()}}}
+    return {"lifetime": "detached", **(own if _IS_OLD else {})}
+
+
+async def finish_killing(pid: int, node_id: str) -> None:
+    """After `ray.kill`. Older Rays only ask an actor to exit, which a frozen one never does."""
+    if pid and _IS_OLD:
+        there = NodeAffinitySchedulingStrategy(node_id, soft=False)
+        with suppress(RayError):  # it has ended after all, or its node has
+            await _kill.options(scheduling_strategy=there).remote(pid)
+
+
+@ray.remote(num_cpus=0, max_retries=0)
+def _kill(pid: int) -> None:
+    os.kill(pid, signal.SIGKILL)
 
 
 def node_cards() -> list[str] | None:

@@ -33,6 +33,9 @@ def connection(address: str | None, **resources: int) -> Iterator[None]:
         _pools_using_our_ray += ours
     try:
         yield
+    except GeneratorExit:  # a pool that was never closed is being collected, at any odd moment
+        ours = False
+        raise
     finally:
         with _lock:
             _pools_using_our_ray -= ours

@@ -13,6 +13,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raytok.errors import EngineError, PoolError
+from raytok.pool import ray_compat
 from raytok.pool.control import cluster
 from raytok.pool.control.demand import Demand
 from raytok.pool.control.placement import Node, last_resort, place, worker_memory_bytes
@@ -30,8 +31,8 @@ QUIET_TABLES = 5
 
 
 def start_actor(actor: Any, name: str, store: PoolStore, *arguments: Any, **options: Any) -> Any:
-    lifetime = "detached" if store.detached else "non_detached"
-    named = actor.options(name=name, namespace=store.namespace, lifetime=lifetime, **options)
+    options |= ray_compat.detached() if store.detached else {"lifetime": "non_detached"}
+    named = actor.options(name=name, namespace=store.namespace, **options)
     return named.remote(*arguments)
 
 

@@ -120,6 +120,7 @@ class Worker:
         route = Route(
             self._name, placement.kind, placement.node_id, costs, backlog,
             draining=self._draining, load=self._meter.load(), job_slots=placement.job_slots,
+            pid=os.getpid(),
         )  # fmt: skip
         return route, self._needs_restart
 
