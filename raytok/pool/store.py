@@ -96,8 +96,9 @@ class _ActorValues:
         self._where = {"name": namespace, "namespace": "raytok"}
 
     def put(self, key: str, value: bytes) -> None:
-        keeper = _Keeper.options(**self._where, lifetime="detached", get_if_exists=True)  # type: ignore[attr-defined]
-        ray.get(keeper.remote().put.remote(key, value))
+        options = self._where | ray_compat.detached()
+        keeper = _Keeper.options(**options, get_if_exists=True).remote()  # type: ignore[attr-defined]
+        ray.get(keeper.put.remote(key, value))
 
     def get(self, key: str) -> bytes | None:
         with suppress(ValueError):

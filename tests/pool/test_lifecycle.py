@@ -152,7 +152,7 @@ def pool():
 
 def test_a_request_that_keeps_crashing_its_worker_fails_alone(pool):
     pool.resize(cpu_workers=1)
-    refs = [pool.encode(text) for text in ("before", CrashesWhenRun("poison" * 500), "after")]
+    refs = [pool.encode(text) for text in ("before", CrashesWhenRun("poison" * 6000), "after")]
     with pytest.raises(PoolError, match="died 2 times while it ran this request"):
         ray.get(refs.pop(1))
     assert ray.get(refs) == ids_of("before", "after")
@@ -161,7 +161,7 @@ def test_a_request_that_keeps_crashing_its_worker_fails_alone(pool):
 def test_an_async_prompt_that_keeps_crashing_workers_is_refused_and_not_run_here(pool):
     pool.resize(cpu_workers=1)
     with pytest.raises(PoolError, match="died 2 times"):
-        asyncio.run(pool.encode_async(CrashesWhenRun("poison" * 500)))
+        asyncio.run(pool.encode_async(CrashesWhenRun("poison" * 6000)))
     assert pool._client.local is None
 
 
