@@ -309,7 +309,9 @@ class Tokenizer:
             )
         )
 
-    def rollout(self, messages: Records, tools: Tools | None = None, **variables: Any) -> Rollout:
+    def rollout(
+        self, messages: Records, tools: Tools | None = None, **variables: object
+    ) -> Rollout:
         """A `Rollout` that has the ids of this chat, up to its generation prompt.
 
         The keywords are variables for the template, and `chat_template`, `drop`,
@@ -319,7 +321,9 @@ class Tokenizer:
             raise InputError(
                 f"a rollout is never cut, and ends in a generation prompt; drop {name}"
             )
-        return Rollout(self._core, Chat.of(self._core.spec, messages, tools, **variables))
+        return Rollout(
+            self._core, Chat.of(self._core.spec, messages, tools, **cast(Any, variables))
+        )
 
     def decode(
         self, ids: IdsLike, skip_special_tokens: bool = False, *, skip_unknown: bool = False

@@ -54,9 +54,11 @@ class Inputs:
         added = np.array([slot.id for slot in slots] + [pad.id] * sizes[-1].max(initial=0), "i4")
         self._source: Ids = np.concatenate([*(rows.ids for rows in self._rows), added])
 
-        self._runs = np.arange(len(slots)) - (pad.side == "left")  # the padding is run -1
+        self._runs = (np.arange(len(slots)) - (pad.side == "left")) % len(slots)
+        """The slots in their order in a row. The padding's is the last slot."""
         self._slot_ids = np.array([slot.id for slot in slots])
         self._starts, self._sizes, self._types = (a[self._runs].T for a in (starts, sizes, types))
+        """By row and run."""
         self._run_bounds = offsets_of(self._sizes.ravel())
         self.bounds = self._run_bounds[:: len(slots)].copy()
 
@@ -84,7 +86,7 @@ class Inputs:
         return self._spread(self._types)
 
     def attention_mask(self) -> Column:
-        return self._spread(self._runs % len(self._runs) < len(self._runs) - 1)
+        return self._spread(self._runs != len(self._runs) - 1)
 
     def special_tokens_mask(self) -> Column:
         return self._spread(self._slot_ids[self._runs] >= 0)
@@ -107,7 +109,8 @@ class Inputs:
         """Beside `_source`."""
         assert self._ends is not None
         split, align = self._options.split_special_tokens, self._core.cascade.align
-        own = [align(*each, split, counts_words) for each in zip(self._ends, self._rows)]  # noqa: B905
+        batches = zip(self._ends, self._rows, strict=True)
+        own = [align(texts, rows, split, counts_words) for texts, rows in batches]
         added = np.zeros((len(self._source) - sum(map(len, own)), len(COLUMNS)), np.int32)
         added[:, WORD] = NOTHING
         return np.concatenate([*own, added])
@@ -128,14 +131,12 @@ def _encode(
         return list(texts), [core.encode_documents(each, bare) for each in texts]
     # Which text of a pair is the longer decides the last id, so only one batch is cut short.
     larger = int(len(texts) == 2 and texts[1].rough_bytes >= texts[0].rough_bytes)
-    ends, others = (
-        list(texts),
-        [core.encode_documents(texts[1 - larger], bare)] if texts[1:] else [],
-    )
-    count = max([cut.room, *(np.diff(rows.offsets).max(initial=0) for rows in others)])
-    ends[larger], rows = core.cascade.encode_ends(texts[larger], bare, count, cut.side)
-    others.insert(larger, rows)
-    return ends if cut.side == "right" else None, others
+    rows = [core.encode_documents(each, bare) for n, each in enumerate(texts) if n != larger]
+    count = max([cut.room, *(np.diff(each.offsets).max(initial=0) for each in rows)])
+    ends = list(texts)
+    ends[larger], shortened = core.cascade.encode_ends(texts[larger], bare, count, cut.side)
+    rows.insert(larger, shortened)
+    return ends if cut.side == "right" else None, rows
 
 
 def _padding(lengths: Offsets, padding: Padding | None) -> Offsets:

@@ -88,6 +88,7 @@ def load(
     before, after = reference.frame
     templates = _chat_templates(files, config)
     length = config.get("model_max_length")  # transformers writes 10**30 for "unknown"
+    lacks_bos = config.get("bos_token", "") is None  # Qwen's config.json names one all the same
     side = config.get("padding_side") or reference.saved_padding.get("direction")
     spec = Spec(
         name=files.name,
@@ -102,7 +103,7 @@ def load(
         model_max_length=length if isinstance(length, int) and length < 1 << 31 else None,
         file_fingerprint=file_fingerprint,
         overrides=(_flag(add_bos), _flag(add_eos)),
-        bos_id=_special_id("bos", files, named_tokens, reference),
+        bos_id=None if lacks_bos else _special_id("bos", files, named_tokens, reference),
         eos_id=_special_id("eos", files, named_tokens, reference),
         pad_id=_pad_id(files, named_tokens, reference),
         padding_side="left" if side == "left" else "right",

@@ -103,6 +103,11 @@ def test_the_named_tokens_and_the_padding_side_follow_the_files(tmp_path):
         return tokenizer.bos_id, tokenizer.eos_id, tokenizer.pad_id
 
     assert named(loaded("bert")) == (None, None, oracle(folder("bert")).token_to_id("[PAD]"))
+    (tmp_path / "config.json").write_text(
+        '{"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": -1}'
+    )
+    source = with_config(small("plain"), tmp_path, bos_token=None)
+    assert named(raytok.Tokenizer.load(source)) == (None, 2, None)
     ids = list(map(oracle(small("plain")).token_to_id, ["<s>", "</s>", "<think>"]))
     config = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": {"content": "<think>"}}
     source = with_config(small("plain"), tmp_path, padding_side="left", **config)

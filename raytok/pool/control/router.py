@@ -114,8 +114,8 @@ class Router:
                         ray.kill(worker, no_restart=False)
                         if is_up:
                             mark_silent(killed_at=time.time())
-                            route = self._routes[name]
-                            await ray_compat.finish_killing(route.pid, route.node_id)
+                            frozen = self._routes[name]
+                            await ray_compat.finish_killing(frozen.pid, frozen.node_id)
                 self._routes[name], needs_restart = await reply
                 is_up = not needs_restart
                 if needs_restart:

@@ -31,7 +31,7 @@ class Rollout:
     >>> rollout = tokenizer.rollout([{"role": "system", "content": "Hi"}])
     >>> rollout.add_sampled([56, 89, *rollout.stop_ids])
     >>> rollout.add_messages([{"role": "user", "content": "Go"}])
-    >>> tokenizer.decode(rollout.ids[9:]), int(rollout.loss_mask.sum())
+    >>> tokenizer.decode(rollout.ids[10:]), int(rollout.loss_mask.sum())
     ('Hi<|im_end|>\\n<|im_start|>user\\nGo<|im_end|>\\n<|im_start|>assistant\\n', 3)
     """
 

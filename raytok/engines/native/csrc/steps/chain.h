@@ -15,9 +15,9 @@ class Chain {
   // The table `name` holds the numbers of its steps.
   Chain(const Tables& tables, const std::string& name, Sink& sink) : head_(&sink) {
     const std::span<const u32> numbers = tables.get<u32>(name);
-    for (auto number = numbers.rbegin(); number != numbers.rend(); ++number) {
+    for (size_t at = numbers.size(); at-- > 0;) {
       steps_.push_back(
-          make_step(tables.within("steps." + std::to_string(*number)), {*head_, sink}));
+          make_step(tables.within("steps." + std::to_string(numbers[at])), {*head_, sink}));
       head_ = steps_.back().get();
       if (const auto* writer = dynamic_cast<const Writer*>(head_)) writers_.push_back(writer);
     }
