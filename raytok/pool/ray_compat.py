@@ -6,6 +6,7 @@
 import json
 import os
 import signal
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pydoc import locate
@@ -53,6 +54,8 @@ def private_defaults() -> Iterator[None]:
                 setattr(owner, name, value)
         undo.callback(_restore_variables, os.environ.copy())  # `ray.init` sets some too
         os.environ.update(_PRIVATE_VARIABLES)
+        undo.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "Tip: In future versions of Ray")  # it concerns no pool
         yield
 
 
