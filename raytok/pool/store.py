@@ -102,7 +102,8 @@ class _ActorValues:
 
     def get(self, key: str) -> bytes | None:
         with suppress(ValueError):
-            return ray.get(ray.get_actor(**self._where).get.remote(key))  # type: ignore[no-any-return]
+            keeper = ray.get_actor(**self._where)  # an older Ray's method does not keep it alive
+            return ray.get(keeper.get.remote(key))  # type: ignore[no-any-return]
         return None
 
     def clear(self) -> None:
