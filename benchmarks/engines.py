@@ -10,25 +10,29 @@ from benchmarks import contenders, harness
 from raytok.capabilities import describe
 
 BATCH_DOCUMENTS = 64
+CHECKED_EVERY = 16
+"""Of the batches. The reference is a hundred times slower than what it checks."""
 
 
 def race(batches, folder, names, tokenizers_1):
     """Each library's MB/s, and what is to be said of some. raytok's ids must be the reference's."""
     running, notes = contenders.start(names, folder, ["Warm up"], 1, tokenizers_1)
-    seconds, shuffler = Counter(), random.Random(0)
-    for batch in batches:
-        order = shuffler.sample(list(running), len(running))  # each leaves the caches differently
+    seconds, nbytes, shuffler = Counter(), Counter(), random.Random(0)
+    for number, batch in enumerate(batches):
+        is_checked, size = number % CHECKED_EVERY == 0, harness.size_of(batch)
+        order = [name for name in running if is_checked or name != contenders.REFERENCE]
+        shuffler.shuffle(order)  # each leaves the caches differently
         results = {name: running[name].encode(batch) for name in order}
         for name, (elapsed, digest) in results.items():
             seconds[name] += elapsed
-            if digest != results[contenders.REFERENCE][1]:
+            nbytes[name] += size
+            if is_checked and digest != results[contenders.REFERENCE][1]:
                 notes[name] = "gives other ids for some batches, and is counted all the same"
     for contender in running.values():
         contender.close()
     if faults := {name: note for name, note in notes.items() if name.startswith("raytok")}:
         raise SystemExit(f"{folder}: {faults}")
-    megabytes = sum(map(harness.size_of, batches)) / 1e6
-    return {name: megabytes / elapsed for name, elapsed in seconds.items()}, notes
+    return {name: nbytes[name] / 1e6 / elapsed for name, elapsed in seconds.items()}, notes
 
 
 def against_the_best(speeds, notes, at_least):
