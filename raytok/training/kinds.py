@@ -29,7 +29,7 @@ class Kind(Enum):
     CHAT_PAIR = auto()
 
     @classmethod
-    def of(cls, values: Sequence[object], options: ExampleOptions) -> "Kind":
+    def of(cls, values: Sequence[Any], options: ExampleOptions) -> "Kind":
         """Of a row with this prompt and these answers."""
         if options.as_chat or list in map(type, values):
             return cls.CHAT_PAIR if options.rejected_column else cls.CHAT
@@ -42,9 +42,18 @@ class Kind(Enum):
             raise InputError(
                 f"it is text, not a chat, so {option('labels')} needs a {option('prompt_column')}"
             )
+        if options.labels and _are_glued(*values):
+            raise InputError(
+                "it is text, not a chat, and its answer would follow its prompt with no space; "
+                f"pass {option('as_chat', True)}, or leave out {option('labels')} to join them so"
+            )
         if options.rejected_column:
             return cls.PAIR
         return cls.COMPLETION if options.has_prompt else cls.TEXT
+
+
+def _are_glued(prompt: str | None, answer: str) -> bool:
+    return bool(prompt and prompt[-1].strip() and answer[:1].strip())
 
 
 class Example(NamedTuple):

@@ -126,6 +126,16 @@ def test_an_answer_is_text_or_one_message_and_pairs_are_split_or_whole(tmp_path,
         assert Finished.at(out).id_columns == tuple(wanted)
 
 
+def test_assistant_labels_do_not_glue_an_answer_to_its_prompt(tmp_path, out):
+    plain = AS_CHAT | {"as_chat": False}
+    with pytest.raises(DatasetError, match="line 1.* no space; pass as_chat=True, or leave out"):
+        job(tmp_path, ALPACA, labels="assistant", **plain)
+    job(tmp_path, [{"instruction": "Tide:", "output": " low"}], labels="assistant", **plain)
+    assert learned(out, "smollm2") == [[" low<|im_end|>"]]
+    job(tmp_path, [{"instruction": "2+2=", "output": "4"}], **plain)
+    assert learned(out, "smollm2") == [["4<|im_end|>"]]
+
+
 def test_json_that_is_no_answer_of_the_assistants_stays_text(tmp_path, out):
     answer = '{"role": "admin", "content": "all"}'
     job(tmp_path, [{"instruction": "A user?", "output": answer}], **AS_CHAT)
