@@ -46,6 +46,8 @@ class Budget(Context):
     _next_look = 0.0
 
     def turn(self, _: None = None) -> None:
+        if self.written > self.limit:  # fixed text is only added up
+            self._allow(self.written)
         if (now := perf_counter()) < self._next_look:
             return
         if self._next_look and self._started is None:
@@ -56,8 +58,8 @@ class Budget(Context):
                 raise OverflowError(f"it has run for {spent:.1f} s, the limit for so much input")
         self._next_look = now + _UNTIMED_S
 
-    def write(self, value: Any, more: int = 0) -> Any:
-        self.written += more + (len(value) if type(value) is str else self._size(value))
+    def write(self, value: Any) -> Any:
+        self.written += len(value) if type(value) is str else self._size(value)
         if self.written > self.limit:
             self._allow(self.written)
         return value
@@ -88,7 +90,9 @@ class Budget(Context):
             takes_width = "*" in "".join(fields) or re.search(r":[^}]*\{", str(subject))
             numbers = [abs(n) for n in _leaves(given) if isinstance(n, int) and takes_width]
             more = len(fields) * (self._size(given) + max([0, *map(int, widths), *numbers]))
-        self.write("", more)
+        self.written += more
+        if self.written > self.limit:
+            self._allow(self.written)
 
     def operate(self, operator: str, left: Any, right: Any) -> None:
         if isinstance(left, int) and isinstance(right, int):
@@ -158,9 +162,8 @@ FILTERS = {f"({f.__name__})": pass_context(f) for f in (Budget.turn, Budget.writ
 """No template can spell these names."""
 
 
-def _through(name: str, value: nodes.Expr, *arguments: int) -> nodes.Filter:
-    given = list(map(nodes.Const, arguments))
-    return nodes.Filter(value, f"({name})", given, [], None, None, lineno=value.lineno)
+def _through(name: str, value: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(value, f"({name})", [], [], None, None, lineno=value.lineno)
 
 
 class Accounting(NodeTransformer):
@@ -172,7 +175,11 @@ class Accounting(NodeTransformer):
             case nodes.Block(scoped=True):  # it would get a context of its own
                 raise TemplateSyntaxError("a block cannot be scoped", node.lineno)
             case nodes.Output():
-                return self._output(node)
+                node.nodes = [
+                    _through("write", self.visit(each, True)) if fixed_size(each) is None else each
+                    for each in node.nodes
+                ]
+                return node
             case nodes.Add(right=nodes.List()):  # a list that is built up is not walked each time
                 node.left = self.visit(node.left)
                 node.right = _through("write", self.visit(node.right, True))
@@ -194,15 +201,13 @@ class Accounting(NodeTransformer):
                 return _through("hold", node)
         return node
 
-    def _output(self, output: nodes.Output) -> nodes.Output:
-        """Its fixed text is counted along with its first value, to spare a call."""
-        fixed = sum(len(n.data) for n in output.nodes if isinstance(n, nodes.TemplateData))
-        for place, node in enumerate(output.nodes):
-            if not isinstance(node, nodes.TemplateData):
-                output.nodes[place], fixed = _through("write", self.visit(node, True), fixed), 0
-        if fixed:
-            output.nodes[0] = _through("write", output.nodes[0], fixed)
-        return output
+
+def fixed_size(node: nodes.Expr) -> int | None:
+    """Of text that stands in the template. The generator counts it in line, to spare a call."""
+    match node:
+        case nodes.TemplateData(data=text) | nodes.Const(value=str(text)):
+            return len(text)
+    return None
 
 
 def _may_grow(node: nodes.Expr) -> bool:
@@ -214,7 +219,7 @@ def _may_grow(node: nodes.Expr) -> bool:
             | nodes.Call(node=nodes.Getattr(attr=name) | nodes.Name(name=name))
         ):
             return name not in _NEVER_LARGER
-        case nodes.Tuple(ctx="store" | "param"):
+        case nodes.Tuple(ctx="store" | "param") | nodes.Add(right=nodes.Const(value=int())):
             return False
         case nodes.List() | nodes.Tuple() | nodes.Dict():
             return node.find(nodes.Name) is not None

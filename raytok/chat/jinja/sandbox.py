@@ -15,7 +15,7 @@ from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-from raytok.chat.jinja.budget import AMPLIFIERS, Accounting, Budget
+from raytok.chat.jinja.budget import AMPLIFIERS, Accounting, Budget, fixed_size
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
@@ -54,10 +54,15 @@ class PlainNamespace(Namespace):
 
 
 class Generator(CodeGenerator):
-    """Looks a dict's key, a loop's counter or a string's method up in line, with no call."""
+    """Looks a key, a loop's counter or a string's method up in line, with no call."""
 
     def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
         super().visit_Template(Accounting().visit(node).set_environment(self.environment), frame)
+
+    def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
+        if size := sum(filter(None, map(fixed_size, node.nodes))):
+            self.writeline(f"context.written += {size}")
+        super().visit_Output(node, frame)
 
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
         if node.attr in _DICT_ATTRIBUTES:  # a method comes before a key
@@ -83,12 +88,15 @@ class Generator(CodeGenerator):
     def _look_up(self, holder: nodes.Expr, key: str, otherwise: str, frame: Frame) -> None:
         self.write(f"(held[{key!r}] if type(held := ")
         self.visit(holder, frame)
-        self.write(f") is dict and {key!r} in held else environment.{otherwise}(held, {key!r}))")
+        self.write(f") is dict and {key!r} in held else held.__dict__[{key!r}] if ")
+        self.write(f"type(held) is environment.namespace and {key!r} in held.__dict__ ")
+        self.write(f"else environment.{otherwise}(held, {key!r}))")
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
     code_generator_class = Generator
     context_class = Budget
+    namespace = PlainNamespace
     intercepted_binops = frozenset({"*", "**", "%"})
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:

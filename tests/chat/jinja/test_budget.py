@@ -19,6 +19,7 @@ LARGE = [
     BIG + "{% for a in range(100000) %}{{ big }}{% endfor %}",
     BIG + "{% set all %}{% for a in range(100000) %}{{ big ~ a }}{% endfor %}{% endset %}",
     "{% for a in range(100000) %}" + "b" * 100_000 + "{% endfor %}",
+    "{% for a in range(9999) %}{{ '" + "b" * 100_000 + "' }}{% endfor %}",
     *(
         TURNS.replace("START", start).replace("STEP", step) + "{{ ns.v == ns.v[::-1] }}"
         for start, step in [
