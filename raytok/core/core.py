@@ -173,13 +173,17 @@ class Core:
 
     def _encode_short(self, prompt: Prompt) -> Ids | None:
         before, after, split, max_length, *_ = prompt.options
-        if len(prompt.parts) != 1 or max_length is not None:
-            return None
         is_framed = (before, after) == (self.spec.before, self.spec.after)
-        if not is_framed and (before or after):
+        if len(prompt.parts) != 1 or (not is_framed and (before or after)):
             return None
-        ids = self.prompts.encode(prompt.parts[0], is_framed, split)
-        return None if ids is None else np.frombuffer(ids, np.int32)
+        if max_length is not None and is_worth_cutting(len(prompt.parts[0]), max_length):
+            return None
+        if (encoded := self.prompts.encode(prompt.parts[0], is_framed, split)) is None:
+            return None
+        ids = np.frombuffer(encoded, np.int32)
+        if max_length is None or len(ids) <= max_length:
+            return ids
+        return prompt.options.join([ids[len(before) : len(ids) - len(after)]], False)
 
     def _encode_texts(self, parts: list[Part], split: bool) -> Iterator[Ids]:
         if not (texts := [part for part in parts if isinstance(part, str)]):

@@ -128,7 +128,7 @@ def test_an_answer_is_text_or_one_message_and_pairs_are_split_or_whole(tmp_path,
 
 def test_assistant_labels_do_not_glue_an_answer_to_its_prompt(tmp_path, out):
     plain = AS_CHAT | {"as_chat": False}
-    with pytest.raises(DatasetError, match="line 1.* no space; pass as_chat=True, or leave out"):
+    with pytest.raises(DatasetError, match=r"line 1.* no space; pass as_chat=True, or leave out"):
         job(tmp_path, ALPACA, labels="assistant", **plain)
     job(tmp_path, [{"instruction": "Tide:", "output": " low"}], labels="assistant", **plain)
     assert learned(out, "smollm2") == [[" low<|im_end|>"]]
