@@ -1,15 +1,16 @@
-"""Where a command's tasks run: on a pool if one is asked for or there is a GPU, else on threads."""
+"""Where a command's tasks run: on a pool if one is asked for or there is a GPU, else here."""
 
 import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
 from raytok.core.core import Core
 from raytok.datasets.jobs.count import Count
 from raytok.datasets.jobs.encode import Job
+from raytok.datasets.processes import ProcessRunner
 from raytok.datasets.runner import LocalRunner, Runner
 from raytok.engines.cuda.device import find_device
 from raytok.errors import EngineError
@@ -37,7 +38,12 @@ class Workers(NamedTuple):
         settings = Settings()
         is_large = sum(file.size for file in job.files) > MIN_POOL_BYTES
         if not (self.are_asked_for or (is_large and (os.getenv("RAY_ADDRESS") or _has_gpu()))):
-            yield LocalRunner(Core.without_cuda(spec, settings, reference), settings.threads)
+            core = Core.without_cuda(spec, settings, reference)
+            if job.options.is_rendered:
+                with closing(ProcessRunner(core)) as runner:
+                    yield runner
+            else:
+                yield LocalRunner(core, settings.threads)
             return
         if isinstance(job, Job):
             job.check_folder()

@@ -49,35 +49,42 @@ class LocalRunner:
         self._core, self._threads = core, threads
 
     def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
-        """After a failure the running tasks finish, and the error of the earliest is raised."""
-        backlog, lock = Backlog(tasks, on_one_machine=True), threading.Lock()
-        results = SimpleQueue[tuple[int, Any] | None]()
-        failures: dict[tuple[int, int], BaseException] = {}
-
-        def take(slot: int) -> int | None:
-            with lock:
-                return None if failures else backlog.take(slot, joins_any=True)
-
-        def work(slot: int) -> None:
-            job_threads.add(threading.get_ident())
-            while (index := take(slot)) is not None:
-                try:
-                    result = backlog.tasks[index].run(self._core)
-                    with lock:
-                        results.put((backlog.finish(index, result), result))
-                except BaseException as error:
-                    failures[backlog.firsts[index], index] = error
-            job_threads.discard(threading.get_ident())
-            results.put(None)
-
-        with ThreadPoolExecutor(self._threads, "raytok-job") as threads:
-            try:
-                for _ in [threads.submit(work, slot) for slot in range(self._threads)]:
-                    yield from iter(results.get, None)
-            except BaseException as error:
-                failures[-1, -1] = error
-        if failures:
-            raise failures[min(failures)]
+        return run_on_threads(tasks, self._threads, lambda task, _: task.run(self._core))
 
     def engine_bytes(self) -> dict[str, int]:
         return dict(self._core.metrics()["bytes"]) if self._core else {}
+
+
+def run_on_threads(
+    tasks: Sequence[Task], count: int, run: Callable[[Task, int], Any], share_streams: bool = True
+) -> Generator[tuple[int, Any], None, None]:
+    """`run` is also given the thread's number. After a failure the running tasks finish, and the
+    error of the earliest is raised."""
+    backlog, lock = Backlog(tasks, on_one_machine=True), threading.Lock()
+    results = SimpleQueue[tuple[int, Any] | None]()
+    failures: dict[tuple[int, int], BaseException] = {}
+
+    def take(slot: int) -> int | None:
+        with lock:
+            return None if failures else backlog.take(slot, joins_any=share_streams)
+
+    def work(slot: int) -> None:
+        job_threads.add(threading.get_ident())
+        while (index := take(slot)) is not None:
+            try:
+                result = run(backlog.tasks[index], slot)
+                with lock:
+                    results.put((backlog.finish(index, result), result))
+            except BaseException as error:
+                failures[backlog.firsts[index], index] = error
+        job_threads.discard(threading.get_ident())
+        results.put(None)
+
+    with ThreadPoolExecutor(count, "raytok-job") as threads:
+        try:
+            for _ in [threads.submit(work, slot) for slot in range(count)]:
+                yield from iter(results.get, None)
+        except BaseException as error:
+            failures[-1, -1] = error
+    if failures:
+        raise failures[min(failures)]

@@ -26,6 +26,7 @@ IGNORED = -100
 READING, TOKENS, CHATS = "Reading", "Tokens", "Chats and labels"
 
 _PROMPTS, _TEMPLATES = ("prompt_column", "prompt_template"), ("text_template", "prompt_template")
+_CHAT_NAMES = ("messages", "conversation", "chat", "dialog")
 _OTHER_COLUMNS = ["prompt_column", "rejected_column", "pair_column", "system_column"]
 
 
@@ -165,7 +166,16 @@ class ExampleOptions(Options):
     @property
     def is_corpus(self) -> bool:
         """Whether text is never looked into for a chat in JSON."""
-        return self.takes_text and self.column.rpartition(".")[2].strip().lower() in TEXT_COLUMNS
+        return self.takes_text and self._column_name in TEXT_COLUMNS
+
+    @property
+    def is_rendered(self) -> bool:
+        """Whether each row is likely to go through Python. Only the speed depends on it."""
+        return not self.takes_text or self._column_name.startswith(_CHAT_NAMES)
+
+    @property
+    def _column_name(self) -> str:
+        return self.column.rpartition(".")[2].strip().lower()
 
     @property
     def optional_sources(self) -> tuple[str, ...]:

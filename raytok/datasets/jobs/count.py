@@ -61,7 +61,7 @@ class Count:
         by: str | None = None,
     ) -> None:
         self._recipe = Recipe.of(spec, reference, replace(options, keep=(by,) if by else ()))
-        self.files = expand(inputs, options.input_format)
+        self.files, self.options = expand(inputs, options.input_format), options
 
     def _tally(self, runner: Runner, progress: Progress | None, streams: bool) -> Tally:
         plan, tally = plan_on(runner, self.files, options := self._recipe.options, streams), Tally()

@@ -53,7 +53,7 @@ class Job:
                 f"{option('append')} keeps a folder's parts, and {option('overwrite')} does not"
             )
         self._recipe, self._overwrite = Recipe.of(spec, reference, options), overwrite
-        self._spec, self._store = spec, store_at(output)
+        self._spec, self._store, self.options = spec, store_at(output), options
         old = None if overwrite else manifest.read_manifest(self._store)
         files = expand(
             inputs, options.input_format, self._store.path, pinned_revisions(old, append)
