@@ -140,11 +140,12 @@ def refuse_unread(variables: dict[str, Any], template: Template) -> None:
             harmless, advice = _NOT_HONOURED[name]
             advice = "" if value is None or value is harmless else advice
         else:
-            advice = (meant := resembled(name, CHAT_OPTIONS, 0.8)) and f"did you mean {meant}?"
+            meant = resembled(name, CHAT_OPTIONS, 0.8) or resembled(name, template.variables, 0.9)
+            advice = meant and f"did you mean {meant}?"
         if advice and name not in template.variables:
             raise InputError(f"neither raytok nor the chat template reads {name}; {advice}")
 
 
 @lru_cache(1024)
-def resembled(name: str, known: tuple[str, ...], least: float) -> str:
+def resembled(name: str, known: Collection[str], least: float) -> str:
     return "".join(difflib.get_close_matches(str(name)[:64].lower(), known, 1, least))

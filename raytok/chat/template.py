@@ -96,10 +96,10 @@ class Template:
         return takes_parts(self.source, self._tokenizer_name)
 
     @lazy
-    def variables(self) -> set[str]:
+    def variables(self) -> frozenset[str]:
         with importing:
             from raytok.chat.jinja.environment import variables_of
-        return variables_of(self.source, self._tokenizer_name)
+        return frozenset(variables_of(self.source, self._tokenizer_name))
 
 
 _shared = lru_cache(MAX_TEMPLATES)(Template)

@@ -136,6 +136,7 @@ def test_a_truncated_chat_keeps_its_generation_prompt(name, side):
     ("name", "body", "message"),
     [
         ("qwen3", {"sanitise_control_tokens": True}, "did you mean sanitize_control_tokens"),
+        ("qwen3", {"chat_template_kwargs": {"enable_thinkng": False}}, "mean enable_thinking"),
         ("qwen3", {"chat_template": "{{ 6*7 }}"}, "only with trust_chat_template=True"),
         ("qwen3", {"functions": [{"name": "tide"}]}, "leaves out functions"),
         ("qwen3", dict.fromkeys(map(str, range(300))), "at most 256 fields"),
