@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from raytok.core.core import Core
 from raytok.core.input_options import InputOptions, Padding
-from raytok.core.windows import find_windows
+from raytok.core.windows import check_size, find_windows
 from raytok.data.documents import Documents
 from raytok.data.rows import Offsets, Rows, offsets_of
 from raytok.engines.alignment import COLUMNS, WORD, Places, offsets_in
@@ -143,4 +143,6 @@ def _padding(lengths: Offsets, padding: Padding | None) -> Offsets:
     if padding is None:
         return 0 * lengths
     width = lengths.max(initial=0) if padding.length is None else padding.length
-    return np.maximum(width + -width % (padding.multiple or 1) - lengths, 0)
+    width += -width % (padding.multiple or 1)
+    check_size(float(width) * len(lengths))
+    return np.maximum(width - lengths, 0)

@@ -5,10 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raytok.cores import usable_memory
 from raytok.data.rows import Offsets, Side, offsets_of
 from raytok.errors import InputError
 
 STRATEGIES = ("longest_first", "only_first", "only_second")
+
+BYTES_PER_ID = 32
+"""The three arrays that are returned, and the index that gathers them."""
+_SURE_TO_FIT = 1 << 22
 
 
 class Truncation(NamedTuple):
@@ -41,6 +46,7 @@ def find_windows(
     numbers, stride = [0 * items] * len(lengths), truncation.stride
     if stride is not None:
         counts = [_count(*each, stride) for each in zip(lengths, kept, strict=True)]
+        check_size(np.prod(counts, axis=0, dtype=float) @ (1 + np.sum(kept, axis=0)))
         items, numbers = _combine([counts[text] for text in order])
         numbers = [numbers[text] for text in order]
     windows = []
@@ -50,6 +56,15 @@ def find_windows(
         start = passed if truncation.side == "right" else whole[items] - passed - length
         windows.append(Windows(start, length, number))
     return items, windows
+
+
+def check_size(ids: float) -> None:
+    """Windows and padding can make far more than they are given."""
+    if ids > _SURE_TO_FIT and ids * BYTES_PER_ID > usable_memory():
+        raise InputError(
+            f"the rows would have {ids:,.0f} ids, which is more than memory holds; "
+            "give fewer texts at a time, less padding or a shorter stride"
+        )
 
 
 def _kept(lengths: Sequence[Offsets], truncation: Truncation) -> list[Offsets]:

@@ -147,6 +147,8 @@ class Rows:
         """A stretch of each row, by its positions in `ids`."""
         if (stops - starts).sum() == len(self.ids):
             return self
+        if len(self) == 1:  # a prompt, which is not worth a call to Arrow
+            return Rows.one(self.ids[starts[0] : stops[0]].copy())
         bounds = np.r_[0, np.column_stack([starts, stops]).ravel()]
         return Rows(self.ids, bounds).take(np.arange(1, len(bounds) - 1, 2))
 

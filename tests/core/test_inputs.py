@@ -151,6 +151,13 @@ def test_bad_input_is_refused_by_name(options, kind, message):
         loaded("bert").encode_padded(["high water at six"], **options)
 
 
+def test_rows_that_memory_cannot_hold_are_refused_before_they_are_made():
+    with pytest.raises(InputError, match="1,073,741,824,000 ids, which is more than memory holds"):
+        loaded("bert").encode_padded(["a"] * 1000, pad_to_multiple_of=2**30)
+    with pytest.raises(InputError, match="more than memory holds"):
+        loaded("bert").encode_padded(["a " * 10**6], ["b " * 10**6], max_length=9, stride=2)
+
+
 def test_what_the_files_do_not_say_is_refused():
     with pytest.raises(SettingsError, match='no pad token; set "pad_token"'):
         raytok.Tokenizer.load(small("plain")).encode_padded(["a"])
