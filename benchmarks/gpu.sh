@@ -15,6 +15,13 @@ fetch() {
     --platform=manylinux{2014,_2_{17,24,27,28}}_x86_64 --target "$@"
 }
 
+# Such a file packs far smaller with the packages.
+copy_uncompressed() {
+  python3 -c 'import sys, pyarrow.parquet as pq
+pq.write_table(pq.read_table(sys.argv[1]), sys.argv[2], compression="none", use_dictionary=False)' \
+    "$1" "$2/$(basename "$1")"
+}
+
 gather() {
   local assets=$1 corpus=$2 site=$scratch/site
   # Ray Core starts without most of what Ray's wheel asks for.
@@ -34,15 +41,11 @@ gather() {
     -exec strip --strip-unneeded {} +
 
   rm -rf "$checkout/.gpu"
-  mkdir -p "$checkout/.gpu"/{tokenizers,corpus}
+  mkdir -p "$checkout/.gpu/tokenizers" "$scratch"/{assets/corpus,corpus}
   cp "$assets"/tokenizers/*.tar.xz "$checkout/.gpu/tokenizers"
   rm "$checkout"/.gpu/tokenizers/{bert,t5}.tar.xz # only BPE runs on a GPU
-  cp "$assets"/corpus/*.parquet "$checkout/.gpu/corpus"
-  # Prose is timed, so it goes whole. Uncompressed here, it packs far smaller with the packages.
-  mkdir "$scratch/corpus"
-  python3 -c 'import sys, pyarrow.parquet as pq
-pq.write_table(pq.read_table(sys.argv[1]), sys.argv[2], compression="none", use_dictionary=False)' \
-    "$corpus/prose.parquet" "$scratch/corpus/prose.parquet"
+  for sample in "$assets"/corpus/*.parquet; do copy_uncompressed "$sample" "$scratch/assets/corpus"; done
+  copy_uncompressed "$corpus/prose.parquet" "$scratch/corpus" # it is timed, so it goes whole
   # Ray's three programs share most of their code, which one long dictionary finds.
   tar -C "$scratch" --sort=name -c . |
     xz -T1 --x86 --lzma2=preset=6,nice=273,dict=128MiB >"$checkout/.gpu/rest.tar.xz"
@@ -58,12 +61,13 @@ prove() {
   cd "$checkout"
   [ -f .gpu/rest.tar.xz ] || { echo "First run: $0 gather ASSETS CORPUS" >&2; exit 2; }
   tar -C "$scratch" -xf .gpu/rest.tar.xz
-  cp .gpu/corpus/{code,multilingual}.parquet "$scratch/corpus"
+  cp "$scratch"/assets/corpus/{code,multilingual}.parquet "$scratch/corpus"
+  ln -s "$checkout/.gpu/tokenizers" "$scratch/assets"
   tar -C "$scratch" -xf .gpu/tokenizers/llama3.tar.xz
   # The peer tokenizers 1.0 has the reference's name, so it gets a Python of its own.
   printf '#!/bin/sh\nPYTHONPATH=%s exec python3 "$@"\n' "$scratch/tokenizers-1:$checkout" >"$scratch/python"
   chmod +x "$scratch/python"
-  PYTHONPATH=$scratch/site TEST_ASSETS=$checkout/.gpu python3 -m benchmarks.prove_gpu \
+  PYTHONPATH=$scratch/site TEST_ASSETS=$scratch/assets python3 -m benchmarks.prove_gpu \
     --tokenizer "$scratch/llama3" --corpus "$scratch/corpus" --tokenizers-1 "$scratch/python" \
     --seconds $((580 - SECONDS)) "$@"
 }
