@@ -138,17 +138,16 @@ class Encoder:
         self._launch(
             "look_up_pieces", text, *self._hash_table("entries", words=4),
             self._tables["long_keys"], text.ends, text.covered, text.emitted, text.slots,
-            *(self._space[kernel] for kernel in layout.MERGE_KERNELS), text.trouble, self._tally,
+            *self._space.queues, text.trouble, self._tally,
         )  # fmt: skip
 
     def _merge(self, text: Text) -> None:
-        for kernel in layout.MERGE_KERNELS:
-            self._stream.launch(
-                kernel, min(text.blocks * 4, MAX_MERGE_BLOCKS), layout.MERGE_THREADS, text.job,
-                self._tables["byte_ids"], self._tables.get("point_ids"),
-                *self._hash_table("ranks"), self._tables["merged_ids"], self._space[kernel],
-                text.ends, text.emitted, text.slots, text.trouble, self._tally,
-            )  # fmt: skip
+        self._stream.launch(
+            "merge_pieces", min(text.blocks * 4, MAX_MERGE_BLOCKS), layout.MERGE_THREADS, text.job,
+            self._tables["byte_ids"], self._tables.get("point_ids"),
+            *self._hash_table("ranks"), self._tables["merged_ids"], *self._space.queues,
+            text.ends, text.emitted, text.slots, text.trouble, self._tally,
+        )  # fmt: skip
 
     def _scatter(self, text: Text) -> None:
         counts, result = self._space["counts"], self._space["result"]

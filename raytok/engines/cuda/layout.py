@@ -22,8 +22,8 @@ ID_BITS = 21
 RANK_BITS = 22
 INLINE_KEY_BYTES = 12
 
-MERGE_KERNELS = {"merge_8": 2, "merge_16": 9, "merge_32": 17, "merge_long": 33}
-"""With the bytes of the shortest piece that each one takes."""
+MERGE_QUEUES = {"queue_8": 2, "queue_16": 9, "queue_32": 17, "queue_long": 33}
+"""The queues of pieces to merge, each with the bytes of the shortest piece that it takes."""
 
 REASONS = ("step budget", "long piece", "no token", "not normalized")
 """Why the kernels leave a document unfinished."""

@@ -9,7 +9,7 @@ from raytok.engines.cuda import layout
 from raytok.engines.cuda.interface import Buffer, Device
 from raytok.engines.cuda.steps import Pipeline
 
-_TALLY_WORDS = len(layout.MERGE_KERNELS) + len(layout.REASONS)
+_TALLY_WORDS = len(layout.MERGE_QUEUES) + len(layout.REASONS)
 
 
 def growth(pipeline: Pipeline) -> int:
@@ -32,6 +32,7 @@ class Workspace:
         self._buffers = {
             name: device.allocate(*shape) for name, shape in _buffers(pipeline, capacity).items()
         }
+        self.queues = [self[name] for name in layout.MERGE_QUEUES]
         self.inbox, self._inbox = device.allocate_pinned(self["job"].nbytes)
         self.inbox[:] = 0
         self.outbox, outbox = device.allocate_pinned(self["result"].nbytes)
@@ -67,8 +68,8 @@ def _buffers(pipeline: Pipeline, capacity: int) -> dict[str, tuple[int, DTypeLik
         "counts": (grown // layout.BLOCK_BYTES, np.int32),
         "result": (layout.result_ids_at(0) + 4 * grown, np.uint8),
     }
-    for kernel, shortest_piece in layout.MERGE_KERNELS.items():
-        buffers[kernel] = (grown // shortest_piece, np.int32)
+    for queue, shortest_piece in layout.MERGE_QUEUES.items():
+        buffers[queue] = (grown // shortest_piece, np.int32)
     if pipeline.prefix:
         buffers["grown_job"] = (layout.job_offsets_at(grown) + 32, np.uint8)
         buffers["grown_slots"] = (grown, np.uint32)

@@ -80,7 +80,7 @@ def test_the_worst_text_fits_at_every_size_around_a_full_job(name, device):
 
 
 @pytest.mark.parametrize("length", [8, 9, 16, 17, 32, 33, 1023, 1024, 1025])
-def test_pieces_at_the_limit_of_each_merge_kernel(length, device):
+def test_pieces_at_the_limit_of_each_merge_queue(length, device):
     tokenizer = load("plain", device)
     texts = ["".join(random.Random(seed).choices("abthe", k=length)) for seed in range(40)]
 

@@ -52,6 +52,7 @@ struct Tally {
 };
 
 INLINE int thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
+INLINE int lane_index() { return threadIdx.x & 31; }
 INLINE int thread_count() { return gridDim.x * blockDim.x; }
 
 // ---- Bitmaps
@@ -59,6 +60,7 @@ INLINE int thread_count() { return gridDim.x * blockDim.x; }
 INLINE bool bit(const u32* bits, int p) { return bits[p >> 5] >> (p & 31) & 1; }
 INLINE void set_bit(u32* bits, int p) { atomicOr(&bits[p >> 5], 1u << (p & 31)); }
 INLINE int lowest_bit(u32 word) { return __ffs(word) - 1; }
+INLINE int highest_bit(u32 word) { return 31 - __clz(word); }
 
 // A word with its lowest `count` bits set; `count` may be negative or above 32.
 INLINE u32 low_bits(int count) { return count >= 32 ? ~0u : (1u << max(count, 0)) - 1; }
@@ -78,6 +80,14 @@ INLINE int distance_to_next(const u32* bits, int p, int limit) {
     word = bits[base >> 5];
   }
   return base + lowest_bit(word) - p;
+}
+
+// The last set bit before p. There must be one.
+INLINE int previous_bit(const u32* bits, int p) {
+  int index = p >> 5;
+  u32 word = bits[index] & low_bits(p & 31);
+  while (!word) word = bits[--index];
+  return index * 32 + highest_bit(word);
 }
 
 // Sets bits at ascending positions, with one atomic operation a word.
@@ -113,7 +123,7 @@ struct Sum {
 
 INLINE Sum block_sum(int value) {
   __shared__ int warp_totals[WARPS];
-  const int lane = threadIdx.x & 31, warp = threadIdx.x >> 5;
+  const int lane = lane_index(), warp = threadIdx.x >> 5;
   int running = value;
   for (int step = 1; step < 32; step *= 2) {
     const int lower = __shfl_up_sync(ALL_LANES, running, step);
