@@ -7,6 +7,7 @@ from raytok.core.core import Core
 from raytok.errors import LoadError
 from raytok.forks import renew_now_and_after_forks
 from raytok.loading import files
+from raytok.loading.reference import has_exact_scores, write_out
 from raytok.loading.spec import load
 from raytok.settings import Settings
 
@@ -39,7 +40,9 @@ class Compiled:
     def __deepcopy__(self, _: object) -> "Compiled":
         copy = Compiled()
         with self._lock:
-            copy.core, copy._known = self.core, self._known
+            # `tokenizers` copies the backend through its text, and may misread scores in that.
+            if not (self.core and has_exact_scores(self.core.spec.json)):
+                copy.core, copy._known = self.core, self._known
         return copy
 
     def forget(self) -> None:
@@ -80,7 +83,7 @@ def _describe(backend: Any, names: tuple[str, ...]) -> _Stages | None:
 def _compile(backend: Any) -> Core | None:
     settings = Settings()
     try:
-        spec, reference = load(files.in_memory(_NAME, backend.to_str()), settings)
+        spec, reference = load(files.in_memory(_NAME, write_out(backend)), settings)
     except LoadError:
         return None
     core = Core.without_cuda(spec, settings, reference)  # the card belongs to the model

@@ -19,6 +19,7 @@ from raytok.forks import lazy
 from raytok.integrations.batch_encoding import OUR_OPTIONS, encode
 from raytok.integrations.compiled import DECODING, ENCODING, Compiled
 from raytok.loading import files
+from raytok.loading.reference import is_unigram, parse
 
 __all__ = ["from_pretrained"]
 
@@ -84,7 +85,7 @@ def _restore_pipeline(tokenizer: Any, source: files.Source, options: dict[str, A
     if text is None:  # transformers has converted it from another format
         return
     rebuilt = tokenizer._tokenizer
-    original = type(rebuilt).from_str(text)
+    original = parse(text)
     for backend in (original, rebuilt):
         backend.no_truncation()
         backend.no_padding()
@@ -96,7 +97,8 @@ def _restore_pipeline(tokenizer: Any, source: files.Source, options: dict[str, A
             raise LoadError(f"{source}: its files disagree about the id of {token.content!r}")
     if any(original.encode(probe).ids != rebuilt.encode(probe).ids for probe in TEXTS):
         logger.warning(f"{source}: raytok follows tokenizer.json; AutoTokenizer gives other ids")
-    rebuilt.model = type(rebuilt.model)()  # the rest is kept whole: some parts alone do not pickle
+    if not is_unigram(rebuilt):  # only its scores differ between the two, in their last bits
+        rebuilt.model = type(rebuilt.model)()  # the rest stays: some parts alone do not pickle
     tokenizer._tokenizer, tokenizer._rebuilt = original, rebuilt
 
 
@@ -127,6 +129,8 @@ class _Adapter(TokenizersBackend):  # type: ignore[misc]
             if len(self.added_tokens_decoder) > known and self._rebuilt:
                 backend.normalizer = self._rebuilt.normalizer
                 backend.pre_tokenizer = self._rebuilt.pre_tokenizer
+                if is_unigram(backend):
+                    backend.model = self._rebuilt.model
                 self._rebuilt = None
             self._compiled.forget()
 
@@ -152,7 +156,7 @@ class _Adapter(TokenizersBackend):  # type: ignore[misc]
     def _encode_as_before(self, core: Core, text: Any, pair: Any, options: dict[str, Any]) -> Any:
         """With transformers. This is a copy of the tokenizer, whose backend may have changed."""
         if self._compiled.core_for(self._tokenizer, ENCODING) is not core:
-            self._tokenizer = type(self._tokenizer).from_str(core.spec.json)
+            self._tokenizer = parse(core.spec.json)
         return super()._encode_plus(text, pair, **options | {"return_tensors": None})
 
     def _decode(
@@ -177,10 +181,11 @@ class _Adapter(TokenizersBackend):  # type: ignore[misc]
 
 @cache
 def _adapted(original: type) -> type:
-    """`_Adapter` comes last, under any `_encode_plus` of the model's own class. The name stays,
-    because `save_pretrained` writes it."""
+    """`_Adapter` comes last, under any `_encode_plus` of the model's own class. The name and the
+    module stay, because `save_pretrained` writes the one and, for remote code, copies the other."""
     bases = (_Adapter,) if original is TokenizersBackend else (original, _Adapter)
-    return type(original.__name__, bases, {"_original_class": original})
+    attributes = {"_original_class": original, "__module__": original.__module__}
+    return type(original.__name__, bases, attributes)
 
 
 def _blank(original: type) -> Any:

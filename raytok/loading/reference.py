@@ -23,6 +23,7 @@ from raytok.tokens import MAX_ID, Ids
 MAX_IDS_WITH_GIL = 4096
 """`decode` holds the GIL, which would make a worker look frozen. `decode_batch` does not."""
 
+_EXACT_SCORES = "raytok_exact_scores"
 _BLANKS = re.compile(rf"(?:[^\S\x1c-\x1f]|{BLANK})*")  # Python alone takes those four for spaces
 
 
@@ -35,6 +36,41 @@ def rust_errors_as(kind: type[RaytokError], doing: str) -> Iterator[None]:
         if isinstance(error, Exception) or type(error).__name__ == "PanicException":
             raise kind(f"{doing}: {error}") from None
         raise
+
+
+def write_out(tokenizer: Any) -> str:
+    """The `tokenizer.json` of a live tokenizer, from which `parse` makes one with the same ids.
+
+    `tokenizers` reads some numbers with the last bit wrong, and between two Unigram splits that
+    nearly tie, that bit decides. If it would misread a score, the text gets a mark for `parse`.
+    """
+    text = str(tokenizer.to_str())
+    if not is_unigram(tokenizer) or parse(text).to_str() == text:
+        return text
+    content = json.loads(text)
+    content["model"][_EXACT_SCORES] = True
+    return json.dumps(content)
+
+
+def parse(text: str) -> Any:
+    """The `tokenizers.Tokenizer` of a `tokenizer.json`, or of a text from `write_out`."""
+    tokenizer = tokenizers.Tokenizer.from_str(text)
+    if is_unigram(tokenizer) and has_exact_scores(text):
+        model = json.loads(text)["model"]
+        entries = list(map(tuple, model["vocab"]))
+        tokenizer.model = tokenizers.models.Unigram(
+            entries, model["unk_id"], model["byte_fallback"]
+        )
+    return tokenizer
+
+
+def is_unigram(tokenizer: Any) -> bool:
+    return isinstance(tokenizer.model, tokenizers.models.Unigram)
+
+
+def has_exact_scores(text: str) -> bool:
+    """Whether `write_out` has marked this text. Inside a string, the quotes would be escaped."""
+    return f'"{_EXACT_SCORES}": true' in text
 
 
 class _Sliced(Sequence[int]):
@@ -130,7 +166,7 @@ class Reference:
 
     def _parse(self) -> Any:
         with rust_errors_as(LoadError, f"{self.name}: not a tokenizer.json that can be loaded"):
-            return tokenizers.Tokenizer.from_str(self._text)
+            return parse(self._text)
 
     def _load(self) -> Any:
         """Without the post-processor, which would trim offsets."""
@@ -203,8 +239,7 @@ class Reference:
 
     @lazy
     def _model_ids(self) -> NDArray[np.int64]:
-        model = self._tokenizer.model
-        if isinstance(model, tokenizers.models.Unigram):  # a list, which may hold a token twice
+        if is_unigram(self._tokenizer):  # a list, which may hold a token twice
             return np.arange(self._tokenizer.get_vocab_size(False))
         return np.fromiter(self._tokenizer.get_vocab(False).values(), np.int64)
 

@@ -2,8 +2,10 @@
 
 import copy
 import itertools
+import json
 import pickle
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,9 +18,10 @@ import pytest
 import tokenizers
 from transformers import AutoTokenizer, TokenizersBackend
 
-from raytok.integrations.transformers import from_pretrained
-from tests.assets import HUB, expected, folder, oracle, sample
+from raytok.integrations.transformers import adapt, from_pretrained
+from tests.assets import ALL, CORPORA, HUB, assert_same, corpus, expected, folder, oracle, sample
 from tests.hard_text import added_tokens, hard_texts, prose
+from tests.small_tokenizers import small
 
 pytestmark = pytest.mark.slow
 
@@ -182,6 +185,64 @@ print(from_pretrained(sys.argv[1]).encode("a  1"))
 """
     printed = subprocess.check_output([sys.executable, "-c", program, SMOLLM2], text=True)
     assert printed.strip() == str(expected(folder("smollm2"), ["a  1"])[0])
+
+
+def adapted_and_plain(source, **options):
+    """As `patch_transformers` and the plugins leave a tokenizer, and as it was."""
+    ours, theirs = (AutoTokenizer.from_pretrained(source, **options) for _ in range(2))
+    adapt(ours)
+    return ours, theirs
+
+
+@pytest.mark.parametrize("name", sorted({"t5", "bert", "gpt2", "llama2", *sample(ALL, 0)}))
+def test_adapting_changes_no_id_of_the_corpora(name):
+    ours, theirs = adapted_and_plain(folder(name))
+    texts = ["-------", *(text for each in CORPORA for text in corpus(each))]
+    assert_same(ours(texts)["input_ids"], theirs(texts)["input_ids"], texts)
+    assert encoded_bytes(ours) == len("".join(texts).encode())
+
+
+NEAR_TIES = [character * count for character in "-=*. " for count in range(1, 60)]
+
+
+def test_unigram_scores_that_tokenizers_would_misread_are_followed_in_every_copy():
+    ours, theirs = adapted_and_plain(HUB["t5"])
+    assert theirs(NEAR_TIES)["input_ids"] != expected(folder("t5"), NEAR_TIES)
+    for copied in copy.copy, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each)):
+        assert copied(ours)(NEAR_TIES)["input_ids"] == copied(theirs)(NEAR_TIES)["input_ids"]
+    batch, wanted = ours(NEAR_TIES), theirs(NEAR_TIES)["input_ids"]
+    ours.add_tokens(["--"])
+    assert [row.ids for row in batch.encodings] == wanted
+
+
+def test_unigram_has_the_files_scores_until_tokens_are_added_and_then_autotokenizers():
+    ours, theirs = from_pretrained(HUB["t5"]), AutoTokenizer.from_pretrained(HUB["t5"])
+    assert ours(NEAR_TIES)["input_ids"] == expected(folder("t5"), NEAR_TIES)
+    for tokenizer in ours, theirs:
+        tokenizer.add_tokens(["<tool>"])
+    assert ours(NEAR_TIES)["input_ids"] == theirs(NEAR_TIES)["input_ids"]
+
+
+def test_a_class_with_remote_code_is_saved_as_without_the_adapter(tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "m"))
+    source = shutil.copytree(small("plain"), tmp_path / "source")
+    (source / "tokenization_tide.py").write_text(
+        "from transformers import TokenizersBackend\nclass TideTokenizer(TokenizersBackend): pass"
+    )
+    auto_map = {"AutoTokenizer": [None, "tokenization_tide.TideTokenizer"]}
+    config = {"auto_map": auto_map, "tokenizer_class": "TideTokenizer"}
+    (source / "tokenizer_config.json").write_text(json.dumps(config))
+    ours, theirs = adapted_and_plain(source, trust_remote_code=True)
+    assert type(ours).__module__ == type(theirs).__module__
+
+    def saved(tokenizer, name):
+        tokenizer.save_pretrained(tmp_path / name)
+        return {file.name: file.read_bytes() for file in (tmp_path / name).iterdir()}
+
+    files = saved(ours, "ours")
+    assert files == saved(theirs, "theirs") and "tokenization_tide.py" in files
+    again = AutoTokenizer.from_pretrained(tmp_path / "ours", trust_remote_code=True)
+    assert again.encode(TEXTS[0]) == pickle.loads(pickle.dumps(ours)).encode(TEXTS[0])
 
 
 @pytest.mark.parametrize("name", ["bert", "t5"])
