@@ -2,17 +2,14 @@
 
 import glob
 import os
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import PurePosixPath
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs
 
-from raytok.datasets.formats import INPUT_FORMATS
 from raytok.datasets.locations import (
-    COMPRESSED,
     HUB,
     InputFile,
     Location,
@@ -22,23 +19,11 @@ from raytok.datasets.locations import (
     hub,
     without_secrets,
 )
+from raytok.datasets.plan.cards import CARD, default_files
+from raytok.datasets.plan.folders import data_files, format_of, is_visible, refuse_mixed_splits
+from raytok.datasets.plan.globs import matches
 from raytok.errors import DatasetError
 from raytok.options import option
-
-_FORMATS_BY_EXTENSION = {
-    extension: name for name, each in INPUT_FORMATS.items() for extension in each.extensions
-}
-# What Hugging Face `datasets` and raytok keep beside their data.
-_BOOKKEEPING = re.compile(
-    r"(state|dataset_info|dataset_infos|dataset_dict|_manifest)\.json|cache-.*\.arrow"
-)
-_NOT_DATA = re.compile(
-    r"(readme|licen[cs]e|notice|changelog|citation|copying|md5sums|sha\d*sums|makefile)\b.*"
-    r"|.*\.(crc|md5|sha\d*|lock|log|py|pyc|ipynb|sh|ya?ml|toml|png|jpe?g|gif|svg)|thumbs\.db",
-    re.IGNORECASE,
-)
-_SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev|eval)(?![a-z])")
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 def expand(
@@ -47,142 +32,127 @@ def expand(
     output: str = "",
     pinned: Mapping[str, str] | None = None,
 ) -> list[InputFile]:
-    """In the order given; a folder's or a glob's files by name. Leaves out `output`'s files.
-    `pinned` has the revisions at which an earlier run read some files of the hub."""
-    files, revisions = [], hub().revisions_in(pinned) if pinned else {}
+    """Lists the inputs in the order given, and a folder's or a glob's files by name.
+
+    Files inside `output` are left out. `pinned` has the commits at which an earlier run read some
+    files of the Hub, by their names.
+    """
+    files: list[InputFile] = []
+    commits = None
     for given in as_list(inputs):
         try:
             if given.startswith(HUB):
-                files += _expand_on_hub(given, input_format, revisions)
+                commits = commits or hub().Commits(pinned or {})
+                files += _files_on_hub(given, input_format, commits)
             else:
-                files += _expand_one(given, input_format, output)
+                files += _Input(given, without_secrets(given), input_format, output).files()
         except (OSError, pa.ArrowInvalid) as error:
             raise DatasetError(f"{without_secrets(given)}: {cause_of(error, given)}") from None
     if not files:
         raise DatasetError("no input was given")
-    seen: set[str] = set()
-    for file in files:
-        if (place := file.name if file.root else os.path.realpath(file.path)) in seen:
-            raise DatasetError(
-                f"{file.name} is given twice, which would repeat its rows; give it once"
-            )
-        seen.add(place)
+    _refuse_repeats(files)
     return files
 
 
-def _expand_on_hub(
-    given: str, input_format: str | None, revisions: dict[str, str]
-) -> list[InputFile]:
+def _files_on_hub(given: str, input_format: str | None, commits: Any) -> list[InputFile]:
     try:
-        pinned = hub().pin(given, revisions)
+        pinned = commits.pin(given)
         return [
             replace(
-                file, name=pinned.name_of(file.path), modified_ns=None, revision=pinned.revision,
+                file,
+                name=pinned.name_of(file.path),
+                modified_ns=None,
+                revision=pinned.revision,
                 content=hub().content_of(file.path),
             )
-            for file in _expand_one(pinned.url, input_format, "")
-        ]  # fmt: skip
+            for file in _Input(pinned.url, given, input_format, "").files()
+        ]
     except DatasetError:
         raise
     except Exception as error:  # each version of the client has those of its HTTP library
         raise DatasetError(f"{given}: {cause_of(error, '')}") from None
 
 
-def _expand_one(given: str, input_format: str | None, output: str) -> list[InputFile]:
-    root, shown = (given, without_secrets(given)) if "://" in given else ("", given)
-    system, path = file_system(root)
-    if not root:
-        path = os.path.abspath(os.path.expanduser(given))
+def _refuse_repeats(files: list[InputFile]) -> None:
+    seen: set[str] = set()
+    for file in files:
+        place = file.name if file.root else os.path.realpath(file.path)
+        if place in seen:
+            raise DatasetError(
+                f"{file.name} is given twice, which would repeat its rows; give it once"
+            )
+        seen.add(place)
 
-    def describe(info: fs.FileInfo) -> InputFile:
-        name = (
-            shown.removesuffix("/").removesuffix(path.rstrip("/")) + info.path
-            if root
-            else info.path
-        )
-        if not (kind := input_format or _format_of(info.path)):
+
+class _Input:
+    """One file, folder or glob that a job was given, which messages call `shown`."""
+
+    def __init__(self, given: str, shown: str, input_format: str | None, output: str) -> None:
+        self._shown, self._format, self._output = shown, input_format, output
+        self._root = given if "://" in given else ""
+        self._system, self._path = file_system(self._root)
+        if not self._root:
+            self._path = os.path.abspath(os.path.expanduser(given))
+
+    def files(self) -> list[InputFile]:
+        info = self._system.get_file_info(self._path)
+        if info.is_file:
+            return [self._described(info)]
+        if info.type == fs.FileType.Directory:
+            found = self._dataset_in(info.path)
+        elif glob.has_magic(self._path):
+            found = self._matching()
+        else:
+            raise DatasetError(f"{self._shown}: no such file or folder")
+        by_path = {info.path: info for info in found}
+        if not by_path:
+            raise DatasetError(f"{self._shown}: no input files are there")
+        paths = sorted(by_path)
+        refuse_mixed_splits(self._shown, paths)
+        return [self._described(by_path[path]) for path in paths]
+
+    def _matching(self) -> list[fs.FileInfo]:
+        found = []
+        for info in matches(self._system, self._path):
+            if info.type == fs.FileType.Directory:
+                found += data_files(self._visible_in(info.path), self._format)
+            elif info.is_file and not self._is_output(info.path):
+                found.append(info)
+        return found
+
+    def _dataset_in(self, folder: str) -> list[fs.FileInfo]:
+        """Returns a folder's data, which is the default config's if a card lists configs."""
+        visible = self._visible_in(folder)
+        card = self._described(visible[CARD], "text").open().read() if CARD in visible else b""
+        chosen = default_files(card, visible, self._shown)
+        if chosen is None:
+            return data_files(visible, self._format)
+        # Files may have been added to a copy of a dataset since its card was written.
+        others = sorted(path for path in visible.keys() - chosen if format_of(path))
+        if others and not self._root.startswith(HUB):
+            raise DatasetError(
+                f"{self._shown}: the default config in its {CARD} leaves out {others[0]}; "
+                "name the files that you want"
+            )
+        return data_files({path: visible[path] for path in sorted(chosen)}, self._format)
+
+    def _visible_in(self, folder: str) -> dict[str, fs.FileInfo]:
+        """Returns the visible files at any depth, by their paths inside the folder."""
+        listing = self._system.get_file_info(fs.FileSelector(folder, recursive=True))
+        files = (info for info in listing if info.is_file and not self._is_output(info.path))
+        by_path = {info.path.removeprefix(folder).lstrip("/"): info for info in files}
+        return {path: info for path, info in by_path.items() if is_visible(path)}
+
+    def _is_output(self, path: str) -> bool:
+        return bool(self._output) and path.startswith(self._output + "/")
+
+    def _described(self, info: fs.FileInfo, kind: str | None = None) -> InputFile:
+        url = without_secrets(self._root).removesuffix("/")
+        name = url.removesuffix(self._path.rstrip("/")) + info.path
+        kind = kind or self._format or format_of(info.path)
+        if not kind:
             raise DatasetError(
                 f"{name}: its extension names no known format; pass {option('input_format', ...)}"
             )
-        return InputFile(name, kind, info.size, info.mtime_ns, root, info.path, bool(root))
-
-    info = system.get_file_info(path)
-    if info.is_file:
-        return [describe(info)]
-    is_folder = info.type == fs.FileType.Directory
-    if not is_folder and not glob.has_magic(path):
-        raise DatasetError(f"{shown}: no such file or folder")
-    matches = [info] if is_folder else _match(system, path)
-    found = [match for match in matches if match.is_file]
-    for folder in (match.path for match in matches if match.type == fs.FileType.Directory):
-        found += _data_files(system, folder, input_format, output)
-    distinct = {info.path: info for info in found if not _is_inside(info.path, output)}
-    if not distinct:
-        raise DatasetError(f"{shown}: no input files are there")
-    _refuse_splits(shown, sorted(distinct))
-    return [describe(distinct[path]) for path in sorted(distinct)]
-
-
-def _refuse_splits(shown: str, paths: list[str]) -> None:
-    shared = len(os.path.commonpath(paths))
-    splits = {found[1] for path in paths if (found := _SPLIT.search(path[shared:].lower()))}
-    if "train" in splits and len(splits) > 1:
-        raise DatasetError(
-            f"{shown} holds the splits {' and '.join(sorted(splits))}, which would be mixed; "
-            "name the files that you want"
-        )
-
-
-def _data_files(
-    system: fs.FileSystem, folder: str, input_format: str | None, output: str
-) -> list[fs.FileInfo]:
-    visible = [
-        info
-        for info in system.get_file_info(fs.FileSelector(folder, recursive=True))
-        if info.is_file
-        and not re.search(r"/\.|/_[^/]*/", info.path[len(folder.rstrip("/")) :])
-        and not _BOOKKEEPING.fullmatch(info.base_name)
-        and not _is_inside(info.path, output)
-    ]
-    named = [info for info in visible if not info.base_name.startswith("_")]
-    listed = [info for info in named if input_format or _format_of(info.path)]
-    examples = {_format_of(info.path): info.base_name for info in listed}
-    if len(examples) > 1 and not input_format:  # a LICENSE.txt must not become a document
-        raise DatasetError(
-            f"{folder} holds files of several formats ({', '.join(examples.values())}); "
-            "name the ones that you want with a glob"
-        )
-    paths = {info.path for info in listed}
-    left_out = (info for info in visible if info.path not in paths and info.size)
-    for info in left_out:
-        if _may_be_data(info.base_name, examples.keys()):
-            raise DatasetError(
-                f"{info.path} may be data, and would be left out; name the files that you want, "
-                f"with {option('input_format', ...)} if their extension is unknown"
-            )
-    return listed
-
-
-def _may_be_data(name: str, formats: Collection[str | None]) -> bool:
-    if name.startswith("_"):
-        return _format_of(name) is not None and _format_of(name) in formats
-    is_prose = name.lower().endswith(".md") and "text" not in formats and bool(formats)
-    return not (is_prose or _NOT_DATA.fullmatch(name))
-
-
-def _match(system: fs.FileSystem, pattern: str) -> list[fs.FileInfo]:
-    if isinstance(system, fs.LocalFileSystem):
-        return list(system.get_file_info(glob.glob(pattern, recursive=True)))
-    folder = re.split(r"/[^/]*[*?]", pattern, maxsplit=1)[0]
-    pieces = re.split(r"(\*\*/|\*\*|\*|\?)", pattern)
-    regex = re.compile("".join(_WILDCARDS.get(piece, re.escape(piece)) for piece in pieces))
-    listing = system.get_file_info(fs.FileSelector(folder, allow_not_found=True, recursive=True))
-    return [info for info in listing if regex.fullmatch(info.path)]
-
-
-def _is_inside(path: str, folder: str) -> bool:
-    return bool(folder) and path.startswith(folder + "/")
-
-
-def _format_of(path: str) -> str | None:
-    return _FORMATS_BY_EXTENSION.get(PurePosixPath(COMPRESSED.sub("", path.lower())).suffix)
+        is_remote = bool(self._root)
+        return InputFile(name, kind, info.size, info.mtime_ns, self._root, info.path, is_remote)

@@ -9,12 +9,13 @@ import lzma
 
 import datasets
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from raytok import DatasetError
 from raytok.datasets.readers import lines
+from tests import file_bytes
 from tests.assets import expected, field_report, folder
+from tests.file_bytes import ipc, parquet, save
 from tests.hard_text import prose
 from tests.jobs import read_ids, read_rejected, read_table, run, write_jsonl
 from tests.small_tokenizers import small
@@ -33,27 +34,14 @@ ROWS = [{"id": index, "text": text} for index, text in enumerate(TEXTS)]
 TABLE = pa.Table.from_pylist(ROWS)
 
 
-def jsonl(rows=ROWS, end="\n", **options):
-    return "".join(json.dumps(row, **options) + end for row in rows)
+def jsonl(rows=ROWS, **options):
+    return file_bytes.jsonl(rows, **options)
 
 
 def delimited(separator=",", header=("id", "text"), **options):
     file = io.StringIO()
     csv.writer(file, delimiter=separator, **options).writerows([header, *enumerate(TEXTS)])
     return file.getvalue()
-
-
-def parquet(table, **options):
-    pq.write_table(table, sink := io.BytesIO(), **options)
-    return sink.getvalue()
-
-
-def ipc(new, **options):
-    with new(
-        sink := io.BytesIO(), TABLE.schema, options=pa.ipc.IpcWriteOptions(**options)
-    ) as writer:
-        writer.write_table(TABLE, max_chunksize=11)
-    return sink.getvalue()
 
 
 def with_text(column):
@@ -105,16 +93,10 @@ FORMS = {
     "dictionary.parquet": parquet(with_text(TABLE["text"].dictionary_encode())),
     "binary.parquet": parquet(with_text(TABLE["text"].cast(pa.binary()))),
     "view.parquet": parquet(with_text(TABLE["text"].cast(pa.string_view()))),
-    "file.arrow": ipc(pa.ipc.new_file),
-    "packed.feather": ipc(pa.ipc.new_file, compression="zstd"),
-    "stream.arrow": ipc(pa.ipc.new_stream),
+    "file.arrow": ipc(TABLE, pa.ipc.new_file),
+    "packed.feather": ipc(TABLE, pa.ipc.new_file, compression="zstd"),
+    "stream.arrow": ipc(TABLE, pa.ipc.new_stream),
 }
-
-
-def save(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return path
 
 
 @pytest.mark.parametrize("shard_bytes", [1, 150, 10**6])
@@ -147,7 +129,7 @@ def test_a_folder_that_hugging_face_datasets_saved_is_read(tmp_path):
 
 
 def test_inputs_keep_their_order_and_a_folder_or_a_glob_goes_by_name(tmp_path):
-    for name in ("b/2", "b/1", "b/deep/3", "b/.hidden", "b/_meta/x", "a[1]", "c1", "c0"):
+    for name in ("b/2", "b/1", "b/deep/3", "b/.hidden", "b/_temporary/x", "a[1]", "c1", "c0"):
         write_jsonl(save(tmp_path / f"{name}.jsonl", ""), [name])
     save(tmp_path / "b" / "README.md", "not data")
     inputs, output = (
