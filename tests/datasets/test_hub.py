@@ -2,23 +2,28 @@
 
 import gzip
 import json
+import random
 import re
 import subprocess
 import sys
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import contextmanager
 from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import huggingface_hub
+import pyarrow as pa
 import pytest
 
 from raytok import DatasetError
 from raytok.datasets import hub as client
+from raytok.datasets import hub_files, locations
 from tests.assets import expected
+from tests.file_bytes import COMPRESSORS, ipc, jsonl, parquet
 from tests.hard_text import prose
-from tests.jobs import parts, read_ids, run, stop_after, write_rows
+from tests.jobs import parts, read_ids, read_table, run, stop_after, write_rows
 from tests.small_tokenizers import small
 
 TOKEN, URL = "hf_s3cret", "hf://datasets/maker/tides"
@@ -26,7 +31,8 @@ TEXTS = [prose(300, seed) for seed in range(60)]
 
 
 class Hub(BaseHTTPRequestHandler):
-    """A private dataset. Its server has `commits`, and `limited` counts the 429s still to give."""
+    """A private dataset. Its server has `commits`, the statuses that are still to be given to each
+    kind of request in `failures`, and the counts of `requests`. It may redirect to a `storage`."""
 
     def do_GET(self):
         url = urlsplit(self.path)
@@ -38,12 +44,14 @@ class Hub(BaseHTTPRequestHandler):
         if not found or self.headers.get("Authorization") != f"Bearer {TOKEN}":
             return self.answer(401, b"", {"X-Error-Code": "RepoNotFound"})
         kind, revision, path = map(unquote, found.groups(""))
-        if self.server.limited[kind] > 0:
-            self.server.limited[kind] -= 1
-            return self.answer(429, b"", {"Retry-After": "0"})
+        self.server.requests[kind] += 1
+        if self.server.failures[kind]:
+            return self.answer(self.server.failures[kind].pop(), b"", {"Retry-After": "0"})
         commit = [*self.server.commits][-1] if revision in ("", "main") else revision
         if (files := self.server.commits.get(commit)) is None:
             return self.answer(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        if kind == "resolve" and (storage := self.server.storage):
+            return self.answer(302, b"", {"Location": storage.sign(files[path], path)})
         if kind == "resolve":
             return self.download(files[path], commit)
         if kind == "tree":
@@ -74,10 +82,35 @@ class Hub(BaseHTTPRequestHandler):
         for header in ((headers or {}) | {"Content-Length": len(content)}).items():
             self.send_header(*header)
         self.end_headers()
-        self.wfile.write(content * (self.command != "HEAD"))
+        sent = content[: self.server.breaks_off_at if status == 206 else None]
+        if self.command != "HEAD":
+            self.server.bytes_sent += len(content) * (status == 206)
+            self.wfile.write(sent)
 
     def log_message(self, *_):
         pass
+
+
+class Storage(Hub):
+    """Serves the addresses in its server's `signed`, to those who do not show it their token."""
+
+    def do_GET(self):
+        self.server.requests["download"] += 1
+        if "Authorization" in self.headers:
+            return self.answer(400, b"")
+        if self.path not in self.server.signed:
+            return self.answer(403, b"")
+        return self.download(self.server.signed[self.path], "")
+
+
+@contextmanager
+def serving(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.requests, server.bytes_sent, server.breaks_off_at = Counter(), 0, None
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 def entries(files):
@@ -96,19 +129,25 @@ def hub(tmp_path, monkeypatch):
             files[f"data/{name}.parquet"] = write_rows(tmp_path / "a.parquet", rows).read_bytes()
             lines = write_rows(tmp_path / "a.jsonl", rows).read_bytes()
             files[f"raw/{name}.jsonl.gz"] = gzip.compress(lines, mtime=0)
-        server.commits[commit := sha1(repr(files).encode()).hexdigest()] = files
+        return push_files(files)
+
+    def push_files(files):
+        commit = sha1(repr(files).encode()).hexdigest()
+        server.commits[commit] = files
         return commit
 
     def forget():
         huggingface_hub.close_session()
         huggingface_hub.HfFileSystem.clear_instance_cache()
         client.file_system.cache_clear()
-        sys.modules["raytok.datasets.locations"].file_system.cache_clear()
+        locations.file_system.cache_clear()
+        hub_files._piece.cache.clear()
+        hub_files._address_of.cache.clear()
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.commits, server.limited, server.push = {}, Counter(), push
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        url, constants = f"http://127.0.0.1:{server.server_port}", huggingface_hub.constants
+    with serving(Hub) as server:
+        server.commits, server.failures, server.storage = {}, defaultdict(list), None
+        server.push, server.push_files = push, push_files
+        url, constants = server.url, huggingface_hub.constants
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "ENDPOINT", url)
@@ -117,19 +156,135 @@ def hub(tmp_path, monkeypatch):
             monkeypatch.setenv(*variable)
         forget()
         yield server
-        server.shutdown()
     forget()
 
 
-@pytest.mark.parametrize("path", ["/data/*.parquet", "@main/data", "/raw/", "/**/?.jsonl.gz"])
-def test_files_are_read_at_one_commit_through_rate_limits(hub, out, path):
+@pytest.fixture
+def storage(hub, monkeypatch):
+    def sign(content, path):
+        address = f"/{quote(path)}?signature={hub.requests['resolve']}"
+        server.signed[address] = content
+        return server.url + address
+
+    monkeypatch.setattr(hub_files, "LARGE_FILE_BYTES", 0)
+    with serving(Storage) as server:
+        hub.storage, server.signed, server.sign = server, {}, sign
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [("/data/*.parquet", 429), ("@main/data", 502), ("/raw/", 503), ("/**/?.jsonl.gz", 429)],
+)
+def test_files_are_read_at_one_commit_while_the_hub_is_busy_or_down(hub, out, path, status):
     commit = hub.push(a=TEXTS[:30], b=TEXTS[30:])
-    hub.limited.update(dict.fromkeys(["", "revision", "tree", "paths-info", "resolve"], 2))
+    for kind in "", "revision", "tree", "paths-info", "resolve":
+        hub.failures[kind] = [status] * 8  # the client by itself gives up after five
     run(URL + path, out, shard_bytes=3000)
-    assert read_ids(out) == expected(small("plain"), TEXTS) and not hub.limited["resolve"]
+    assert read_ids(out) == expected(small("plain"), TEXTS) and not hub.failures["resolve"]
     manifest = (out / "_manifest.json").read_text()
     assert [each["revision"] for each in json.loads(manifest)["inputs"]] == [commit] * 2
     assert TOKEN not in manifest
+
+
+def noise(count, size, seed=0):
+    generator = random.Random(seed)
+    return [generator.randbytes(size // 2).hex() for _ in range(count)]
+
+
+LARGE = pa.table({"id": range(300), "text": noise(300, 4000), "url": noise(300, 40, 1)})
+LARGE_FILES = {
+    "groups.parquet": lambda: parquet(LARGE, row_group_size=10),
+    "one group.parquet": lambda: parquet(LARGE),
+    "file.arrow": lambda: ipc(LARGE, pa.ipc.new_file),
+    "stream.arrow": lambda: ipc(LARGE, pa.ipc.new_stream),
+    "a.jsonl": lambda: jsonl(LARGE.to_pylist()).encode(),
+    "a.csv": lambda: LARGE.to_pandas().to_csv().encode(),
+    **{
+        f"a.jsonl.{name}": lambda compress=compress: compress(LARGE_FILES["a.jsonl"]())
+        for name, compress in COMPRESSORS.items()
+    },
+}
+
+
+@pytest.mark.parametrize("name", LARGE_FILES)
+def test_a_file_is_downloaded_once_in_a_few_requests(hub, out, name):
+    content = LARGE_FILES[name]()
+    hub.push_files({name: content})
+    run(f"{URL}/{name}", out, shard_bytes=800_000, keep=() if "jsonl" in name else "id")
+    assert read_ids(out) == expected(small("plain"), LARGE["text"].to_pylist())
+    assert "jsonl" in name or list(map(int, read_table(out)["id"].to_pylist())) == [*range(300)]
+    assert hub.requests["resolve"] <= 5
+    assert hub.bytes_sent <= len(content) + 2 * 2**16  # its ends, or a glance at each cut
+
+
+def test_a_large_column_that_is_not_read_is_not_downloaded(hub, out, monkeypatch):
+    monkeypatch.setattr(hub_files, "MAX_GAP_BYTES", 100_000)
+    content = parquet(LARGE, row_group_size=100)
+    hub.push_files({"a.parquet": content})
+    run(f"{URL}/a.parquet", out, column="url", keep="id")
+    assert read_ids(out) == expected(small("plain"), LARGE["url"].to_pylist())
+    assert hub.bytes_sent < len(content) / 10
+
+
+def test_the_hub_is_asked_once_for_a_file_that_its_storage_has(hub, storage, out):
+    hub.push_files({f"{n}.parquet": parquet(LARGE[n::3], row_group_size=5) for n in range(3)})
+    assert run(URL, out, shard_bytes=50_000)["shards"] > 20
+    texts = [text for n in range(3) for text in LARGE["text"].to_pylist()[n::3]]
+    assert read_ids(out) == expected(small("plain"), texts)
+    assert hub.requests["resolve"] == 3 and storage.requests["download"] > 20
+
+
+def test_an_address_that_has_expired_is_no_error(hub, storage, out):
+    hub.push(a=TEXTS)
+    run(f"{URL}/data/a.parquet", out.with_name("first"))
+    storage.signed.clear()
+    run(f"{URL}/data/a.parquet", out)
+    assert read_ids(out) == expected(small("plain"), TEXTS) and hub.requests["resolve"] == 2
+
+
+def test_listing_takes_no_request_for_each_file(hub, out):
+    hub.push_files({f"data/{n:02}.jsonl": jsonl([{"text": TEXTS[n]}]).encode() for n in range(60)})
+    run(f"{URL}/data", out)
+    assert read_ids(out) == expected(small("plain"), TEXTS)
+    assert hub.requests.pop("resolve") == 60 and hub.requests.total() < 10
+
+
+@pytest.mark.parametrize("path", ["data/a.parquet", "raw/a.jsonl.gz"])
+def test_a_download_that_breaks_off_carries_on_while_it_gains(hub, out, path):
+    hub.push(a=TEXTS)
+    hub.breaks_off_at = 0
+    with pytest.raises(DatasetError, match="keeps breaking off"):
+        run(f"{URL}/{path}", out)
+    hub.breaks_off_at = 500
+    run(f"{URL}/{path}", out)
+    assert read_ids(out) == expected(small("plain"), TEXTS)
+
+
+@pytest.mark.parametrize("path", ["p-[0-1] a#.jsonl", "p-[!2]*", "p-0 a#.jsonl,p-1 ??.jsonl"])
+def test_names_and_globs_are_as_on_a_disk(hub, out, path):
+    hub.push_files({f"p-{n} a#.jsonl": jsonl([{"text": TEXTS[n]}]).encode() for n in range(3)})
+    run([f"{URL}/{each}" for each in path.split(",")], out)
+    assert read_ids(out) == expected(small("plain"), TEXTS[:2])
+
+
+def test_a_whole_dataset_is_its_default_config(hub, out):
+    card = """---
+configs:
+- config_name: sample
+  data_files: sample/*
+- config_name: default
+  data_files:
+  - split: train
+    path: data/*/*
+---
+"""
+    rows = [{"text": text} for text in TEXTS]
+    files = {"data/2024/a.jsonl": jsonl(rows), "sample/a.jsonl": jsonl(rows[:5]), "README.md": card}
+    hub.push_files({name: content.encode() for name, content in files.items()})
+    run(URL, out)
+    assert read_ids(out) == expected(small("plain"), TEXTS)
+    assert run(f"{URL}/sample", out, overwrite=True)["documents"] == 5
 
 
 def test_a_job_resumes_at_its_commit_and_appends_from_the_newest(hub, out, tmp_path, caplog):
@@ -169,7 +324,7 @@ def test_a_rate_limit_that_never_ends_is_an_error_and_the_hub_is_no_output(hub, 
     hub.push(a=TEXTS)
     with pytest.raises(DatasetError, match="only for the input"):
         run(f"{URL}/data", f"{URL}/out")
-    hub.limited[""] = 1000
+    hub.failures[""] = [429] * 1000
     with pytest.raises(DatasetError, match="429"):
         run(f"{URL}/data", out)
 

@@ -14,6 +14,7 @@ from raytok.data.rows import Offsets, offsets_of, runs_within
 from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.columns import require_field
+from raytok.datasets.readers.partitions import kept_partitions, with_partitions
 from raytok.datasets.readers.reader import (
     BATCH_BYTES,
     BYTES_PER_ROW,
@@ -31,7 +32,7 @@ from raytok.options import option
 
 @dataclass(frozen=True)
 class Start:
-    """Where reading a slice begins."""
+    """Says at which unit, and so at which row, reading a slice begins."""
 
     unit: int
     row: int
@@ -62,21 +63,24 @@ class ColumnarReader(ABC):
 
     @abstractmethod
     def units(self, file: InputFile, selection: Selection) -> Iterator[tuple[int, int]] | None:
-        """The rows in each unit, and its bytes in the sources. None if it must not be read yet."""
+        """Yields each unit's rows and its bytes of text. It is None if that takes a download."""
 
     @abstractmethod
-    def batches(self, file: InputFile, start: Start) -> Iterator[pa.RecordBatch]:
-        """From the start of a unit to the end of the file."""
+    def batches(self, file: InputFile, start: Start, stop: int) -> Iterator[pa.RecordBatch]:
+        """Yields the rows from a unit to the end of the file. Those before `stop` will be read."""
 
     def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
         if options.skip_rows:
             raise InputError(
                 f"{option('skip_rows')} skips lines, and {file.format} files have none"
             )
-        selection = Selection.of(schema := self.schema(file), options)
-        kinds = {name: require_field(name, schema, options)[1] for name in options.keep}
-        kept = {name: _without_dictionary(kind) for name, kind in kinds.items()}
-        if (units := self.units(file, selection)) is None:
+        schema, partitions = self.schema(file), kept_partitions(file, options)
+        selection = Selection.of(schema, options, partitions)
+        kept = dict.fromkeys(partitions, pa.string())
+        for name, _ in selection.kept:
+            kept[name] = _without_dictionary(require_field(name, schema, options)[1])
+        units = self.units(file, selection)
+        if units is None:
             return Survey([Slice.unread(file, Start(0, 0, selection))], kept)
         slices: list[Slice] = []
         row = 0
@@ -95,15 +99,21 @@ class ColumnarReader(ABC):
         return Survey(slices, kept)
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
+        return with_partitions(self._read(part, faults), part.file, options)
+
+    def _read(self, part: Slice, faults: Faults) -> Iterator[Batch]:
         start: Start = part.details
-        cursor = parked_cursors.take(part) or _Cursor(self.batches(part.file, start), start.row)
+        cursor = parked_cursors.take(part)
+        if cursor is None:
+            cursor = _Cursor(self.batches(part.file, start, part.stop), start.row)
         for _ in cursor.read_to(part.start):
             pass
         place = 1
         for batch in cursor.read_to(part.stop):
             for first, stop in runs_within(_row_offsets(batch), BATCH_BYTES, BYTES_PER_ROW):
                 rows = batch[first:stop]
-                places = range(place, place := place + len(rows))
+                places = range(place, place + len(rows))
+                place += len(rows)
                 yield Batch(start.selection.values(rows), start.selection.kept_values(rows), places)
         faults.note_extent(place - 1)
         parked_cursors.park(part, cursor)
@@ -113,7 +123,7 @@ class ColumnarReader(ABC):
 
 
 def _row_offsets(batch: pa.RecordBatch) -> Offsets:
-    """By the size of each row once its dictionaries are decoded. Other columns count evenly."""
+    """Adds up the rows' sizes, with dictionaries of text decoded. Other columns count evenly."""
     sizes = np.zeros(len(batch), np.int64)
     for column in batch.columns:
         if pa.types.is_dictionary(column.type) and holds_text(column.type):

@@ -1,4 +1,4 @@
-"""CSV and TSV. Every cell is text, so `007` and `NA` stay as they are."""
+"""Reads CSV and TSV. Every cell is text, so `007` and `NA` stay as they are."""
 
 import csv
 import re
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.columns import MISSING
 from raytok.datasets.readers.dialect import MAX_TITLE_LINES, HeaderSearch, Layout
 from raytok.datasets.readers.lines import (
     LineReader,
@@ -17,6 +18,7 @@ from raytok.datasets.readers.lines import (
     open_slice,
     read_lines,
 )
+from raytok.datasets.readers.partitions import kept_partitions, with_partitions
 from raytok.datasets.readers.reader import (
     STREAM,
     TO_THE_END,
@@ -42,10 +44,13 @@ class DelimitedReader(LineReader):
         """A cell may hold a newline, so only parsing can tell where a row starts."""
         stream.skip_lines(options.skip_rows)
         position = stream.position
-        layout, lines = self._find_layout(stream.lines(TO_THE_END), stream.newline, options)
+        layout, lines = self._find_layout(
+            stream.file, stream.lines(TO_THE_END), stream.newline, options
+        )
         if layout is None:
             return iter(())
-        stream.passed(header := stream.newline.join([*islice(lines, layout.header_lines), b""]))
+        header = stream.newline.join([*islice(lines, layout.header_lines), b""])
+        stream.passed(header)
         rows = (taken for _, taken in layout.dialect.rows(lines))
         return stream.slices_at_rows(rows, position + len(header), options, layout)
 
@@ -61,21 +66,25 @@ class DelimitedReader(LineReader):
         stream, done = open_slice(part, options)
         layout, lines = part.details, read_lines(stream, part)
         if layout is None:
-            layout, lines = self._find_layout(lines, stream.newline, options)
+            layout, lines = self._find_layout(part.file, lines, stream.newline, options)
         if layout is not None:
             done += len(list(islice(lines, 0 if part.start else layout.header_lines)))
-            yield from batches_of(_rows(lines, done, layout, options, faults), options)
+            batches = batches_of(_rows(lines, done, layout, options, faults), options)
+            yield from with_partitions(batches, part.file, options)
 
     def _find_layout(
-        self, lines: Iterator[bytes], newline: bytes, options: JobOptions
+        self, file: InputFile, lines: Iterator[bytes], newline: bytes, options: JobOptions
     ) -> tuple[Layout | None, Iterator[bytes]]:
-        """None for a file of blank lines. And the same lines again."""
+        """Returns the layout, or None if every line is blank, and the same lines again."""
         top: list[bytes] = []
         filled = 0
-        while filled < MAX_TITLE_LINES and (line := next(lines, None)) is not None:
+        for line in lines:
             top.append(line)
             filled += bool(line.strip())
-        search = HeaderSearch(top, newline, self._usual_separator, options)
+            if filled == MAX_TITLE_LINES:
+                break
+        partitions = kept_partitions(file, options)
+        search = HeaderSearch(top, newline, self._usual_separator, partitions, options)
         return search.find() if filled else None, chain(top, lines)
 
 
@@ -84,7 +93,8 @@ def _rows(
 ) -> Iterator[Row]:
     only = layout.sources[0][1] if options.takes_text else None
     is_corpus = options.is_corpus
-    used = [*(index for _, index in layout.sources), *layout.kept]
+    used = [index for _, index in layout.sources]
+    used += [index for index in layout.kept if index is not None]
     for cells, taken in layout.dialect.rows(lines):
         number, done = done + 1, done + len(taken)
         raw = layout.dialect.newline.join(taken)
@@ -103,7 +113,8 @@ def _rows(
         except UnicodeDecodeError as error:
             faults.reject(number, not_utf8(error), raw)
         except InputError as error:
-            if options.skip_bad_rows and (swallowed := _rows_among(taken[1:], layout)):
+            swallowed = _rows_among(taken[1:], layout)
+            if options.skip_bad_rows and swallowed:
                 faults.stop(
                     number,
                     f'a " that is left open here swallows {swallowed:,} lines that look like rows, '
@@ -114,7 +125,8 @@ def _rows(
         else:
             is_plain = only is not None and (is_corpus or not may_be_a_chat(cells[only]))
             value = cells[only or 0] if is_plain else {n: cells[i] for n, i in layout.sources}
-            yield number, len(raw), value, [cells[index] for index in layout.kept]
+            kept = [MISSING if index is None else cells[index] for index in layout.kept]
+            yield number, len(raw), value, kept
     faults.note_extent(done)
 
 

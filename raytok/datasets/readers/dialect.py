@@ -1,9 +1,9 @@
-"""How a CSV or TSV file is written, and where its header is."""
+"""Finds how a CSV or TSV file is written, and where its header is."""
 
 import csv
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from raytok.datasets.options import JobOptions
@@ -15,16 +15,19 @@ SEPARATORS = ",\t;|"
 MAX_TITLE_LINES = 20
 
 _OPENS_A_CELL = re.compile(rb'(^|[,\t;|])"[^"]*$')
+# `csv` drops every space at the start of a cell or none, so one that must stay is disguised. No
+# decoded text has this code point.
+_KEPT_SPACE = "\ud800"
 
 Cells = tuple[list[str] | csv.Error, list[bytes]]
-"""A row's cells, or why there are none, and the lines that they came from."""
+"""These are a row's cells, or why there are none, and the lines that they came from."""
 
 
 @dataclass(frozen=True)
 class Dialect:
     separator: str
     padded: bool
-    """A space follows each separator."""
+    """One space follows each separator, and is not part of the cell."""
     has_quotes: bool
     newline: bytes
 
@@ -34,7 +37,8 @@ class Dialect:
         def decoded() -> Iterator[str]:
             for line in lines:
                 taken.append(line)
-                yield (line + self.newline).decode(errors="surrogateescape")
+                text = (line + self.newline).decode(errors="surrogateescape")
+                yield self._with_indentation_disguised(text) if self.padded else text
 
         csv.field_size_limit(sys.maxsize)
         reader = csv.reader(
@@ -43,36 +47,50 @@ class Dialect:
         )  # fmt: skip
         while True:
             try:
-                yield next(reader), taken
+                cells = next(reader)
             except StopIteration:
                 return
             except csv.Error as error:
                 yield error, taken
+            else:
+                if self.padded:
+                    cells = [cell.replace(_KEPT_SPACE, " ") for cell in cells]
+                yield cells, taken
             taken = []
+
+    def _with_indentation_disguised(self, line: str) -> str:
+        if line.startswith(" "):
+            line = _KEPT_SPACE + line[1:]
+        return line.replace(f"{self.separator}  ", f"{self.separator} {_KEPT_SPACE}")
 
 
 @dataclass(frozen=True)
 class Layout:
     dialect: Dialect
     header_lines: int
-    """With any title, but not the lines that are skipped."""
+    """This counts any title, but not the lines that are skipped."""
     width: int
     sources: tuple[tuple[str, int], ...]
-    """The names that the options give, and the cells' indices."""
-    kept: tuple[int, ...]
+    """Each has the name that the options give it, and the index of its cell."""
+    kept: tuple[int | None, ...]
+    """A column that only the file's path has is None."""
 
 
 class HeaderSearch:
-    """In a file's first lines."""
+    """Looks for the header in a file's first lines. It need not name the `partitions`."""
 
     def __init__(
-        self, lines: Sequence[bytes], newline: bytes, usual_separator: str, options: JobOptions
+        self,
+        lines: Sequence[bytes],
+        newline: bytes,
+        usual_separator: str,
+        partitions: Collection[str],
+        options: JobOptions,
     ) -> None:
         self._lines, self._newline, self._options = lines, newline, options
-        self._sources = options.sources
-        self._separators = options.delimiter or usual_separator + SEPARATORS.replace(
-            usual_separator, ""
-        )
+        self._sources, self._partitions = options.sources, partitions
+        others = SEPARATORS.replace(usual_separator, "")
+        self._separators = options.delimiter or usual_separator + others
 
     def find(self) -> Layout:
         """The header is the first line that, with some separator, names a wanted column."""
@@ -99,7 +117,8 @@ class HeaderSearch:
         usual = readings[0]
         if len(usual[1]) == 1 and self._sources == (JobOptions.column,):
             return self._layout(usual[0], 0, [JobOptions.column])
-        fitting = (each for each in readings if {*self._sources, *self._options.keep} <= {*each[1]})
+        wanted = {*self._sources, *self._options.keep}.difference(self._partitions)
+        fitting = (each for each in readings if wanted <= {*each[1]})
         dialect, names = next(fitting, usual)
         return self._layout(dialect, 0, names)
 
@@ -119,7 +138,7 @@ class HeaderSearch:
         for line in above:
             readings = sorted(self._readings(line), key=lambda reading: -len(reading[1]))
             for dialect, cells in readings:
-                names = [name for cell in cells if (name := cell.strip())]
+                names = [cell for cell in cells if cell.strip()]
                 is_alike = len(names) > 1 and widths.get(dialect) == len(cells)
                 is_one_name = len(found) == 1 and line is above[0] and len(line.split()) == 1
                 if is_alike or is_one_name or is_in_a_cell:
@@ -131,12 +150,14 @@ class HeaderSearch:
 
     def _layout(self, dialect: Dialect, header_lines: int, names: list[str]) -> Layout:
         def index_of(wanted: str) -> int:
-            if (name := find_column(wanted, names)) is None:
+            name = find_column(wanted, names)
+            if name is None:
                 raise InputError(no_such_column(wanted, names, self._options))
             return names.index(name)
 
         optional = () if self._options.is_corpus else self._options.optional_sources
         wanted = [*self._sources, *(name for name in optional if find_column(name, names))]
         sources = tuple((name, index_of(name)) for name in wanted)
-        kept = tuple(map(index_of, self._options.keep))
+        elsewhere = {name for name in self._partitions if not find_column(name, names)}
+        kept = tuple(None if name in elsewhere else index_of(name) for name in self._options.keep)
         return Layout(dialect, header_lines, len(names), sources, kept)

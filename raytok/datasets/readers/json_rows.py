@@ -1,7 +1,9 @@
 """Reads rows of JSON one at a time. This decides what is accepted; the scanner only agrees."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from msgspec.json import decode
@@ -20,17 +22,23 @@ from raytok.errors import InputError
 from raytok.training.forms import is_a_message
 from raytok.training.kinds import Record
 
+# An escaped backslash and a whole pair are matched too, so that the search steps over them.
+_LONE_SURROGATE = re.compile(
+    rb"\\(?:\\|u(?i:d[89ab]\w\w)\\u(?i:d[c-f]\w\w)|u((?i:d[89a-f][0-9a-f]{2})))"
+)
+
 
 def parse_rows(
     lines: Iterable[tuple[int, bytes]], options: JobOptions, faults: Faults
 ) -> Iterator[Row]:
-    """Of lines and their numbers."""
+    """Parses numbered rows, and reports each bad one to `faults`."""
     sources, named, keep = options.sources, options.named_sources, options.keep
     only = options.column if options.is_corpus and not keep else None
     for number, line in lines:
         try:
             row = decode(line)
-            if type(row) is dict and type(text := row.get(only)) is str:
+            text = row.get(only) if type(row) is dict else None
+            if type(text) is str:
                 yield number, len(line), text, ()
                 continue
         except (ValueError, RecursionError):
@@ -52,14 +60,18 @@ def _value(
 ) -> str | Record | None:
     if not isinstance(row, dict):
         raise InputError(f"holds {type(row).__name__}, not a JSON object")
-    record = {name: value for name in sources if (value := find_value(name, row)) is not MISSING}
+    record = {}
+    for name in sources:
+        value = find_value(name, row)
+        if value is not MISSING:
+            record[name] = value
     for name in named if record else sources:  # a template may allow for a field that is absent
         if name not in record:
             raise InputError(no_such_column(name, row, options, "field"))
         if not isinstance(record[name], str | list | None) and not is_a_message(record[name]):
             raise InputError(f'"{name}" is {record[name]!r:.40}, not text')
-    if options.takes_text and is_text(text := record[options.column], options):
-        return text  # type: ignore[no-any-return]
+    if options.takes_text and is_text(record[options.column], options):
+        return record[options.column]  # type: ignore[no-any-return]
     if len(row) > len(record):
         keys = {key.strip().casefold(): key for key in row}
         record |= {
@@ -69,17 +81,44 @@ def _value(
 
 
 def _parse_leniently(line: bytes, wanted: tuple[str, ...], faults: Faults) -> Any:
-    """For what Python writes and is not JSON: lone surrogates, NaN, and a BOM after `cat`."""
+    """Parses a row that may have lone surrogates, and counts those in the wanted fields."""
+    mended, surrogates = _without_lone_surrogates(line)
+    row = _parse(mended)
+    if surrogates and isinstance(row, dict):
+        names = {*wanted, *(name.partition(".")[0] for name in wanted)}
+        values = [row[key] for key in {find_column(name, row) for name in names} - {None}]
+        faults.mend(surrogates[: sum(map(_replacements_in, values))])
+    return row
+
+
+def _without_lone_surrogates(line: bytes) -> tuple[bytearray, str]:
+    """Replaces their escapes, and also returns them. A giant row is mended before it is parsed,
+    because each copy of a string may take four bytes for every character."""
+    mended, surrogates = bytearray(line), []
+    for found in _LONE_SURROGATE.finditer(line):
+        if found[1]:
+            mended[found.start(1) : found.end(1)] = b"fffd"
+            surrogates.append(chr(int(found[1], 16)))
+    return mended, "".join(surrogates)
+
+
+def _replacements_in(value: Any) -> int:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text.count("\ufffd")
+
+
+def _parse(row: bytearray) -> Any:
+    """Also takes what is not JSON but is common: NaN, a bare tab, and a BOM after `cat`."""
+    with suppress(ValueError, RecursionError):
+        return decode(row)
     try:
-        row = json.loads(line.decode("utf-8-sig"), strict=False)
+        # A string that runs over a line break may be the halves of two rows.
+        return json.loads(row.decode("utf-8-sig"), strict=b"\n" in row)
     except UnicodeDecodeError as error:
         raise InputError(not_utf8(error)) from None
     except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON: {error.msg} at column {error.colno}") from None
+        line = f" of the row's line {error.lineno}" if error.lineno > 1 else ""
+        cause = error.msg.removesuffix(" at")
+        raise InputError(f"not valid JSON: {cause} at column {error.colno}{line}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"not valid JSON: {error}") from None
-    if isinstance(row, dict):
-        names = {*wanted, *(name.partition(".")[0] for name in wanted)}
-        for key in {find_column(name, row) for name in names} - {None}:
-            row[key] = json.loads(faults.mend(json.dumps(row[key], ensure_ascii=False)))
-    return row

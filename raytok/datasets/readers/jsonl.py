@@ -1,14 +1,15 @@
-"""JSON Lines, objects that each take several lines, and an array that is small enough to hold."""
+"""Reads JSON Lines, objects of several lines each, and an array that is small enough to hold."""
 
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
-from msgspec.json import decode
 
 from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.json_bounds import indent_of, is_json, is_seam, numbered_rows, runs
 from raytok.datasets.readers.json_rows import parse_rows
 from raytok.datasets.readers.kept import type_of, unify
 from raytok.datasets.readers.lines import (
@@ -19,6 +20,7 @@ from raytok.datasets.readers.lines import (
     read_blocks,
     read_lines,
 )
+from raytok.datasets.readers.partitions import with_partitions
 from raytok.datasets.readers.reader import TO_THE_END, Batch, Faults, Slice, Survey, batches_of
 from raytok.errors import InputError
 from raytok.settings import MIB
@@ -32,7 +34,7 @@ MAX_ARRAY_BYTES = 256 * MIB
 SAMPLE_BYTES = 256 * 1024
 
 ARRAY, OBJECTS = "array", "objects"
-"""A slice's details. Those of JSON Lines are None."""
+"""These layouts are a slice's details. Those of JSON Lines are None."""
 
 
 class JsonlReader(LineReader):
@@ -40,23 +42,25 @@ class JsonlReader(LineReader):
         return stream.seekable and _layout(stream, options) is None
 
     def slices(self, stream: TextStream, options: JobOptions) -> Iterator[Slice]:
-        if (layout := _layout(stream, options)) == ARRAY:
+        layout = _layout(stream, options)
+        if layout == ARRAY:
             stream.skip_to(MAX_ARRAY_BYTES + 1)
             _check_array_size(stream)
             return iter([stream.cut(stream.position, ARRAY)])
         if layout is None:
-            return stream.slices_at_lines(options)
+            margin = indent_of(_first_lines(stream, options)[0])
+            return stream.slices_at_lines(options, partial(is_seam, margin=margin))
         stream.skip_lines(options.skip_rows)
-        rows = _objects(stream.lines(TO_THE_END))
+        rows = runs(stream.lines(TO_THE_END))
         return stream.slices_at_rows(rows, stream.position, options, OBJECTS)
 
     def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
-        """Every part must have the same schema. With `streams`, `sample` guesses it instead."""
+        """Also reads the kept fields' types, unless `streams` leaves them for `sample` to guess."""
         found = super().survey(file, options, streams)
         return found if streams else replace(found, kept_types=self._types(found.slices, options))
 
     def sample(self, file: InputFile, options: JobOptions) -> dict[str, pa.DataType]:
-        """The types of the kept fields in its first rows."""
+        """Returns the types of the kept fields in the file's first rows."""
         layout = _layout(TextStream(file, options), options)
         return self._types([Slice(file, 0, SAMPLE_BYTES, 0, None, layout)], options)
 
@@ -65,7 +69,8 @@ class JsonlReader(LineReader):
         for part in slices if options.keep else ():
             for batch in self.read(part, options, _Lenient()):
                 for name, values in batch.kept.items():
-                    if (kind := type_of(values)) is not None:
+                    kind = type_of(values)
+                    if kind is not None:
                         types[name] = unify(types.get(name, pa.null()), kind)
         return types
 
@@ -74,55 +79,40 @@ class JsonlReader(LineReader):
         is_unsurveyed = part.stop == TO_THE_END and isinstance(text, TextStream)
         layout = _layout(text, options) if is_unsurveyed else part.details  # type: ignore[arg-type]
         if layout is None and scan is not None and options.takes_text and text.newline == b"\n":
-            return scan(text, read_blocks(text, part), skipped, options, faults)
-        lines = _array_items(text) if layout == ARRAY else read_lines(text, part)
-        rows = _objects(lines) if layout == OBJECTS else ([line] for line in lines)
-        numbered = _numbered(rows, 0 if layout == ARRAY else skipped, faults)
-        return batches_of(parse_rows(numbered, options, faults), options)
+            batches = scan(text, read_blocks(text, part), skipped, options, faults)
+        elif layout == ARRAY:
+            items = enumerate(_counted(_array_items(text), 0, faults), 1)
+            batches = batches_of(parse_rows(items, options, faults), options)
+        else:
+            rows = numbered_rows(_counted(read_lines(text, part), skipped, faults), skipped)
+            batches = batches_of(parse_rows(rows, options, faults), options)
+        return with_partitions(batches, part.file, options)
+
+
+def _first_lines(stream: TextStream, options: JobOptions) -> list[bytes]:
+    """Returns the lines in the file's head that are not blank, or else one empty line."""
+    lines = stream.head.split(stream.newline)[options.skip_rows :]
+    return [line for line in lines if line.strip()] or [b""]
 
 
 def _layout(stream: TextStream, options: JobOptions) -> str | None:
-    lines = stream.head.split(stream.newline)[options.skip_rows :]
-    first, *rest = [bare for line in lines if (bare := line.strip())] or [b""]
+    first, *rest = map(bytes.strip, _first_lines(stream, options))
     if first.startswith(b"["):
-        return None if rest and _is_json(first) else ARRAY
-    spread = (b"".join(row) for row in _objects([first, *rest]) if len(row) > 1)
-    return OBJECTS if first == b"{" or any(map(_is_json, spread)) else None
+        return None if rest and is_json(first) else ARRAY
+    spread = (b"".join(run) for run in runs([first, *rest]) if len(run) > 1)
+    return OBJECTS if first == b"{" or any(map(is_json, spread)) else None
 
 
-def _is_json(text: bytes) -> bool:
-    try:
-        decode(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
-
-
-def _objects(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
-    """The lines of each. Inside a value, a `}` is never followed by a `{` without a comma."""
-    row: list[bytes] = []
-    last = b""
+def _counted(lines: Iterable[bytes], number: int, faults: Faults) -> Iterator[bytes]:
+    """Passes the lines on, and notes the number of the last."""
     for line in lines:
-        if (bare := line.strip())[:1] == b"{" and last == b"}":
-            yield row
-            row = []
-        row.append(line)
-        last = bare[-1:] or last
-    if row:
-        yield row
-
-
-def _numbered(
-    rows: Iterable[list[bytes]], number: int, faults: Faults
-) -> Iterator[tuple[int, bytes]]:
-    for lines in rows:
-        yield number + 1, b"\n".join(lines)
-        number += len(lines)
+        number += 1
+        yield line
     faults.note_extent(number)
 
 
 def _array_items(stream: Text) -> Iterator[bytes]:
-    """Each item as a line of its own."""
+    """Yields each item of the array as a line of its own."""
     content = stream.read_all(MAX_ARRAY_BYTES + 1)
     _check_array_size(stream)
     try:
@@ -141,7 +131,7 @@ def _check_array_size(stream: Text) -> None:
 
 
 class _Lenient:
-    """The survey wants only the types. Faults are reported when the rows are encoded."""
+    """Ignores faults while the survey looks for types. They are reported when rows are encoded."""
 
     def reject(self, place: int, cause: str, content: str | bytes) -> None:
         return None

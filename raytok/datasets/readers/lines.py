@@ -4,40 +4,53 @@ import codecs
 import io
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
-from xopen import xopen
 
 from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
+from raytok.datasets.readers.compression import decompressed
 from raytok.datasets.readers.reader import STREAM, TO_THE_END, Slice, Survey, parked_cursors
 from raytok.datasets.readers.tape import Tape
 from raytok.options import option
 from raytok.settings import MIB
 
+MAX_ROW_BYTES = 256 * MIB
+"""A row of several lines is given up for broken once it is this long."""
+CONTEXT_BYTES = 256
+"""This much text on each side of a line break tells whether a row ends there."""
+
 _BLOCK_BYTES = MIB
 _HEAD_BYTES = 64 * 1024
 
 Block = bytearray | memoryview
+Seam = Callable[[bytes, bytes], bool]
+"""Tells whether a row ends at a line break, from the last visible byte and the text after it."""
 
 
 class Text:
-    """Positions count the bytes after decompressing and transcoding."""
+    """Reads UTF-8 by blocks or lines. Positions count bytes after decompressing and transcoding."""
 
     def __init__(self, source: Any, position: int, newline: bytes, unread: bytes = b"") -> None:
-        self._source, self.position, self.newline, self._unread = source, position, newline, unread
+        self.position, self.newline = position, newline
+        self._source, self._unread = source, unread
+
+    def peek(self, size: int) -> bytes:
+        """Returns the next bytes, and leaves them unread."""
+        if len(self._unread) < size:
+            self._unread += self._source.read(size - len(self._unread))
+        return self._unread[:size]
 
     def read(self, stop: int, limit: int = _BLOCK_BYTES) -> bytes:
-        """Some of the bytes before `stop`. None only at `stop` or at the end.
+        """Returns some of the bytes before `stop`, and none only at `stop` or at the end.
 
         Where a block ends depends only on the position, so batches do not depend on the worker.
         """
-        wanted = max(min(stop - self.position, limit - self.position % limit), 0)
-        if len(self._unread) < wanted:
-            self._unread += self._source.read(wanted - len(self._unread))
-        block, self._unread = self._unread[:wanted], self._unread[wanted:]
+        wanted = min(stop - self.position, limit - self.position % limit)
+        block = self.peek(max(wanted, 0))
+        self._unread = self._unread[len(block) :]
         self.position += len(block)
         return block
 
@@ -47,9 +60,12 @@ class Text:
         return content.getvalue()
 
     def skip_lines(self, count: int) -> int:
-        """Returns how many there were."""
+        """Passes over up to `count` lines, and returns how many there were."""
         skipped = 0
-        while skipped < count and (block := self.read(TO_THE_END, _HEAD_BYTES)):
+        while skipped < count:
+            block = self.read(TO_THE_END, _HEAD_BYTES)
+            if not block:
+                break
             line, found, rest = block.partition(self.newline)
             self._unread = rest + self._unread
             self.position -= len(rest)
@@ -58,10 +74,10 @@ class Text:
         return skipped
 
     def passed(self, block: bytes) -> None:
-        """Is told of what was skipped."""
+        """Receives the text that was passed over, for a subclass to keep."""
 
     def blocks(self, stop: int) -> Iterator[Block]:
-        """Of whole lines, each with its `newline`. Only one that spans two reads is copied."""
+        """Yields blocks of whole lines. Only a line that spans two reads is copied."""
         line = bytearray()
         while block := self.read(stop):
             first, last = block.find(self.newline) + 1, block.rfind(self.newline) + 1
@@ -75,7 +91,7 @@ class Text:
             yield line
 
     def lines(self, stop: int) -> Iterator[bytes]:
-        """Without their `newline`. The CR of a CRLF is left on."""
+        """Yields each line without its `newline`. The CR of a CRLF is left on."""
         return (line for block in self.blocks(stop) for line in self.split(block))
 
     def split(self, block: Block) -> list[bytes]:
@@ -87,49 +103,74 @@ class Text:
 
 
 class TextStream(Text):
-    """A file, from its start. If it `is_taped`, each slice that is cut from it holds its text."""
+    """Reads a file from its start, and cuts it into slices.
 
-    def __init__(self, file: InputFile, options: JobOptions, is_taped: bool = False) -> None:
-        self.file, self._raw = file, io.BufferedReader(file.open(), _HEAD_BYTES)
-        # Zstandard may begin with a frame that is to be skipped, so there the name decides.
-        is_zstandard = file.compression in ("zst", "zstd")
-        source: Any = xopen(self._raw, "rb", threads=0, format="zst" if is_zstandard else None)
+    If it `is_taped`, each slice holds its text. `is_read_through` says that all of the file will be
+    read, so that it can be downloaded in one request.
+    """
+
+    def __init__(
+        self,
+        file: InputFile,
+        options: JobOptions,
+        is_taped: bool = False,
+        is_read_through: bool = False,
+    ) -> None:
+        self.file, self._opened = file, file.open()
+        self._stored = io.BufferedReader(self._opened, _HEAD_BYTES)
+        source = decompressed(self._stored, file)
+        if is_taped or is_read_through:
+            self.expect(0, file.size)
         encoding = options.encoding or json.detect_encoding(source.peek(4)[:4])
         if not codecs.lookup(encoding).name.startswith("utf-8"):
             source = pa.transcoding_input_stream(pa.PythonFile(source, "r"), encoding, "utf-8")
-        self.seekable = source is self._raw and not is_taped
+        self.seekable = source is self._stored and not is_taped
+
         head: bytes = source.read(_HEAD_BYTES)
         self.head = head.removeprefix(codecs.BOM_UTF8)
         newline = b"\r" if b"\r" in self.head[:-1] and b"\n" not in self.head else b"\n"
         super().__init__(source, len(head) - len(self.head), newline, self.head)
-        self._start, self._tape = 0, Tape(self.position, newline) if is_taped else None
+        self._tape = Tape(self.position, newline) if is_taped else None
+        self._start, self._last_visible = 0, b""
 
     @property
     def stored_bytes_left(self) -> int:
-        return self.file.size - self._raw.tell()
+        return self.file.size - self._stored.tell()
+
+    def expect(self, start: int, stop: int) -> None:
+        """Announces that these stored bytes will be read in order."""
+        if self.file.is_on_hub:
+            self._opened.expect(start, stop)
 
     def passed(self, block: bytes) -> None:
+        self._last_visible = block.rstrip()[-1:] or self._last_visible
         if self._tape:
             self._tape.write(block)
 
     def skip_to(self, position: int) -> None:
         if self.seekable and position > self.position + len(self._unread):
-            self._unread, self.position = b"", self._source.seek(min(position, self.file.size))
+            self.position = self._source.seek(min(position, self.file.size))
+            self._unread = self._last_visible = b""
         while block := self.read(position):
             self.passed(block)
 
     def cut(self, stop: int, details: object = None) -> Slice:
-        """From the last cut. All of it has been `passed`."""
-        start, tape, self._start = self._start, self._tape, stop
-        self._tape = tape and Tape(stop, self.newline)
+        """Returns the slice from the last cut to `stop`, all of which has been `passed`."""
+        start, tape = self._start, self._tape
+        self._start, self._tape = stop, tape and Tape(stop, self.newline)
         origin = None if self.seekable or tape else 0
         return Slice(self.file, start, stop, stop - start, origin, details, tape)
 
-    def slices_at_lines(self, options: JobOptions) -> Iterator[Slice]:
+    def slices_at_lines(self, options: JobOptions, is_seam: Seam | None = None) -> Iterator[Slice]:
+        """Cuts at a line break about every `shard_bytes`, and with `is_seam` only between rows."""
         self.skip_lines(options.skip_rows)  # so that they are all in the first slice
         while True:
-            self.skip_to(self._start + options.shard_bytes - 1)
-            self.skip_lines(1)
+            last_byte = self._start + options.shard_bytes - 1
+            self.skip_to(last_byte - CONTEXT_BYTES)
+            self.skip_to(last_byte)
+            while self.skip_lines(1) and is_seam and self.position < last_byte + MAX_ROW_BYTES:
+                if is_seam(self._last_visible, self.peek(CONTEXT_BYTES)):
+                    break
             if self.position == self._start:
                 return
             yield self.cut(self.position)
@@ -137,10 +178,12 @@ class TextStream(Text):
     def slices_at_rows(
         self, rows: Iterable[list[bytes]], position: int, options: JobOptions, details: object
     ) -> Iterator[Slice]:
-        """For rows that may have several lines, and begin at `position`."""
+        """Cuts between `rows`, which are lists of lines. The first begins at `position`."""
         for lines in rows:
-            self.passed(row := self.newline.join([*lines, b""]))
-            if (position := position + len(row)) - self._start >= options.shard_bytes:
+            row = self.newline.join([*lines, b""])
+            self.passed(row)
+            position += len(row)
+            if position - self._start >= options.shard_bytes:
                 yield self.cut(position, details)
         if position > self._start:
             yield self.cut(position, details)
@@ -151,30 +194,39 @@ class LineReader(ABC):
 
     @abstractmethod
     def slices(self, stream: TextStream, options: JobOptions) -> Iterator[Slice]:
-        """Of about `shard_bytes`."""
+        """Cuts the stream into slices of about `shard_bytes`."""
 
     def can_seek(self, stream: TextStream, options: JobOptions) -> bool:
-        """Whether `slices` reads only a little at each cut."""
+        """Tells whether `slices` reads only a little at each cut."""
         return stream.seekable
 
     def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
         is_opaque = bool(file.compression or options.encoding)
         if file.is_read_once and (is_opaque or file.size <= options.shard_bytes):
             return Survey([Slice.unread(file, origin=STREAM if streams else None)])
-        if not self.can_seek(stream := TextStream(file, options), options) and streams:
-            return Survey([Slice.unread(file, origin=STREAM)])
+        stream = TextStream(file, options)
+        if not self.can_seek(stream, options):
+            if streams:
+                return Survey([Slice.unread(file, origin=STREAM)])
+            stream.expect(0, file.size)
         return Survey(list(self.slices(stream, options)))
 
     def places_before(self, part: Slice, options: JobOptions) -> int:
-        return sum(1 for _ in TextStream(part.file, options).lines(part.start)) if part.start else 0
+        if not part.start:
+            return 0
+        stream = TextStream(part.file, options, is_read_through=True)
+        return sum(1 for _ in stream.lines(part.start))
 
 
 def open_slice(part: Slice, options: JobOptions) -> tuple[Text, int]:
-    """Its text from the first line that is not skipped, and the number of those that are."""
-    if tape := part.tape:
-        text = Text(tape, tape.position, tape.newline)
+    """Returns a slice's text from its first line that is not skipped, and how many were."""
+    if part.tape:
+        text = Text(part.tape, part.tape.position, part.tape.newline)
     else:
-        text = parked_cursors.take(part) or TextStream(part.file, options)
+        is_read_through = part.origin is not None or part.stop == TO_THE_END
+        text = parked_cursors.take(part) or TextStream(part.file, options, False, is_read_through)
+        if not is_read_through:
+            text.expect(part.start, part.stop)
         text.skip_to(part.start)
     return text, text.skip_lines(0 if part.start else options.skip_rows)
 
@@ -189,6 +241,6 @@ def read_lines(text: Text, part: Slice) -> Iterator[bytes]:
 
 
 def not_utf8(error: UnicodeDecodeError, in_lines: bool = True) -> str:
-    """Only a file of lines can be read in another encoding."""
-    advice = f"; pass the file's {option('encoding', ...)}" * in_lines
+    """Describes the fault. Only a file of lines can be read in another encoding."""
+    advice = f"; pass the file's {option('encoding', ...)}" if in_lines else ""
     return f"not valid UTF-8 at byte {error.start} ({error.reason}){advice}"

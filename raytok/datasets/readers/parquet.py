@@ -1,6 +1,6 @@
-"""Parquet. The unit is a row group."""
+"""Reads Parquet. The unit is a row group."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,17 +23,54 @@ class ParquetReader(ColumnarReader):
 
     def units(self, file: InputFile, selection: Selection) -> Iterator[tuple[int, int]]:
         metadata = pq.read_metadata(file.open())
+        sources = [".".join(path) for _, path in selection.sources]
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
-            sources = (".".join(path) for _, path in selection.sources)
-            yield group.num_rows, sum(_column_bytes(group, column) for column in sources)
+            chunks = (chunk for source in sources for chunk in _chunks(group, source))
+            yield group.num_rows, sum(chunk.total_uncompressed_size for chunk in chunks)
 
-    def batches(self, file: InputFile, start: Start) -> Iterator[pa.RecordBatch]:
-        source = pq.ParquetFile(
-            file.open(), pre_buffer=False, buffer_size=4 * MIB, binary_type=pa.large_binary()
-        )
+    def batches(self, file: InputFile, start: Start, stop: int) -> Iterator[pa.RecordBatch]:
+        opened = file.open()
+        metadata = pq.read_metadata(opened)
         columns = [".".join(path) for path in start.selection.paths]
-        for index in range(start.unit, source.num_row_groups):
-            yield from _gathered(source, source.iter_batches(1, [index], columns, False))
+        for groups in _groups_to_open(metadata, start, stop):
+            source = pq.ParquetFile(
+                opened.copy_of(_spans(metadata, groups, columns)) if file.is_on_hub else opened,
+                metadata=metadata,
+                pre_buffer=False,
+                buffer_size=4 * MIB,
+                binary_type=pa.large_binary(),
+                page_checksum_verification=True,
+            )
+            for index in groups:
+                yield from _gathered(source, source.iter_batches(1, [index], columns, False))
+
+
+def _groups_to_open(metadata: pq.FileMetaData, start: Start, stop: int) -> Iterator[list[int]]:
+    """Yields the row groups that reach the row `stop` together, and each later one by itself."""
+    groups, row = [], start.row
+    for index in range(start.unit, metadata.num_row_groups):
+        groups.append(index)
+        row += metadata.row_group(index).num_rows
+        if row >= stop or index == metadata.num_row_groups - 1:
+            yield groups
+            groups = []
+
+
+def _spans(
+    metadata: pq.FileMetaData, groups: Iterable[int], columns: list[str]
+) -> Iterator[tuple[int, int]]:
+    """Yields the start and the stop of each stretch of the file that holds those columns."""
+    for group in map(metadata.row_group, groups):
+        for chunk in (chunk for column in columns for chunk in _chunks(group, column)):
+            offsets = chunk.dictionary_page_offset, chunk.data_page_offset
+            first = min(filter(None, offsets), default=0)  # an absent page's is None or 0
+            yield first, first + chunk.total_compressed_size
+
+
+def _chunks(group: pq.RowGroupMetaData, column: str) -> Iterator[pq.ColumnChunkMetaData]:
+    """Yields a column's chunks, of which a nested column has one for each leaf."""
+    chunks = map(group.column, range(group.num_columns))
+    return (chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(f"{column}."))
 
 
 def _gathered(source: pq.ParquetFile, reads: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -52,19 +89,10 @@ def _gathered(source: pq.ParquetFile, reads: Iterator[pa.RecordBatch]) -> Iterat
 
 
 def _joined(reads: list[pa.RecordBatch]) -> pa.RecordBatch:
-    """Empties the list."""
+    """Joins the reads into one batch, and empties the list."""
     batch = pa.concat_batches(reads) if len(reads) > 1 else reads[0]
     reads.clear()
     return batch
-
-
-def _column_bytes(group: pq.RowGroupMetaData, column: str) -> int:
-    leaves = map(group.column, range(group.num_columns))
-    return sum(
-        leaf.total_uncompressed_size
-        for leaf in leaves
-        if f"{leaf.path_in_schema}.".startswith(f"{column}.")
-    )
 
 
 PARQUET = ParquetReader()

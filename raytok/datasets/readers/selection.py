@@ -1,7 +1,7 @@
 """Takes the columns that a job reads out of Arrow batches."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,29 +22,33 @@ _Converter = Callable[[Any], Any]
 @dataclass(frozen=True)
 class Selection:
     sources: tuple[tuple[str, Path], ...]
-    """Each with the name that the options give it."""
+    """Each path comes with the name that the options give it."""
     kept: tuple[tuple[str, Path], ...]
     is_text: bool
     """The first source is encoded as it stands."""
     may_hold_chats: bool
-    """Unless a batch of it has chats as JSON text."""
+    """A batch of that source is not taken for text if it has chats as JSON text."""
 
     @classmethod
-    def of(cls, schema: pa.Schema, options: JobOptions) -> Self:
+    def of(cls, schema: pa.Schema, options: JobOptions, partitions: Collection[str] = ()) -> Self:
+        """Finds the job's columns in a schema, which may lack the kept ones in `partitions`."""
         found = {name: require_field(name, schema, options) for name in options.sources}
         kinds = {name: kind for name, (_, kind) in found.items()}
         for name, naming in options.named_sources.items():
-            if not holds_text(kind := kinds[name]) and not _holds_messages(kind):
+            kind = kinds[name]
+            if not holds_text(kind) and not _holds_messages(kind):
                 raise InputError(
                     f'column "{name}" holds {kind}, not text or messages; '
                     f"pass {option(naming, ...)}"
                 )
         is_text = options.takes_text and holds_text(kinds[options.column])
         for name in () if is_text and options.is_corpus else options.optional_sources:
-            if field := find_field(name, schema):
+            field = find_field(name, schema)
+            if field:
                 found[name] = field
         sources = tuple((name, path) for name, (path, _) in found.items())
-        kept = tuple((name, require_field(name, schema, options)[0]) for name in options.keep)
+        own = [name for name in options.keep if name not in partitions or find_field(name, schema)]
+        kept = tuple((name, require_field(name, schema, options)[0]) for name in own)
         return cls(sources, kept, is_text, not options.is_corpus)
 
     @property
@@ -85,27 +89,28 @@ def _holds_messages(kind: pa.DataType) -> bool:
 
 
 def _to_python(column: pa.Array) -> list[Any]:
-    """As the same rows would be in JSON Lines."""
+    """Returns the values as the same rows would have them in JSON Lines."""
     values, convert = column.to_pylist(), _converter(column.type)
     return [value and convert(value) for value in values] if convert else values
 
 
 def _converter(kind: pa.DataType) -> _Converter | None:
-    """For a value that is neither null nor empty. None if it needs no change."""
+    """Returns what converts a value that is neither null nor empty, or None if nothing must."""
     if isinstance(kind, pa.JsonType):
         return _parsed
     if isinstance(kind, pa.StructType):
         # Every struct has the fields of all the others, and null for those that it lacked.
-        inner = {field.name: _converter(field.type) for field in kind}
+        inner: dict[str, Any] = {field.name: _converter(field.type) for field in kind}
         return lambda struct: {
-            name: convert(value) if (convert := inner[name]) and value else value
+            name: inner[name](value) if inner[name] and value else value
             for name, value in struct.items()
             if value is not None
         }
     if isinstance(kind, pa.MapType):
         item = _converter(kind.item_type)
         return lambda pairs: {key: item(value) if item and value else value for key, value in pairs}
-    if _is_list(kind) and (each := _converter(kind.value_type)):
+    each = _converter(kind.value_type) if _is_list(kind) else None
+    if each:
         return lambda values: [value and each(value) for value in values]
     return None
 

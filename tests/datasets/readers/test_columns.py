@@ -202,3 +202,11 @@ def test_an_unusable_option_is_refused_before_anything_is_written(tmp_path, out,
     with pytest.raises(SettingsError):
         run(write_jsonl(tmp_path / "a.jsonl", ["a"]), out, **options)
     assert not out.exists()
+
+
+@pytest.mark.parametrize("shard_bytes", [1, 10**6])
+def test_only_the_one_space_after_a_separator_is_padding(tmp_path, out, shard_bytes):
+    content = 'id, text\n1,     return 1\n  2, "a,  b\n  c"\n3,bare\n4,  \n'
+    run(save(tmp_path / "a.csv", content), out, keep="id", shard_bytes=shard_bytes)
+    assert read_ids(out) == ids_of("    return 1", "a,  b\n  c", "bare", " ")
+    assert read_table(out)["id"].to_pylist() == ["1", "  2", "3", "4"]

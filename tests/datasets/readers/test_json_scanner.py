@@ -9,6 +9,7 @@ import pytest
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers import json_scanner
 from raytok.datasets.readers.columns import MISSING
+from raytok.datasets.readers.json_bounds import numbered_rows
 from raytok.datasets.readers.json_rows import parse_rows
 from raytok.datasets.readers.lines import Text
 from raytok.datasets.shard.reader import SURROGATE
@@ -82,7 +83,7 @@ def test_both_accept_and_refuse_the_same_lines(column, keep, monkeypatch):
     options, generator = JobOptions(column=column, keep=keep), random.Random(0)
     lines = [line(generator, column, 0.4) for _ in range(300_000 if assets.is_exhaustive else 4000)]
     slow, fast = Record(), Record()
-    wanted = [(n, v, [*k]) for n, _, v, k in parse_rows(enumerate(lines, 1), options, slow)]
+    wanted = [(n, v, [*k]) for n, _, v, k in parse_rows(numbered_rows(lines, 0), options, slow)]
 
     # A block of its own, with no room after it, lets the sanitizer see any read past its end.
     starts = range(0, len(lines), 3)
