@@ -1,4 +1,4 @@
-"""Which columns a job reads, and what a file calls them."""
+"""Finds the columns that a job reads, by what a file calls them."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,18 +13,18 @@ from raytok.training.forms import may_be_a_chat
 MISSING: Any = object()
 
 Path = tuple[str, ...]
-"""A column, and the fields that lead into it."""
+"""A path is a column, and the fields that lead into it."""
 
 
 def is_text(value: Any, options: JobOptions) -> bool:
-    """Or null. Anything else may be a chat, which takes the row's other columns too."""
+    """Tells whether a value is a document or a null. A chat needs the row's other columns too."""
     if isinstance(value, str):
         return options.is_corpus or not may_be_a_chat(value)
     return value is None
 
 
 def find_column(wanted: str, names: Iterable[str]) -> str | None:
-    """The name as the file spells it: exactly, or else differing only in case and padding."""
+    """Returns the name as the file spells it: exactly, or else in another case or with padding."""
     names = list(names)
     matches = [name for name in names if name == wanted] or [
         name for name in names if name.strip().casefold() == wanted.strip().casefold()
@@ -36,7 +36,8 @@ def find_value(wanted: str, record: Mapping[str, Any]) -> Any:
     """`meta.text` is the field of that name, or else the field `text` of `meta`."""
     if wanted in record:
         return record[wanted]
-    if (name := find_column(wanted, record)) is not None:
+    name = find_column(wanted, record)
+    if name is not None:
         return record[name]
     outer, _, inner = wanted.partition(".")
     holder = find_value(outer, record) if inner else MISSING
@@ -46,20 +47,23 @@ def find_value(wanted: str, record: Mapping[str, Any]) -> Any:
 
 
 def find_field(wanted: str, fields: pa.Schema | pa.StructType) -> tuple[Path, pa.DataType] | None:
-    """As `find_value`, in a schema."""
-    if (name := find_column(wanted, fields.names)) is not None:
+    """Finds a field in a schema, as `find_value` does in a row."""
+    name = find_column(wanted, fields.names)
+    if name is not None:
         return (name,), fields.field(name).type
     outer, _, inner = wanted.partition(".")
     holder = find_field(outer, fields) if inner else None
-    if holder and pa.types.is_struct(holder[1]) and (found := find_field(inner, holder[1])):
-        return holder[0] + found[0], found[1]
-    return None
+    if not holder or not pa.types.is_struct(holder[1]):
+        return None
+    found = find_field(inner, holder[1])
+    return (holder[0] + found[0], found[1]) if found else None
 
 
 def require_field(wanted: str, schema: pa.Schema, options: JobOptions) -> tuple[Path, pa.DataType]:
-    if found := find_field(wanted, schema):
-        return found
-    raise InputError(no_such_column(wanted, schema.names, options))
+    found = find_field(wanted, schema)
+    if not found:
+        raise InputError(no_such_column(wanted, schema.names, options))
+    return found
 
 
 def no_such_column(

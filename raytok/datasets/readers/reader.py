@@ -15,18 +15,18 @@ from raytok.datasets.readers.tape import Tape
 from raytok.settings import MIB
 
 BATCH_BYTES = 4 * MIB
-"""How much text is read, encoded and written at a time."""
+"""This much text is read, encoded and written at a time."""
 FULL_BATCH_BYTES = 3 * MIB
 """A batch of this size waits for no more."""
 BYTES_PER_ROW = 64
-"""What a row counts for besides its text, so that empty rows fill a batch too."""
+"""A row counts for this much besides its text, so that empty rows fill a batch too."""
 
 TO_THE_END = sys.maxsize
 STREAM = "stream"
-"""The origin of a whole file that is to be cut into slices while it is read."""
+"""This is the origin of a whole file that is to be cut into slices while it is read."""
 
 Row = tuple[int, int, Any, Sequence[Any]]
-"""Its place, its size, its value and its kept values."""
+"""A row is its place, its size, its value and its kept values."""
 
 _MAX_PARKED_CURSORS = 2
 
@@ -39,19 +39,19 @@ class Slice:
     start: int
     stop: int
     nbytes: int
-    """About how much text it holds."""
+    """It holds about this much text."""
     origin: Hashable = None
-    """Set if it can only be reached by reading on from there, like the others that share it."""
+    """Slices that share an origin can be reached only by reading on from there."""
     details: Any = None
-    """What its reader learned about the file in the survey."""
+    """Its reader learned this about the file in the survey."""
     tape: Tape | None = None
-    """Its text, if it was cut from a stream."""
+    """A slice that was cut from a stream holds its text here."""
     bytes_left: int = 0
-    """Of that stream's files."""
+    """This much of that stream's files was still unread."""
 
     @classmethod
     def unread(cls, file: InputFile, details: Any = None, origin: Hashable = None) -> "Slice":
-        """All of a file that is not read before it is encoded."""
+        """Returns all of a file that is not to be read before it is encoded."""
         return cls(file, 0, TO_THE_END, file.size, origin, details)
 
 
@@ -63,42 +63,42 @@ class Survey:
 
 @dataclass(frozen=True)
 class Batch:
-    """Columns as Arrow arrays or as lists."""
+    """Holds some rows, with each column as an Arrow array or as a list."""
 
     values: Any
-    """Text, bytes that should be text, nulls, or a `Record` for each row that is more."""
+    """Each is text, bytes that should be text, a null, or a `Record` for a row that is more."""
     kept: dict[str, Any]
     places: Sequence[int] | Offsets
-    """Each row's line or row number, counted from 1 at the start of the slice."""
+    """These are line or row numbers, counted from 1 at the start of the slice."""
     is_valid: bool = False
     """Its text is known to be UTF-8."""
 
 
 class Faults(Protocol):
     def reject(self, place: int, cause: str, content: str | bytes) -> None:
-        """Report a bad row. This raises, unless bad rows are being skipped."""
+        """Reports a bad row. This raises, unless bad rows are being skipped."""
 
     def stop(self, place: int, cause: str) -> None:
-        """Raise, for a fault that skipping one row would not get past."""
+        """Raises, for a fault that skipping one row would not get past."""
 
     def mend(self, text: str) -> str:
-        """The text with each lone surrogate replaced by U+FFFD, and counted."""
+        """Replaces each lone surrogate with U+FFFD, and counts it."""
 
     def note_extent(self, places: int) -> None:
-        """Say how many lines or rows the slice had, so that later ones can be numbered."""
+        """Notes how many lines or rows the slice had, so that later ones can be numbered."""
 
 
 class Reader(Protocol):
     place_name: str
 
     def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
-        """Check the file, and divide it into slices of about `shard_bytes`. With `streams`, leave
-        it whole if that would take reading it."""
+        """Checks the file, and divides it into slices of about `shard_bytes`. With `streams`, it
+        leaves the file whole if dividing would take reading it."""
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]: ...
 
     def places_before(self, part: Slice, options: JobOptions) -> int:
-        """May be slow: it is only asked when the job is about to stop."""
+        """Counts the lines or rows before a slice. It may be slow: only an error needs it."""
 
 
 def batches_of(rows: Iterable[Row], options: JobOptions) -> Iterator[Batch]:
@@ -112,7 +112,8 @@ def batches_of(rows: Iterable[Row], options: JobOptions) -> Iterator[Batch]:
     nbytes = 0
     for row in rows:
         pending.append(row)
-        if (nbytes := nbytes + row[1] + BYTES_PER_ROW) >= BATCH_BYTES:
+        nbytes += row[1] + BYTES_PER_ROW
+        if nbytes >= BATCH_BYTES:
             yield batch()
             pending, nbytes = [], 0
     if pending:
@@ -120,7 +121,7 @@ def batches_of(rows: Iterable[Row], options: JobOptions) -> Iterator[Batch]:
 
 
 class _ParkedCursors:
-    """Open files, left where a slice ended. The same worker usually gets the next slice, and
+    """Keeps files open where a slice ended. The same worker usually gets the next slice, and
     carries on from there instead of decompressing the file from its start again."""
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""A slice's text, from when it is cut from a stream until it is encoded."""
+"""Holds a slice's text, from when it is cut from a stream until it is encoded."""
 
 from collections import deque
 from tempfile import TemporaryFile
@@ -28,7 +28,7 @@ class Tape:
             self._rest.write(block)
 
     def read(self, size: int) -> bytes:
-        """About that many, or the last."""
+        """Returns about `size` bytes, or all that are left."""
         blocks = []
         while size > 0 and self._blocks:
             blocks.append(self._blocks.popleft())

@@ -1,4 +1,4 @@
-"""Plain text: a document for each file, or for each line that is not empty."""
+"""Reads plain text, as a document for each file or for each line that is not empty."""
 
 from collections.abc import Iterator
 
@@ -35,7 +35,8 @@ class TextReader(LineReader):
 def _rows(lines: Iterator[bytes], skipped: int, faults: Faults) -> Iterator[Row]:
     number = skipped
     for number, line in enumerate(lines, skipped + 1):
-        if text := line.removesuffix(b"\r"):
+        text = line.removesuffix(b"\r")
+        if text:
             yield number, len(text), text, ()
     faults.note_extent(number)
 
