@@ -11,11 +11,13 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from msgspec import Raw
-from msgspec.json import decode
+from msgspec.json import Decoder
 
 from raytok.datasets.readers.lines import MAX_ROW_BYTES
+from raytok.datasets.readers.reader import Faults
 
-_BEFORE_A_VALUE = b"{[,:"
+_BEFORE_A_VALUE = {b"{", b"[", b",", b":", b""}  # the last stands for a byte that is not known
+_VALIDATOR = Decoder(Raw)
 _NEXT_VALUE = re.compile(rb"(?:\s*[\r\n])?([ \t]*)[^\s\]},:]")
 _OPENS_AN_OBJECT = re.compile(rb"[ \t]*(?:\xef\xbb\xbf)?\{")
 _INDENT = re.compile(rb"[ \t]*")
@@ -41,10 +43,14 @@ def runs(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
     run: list[bytes] = []
     last_visible, margin, nbytes = b"}", MAX_ROW_BYTES, 0
     for line in lines:
-        if is_seam(last_visible, line, margin) or nbytes > MAX_ROW_BYTES:
+        # This is `is_seam`, but it settles nearly every line without a call.
+        start = line[:1]
+        may_begin_a_row = last_visible not in _BEFORE_A_VALUE and start != b"}"
+        begins_a_row = may_begin_a_row and (start == b"{" or is_seam(last_visible, line, margin))
+        if begins_a_row or nbytes > MAX_ROW_BYTES:
             if run:
                 yield run
-            run, margin, nbytes = [], indent_of(line), 0
+            run, margin, nbytes = [], 0 if start == b"{" else indent_of(line), 0
         run.append(line)
         nbytes += len(line)
         last_visible = line.rstrip()[-1:] or last_visible
@@ -52,19 +58,23 @@ def runs(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
         yield run
 
 
-def numbered_rows(lines: Iterable[bytes], number: int) -> Iterator[tuple[int, bytes]]:
+def numbered_rows(
+    lines: Iterable[bytes], number: int, faults: Faults
+) -> Iterator[tuple[int, bytes]]:
     """Yields each row with the number of its first line. `number` is that of the line before."""
     for run in runs(lines):
-        if len(run) == 1:
-            yield number + 1, run[0]
+        whole = b"\n".join(run)
+        if len(run) == 1 or (run[-1].strip() and is_json(whole)):
+            yield number + 1, whole
         else:
             yield from ((number + 1 + index, row) for index, row in _rows_in(run))
         number += len(run)
+    faults.note_extent(number)
 
 
 def is_json(text: bytes) -> bool:
     try:
-        decode(text, type=Raw)
+        _VALIDATOR.decode(text)
     except (ValueError, RecursionError):
         return False
     return True

@@ -46,7 +46,7 @@ class _OddLines:
         return at_a_seam or self._nbytes > MAX_ROW_BYTES
 
     def batches(self, number: int, options: JobOptions, faults: Faults) -> Iterator[Batch]:
-        rows = numbered_rows(self.lines, number)
+        rows = numbered_rows(self.lines, number, faults)
         return batches_of(parse_rows(rows, options, faults), options)
 
 

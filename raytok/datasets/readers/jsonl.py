@@ -1,7 +1,7 @@
 """Reads JSON Lines, objects of several lines each, and an array that is small enough to hold."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -80,11 +80,9 @@ class JsonlReader(LineReader):
         layout = _layout(text, options) if is_unsurveyed else part.details  # type: ignore[arg-type]
         if layout is None and scan is not None and options.takes_text and text.newline == b"\n":
             batches = scan(text, read_blocks(text, part), skipped, options, faults)
-        elif layout == ARRAY:
-            items = enumerate(_counted(_array_items(text), 0, faults), 1)
-            batches = batches_of(parse_rows(items, options, faults), options)
         else:
-            rows = numbered_rows(_counted(read_lines(text, part), skipped, faults), skipped)
+            lines = _array_items(text) if layout == ARRAY else read_lines(text, part)
+            rows = numbered_rows(lines, 0 if layout == ARRAY else skipped, faults)
             batches = batches_of(parse_rows(rows, options, faults), options)
         return with_partitions(batches, part.file, options)
 
@@ -101,14 +99,6 @@ def _layout(stream: TextStream, options: JobOptions) -> str | None:
         return None if rest and is_json(first) else ARRAY
     spread = (b"".join(run) for run in runs([first, *rest]) if len(run) > 1)
     return OBJECTS if first == b"{" or any(map(is_json, spread)) else None
-
-
-def _counted(lines: Iterable[bytes], number: int, faults: Faults) -> Iterator[bytes]:
-    """Passes the lines on, and notes the number of the last."""
-    for line in lines:
-        number += 1
-        yield line
-    faults.note_extent(number)
 
 
 def _array_items(stream: Text) -> Iterator[bytes]:

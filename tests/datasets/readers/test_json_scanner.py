@@ -83,7 +83,9 @@ def test_both_accept_and_refuse_the_same_lines(column, keep, monkeypatch):
     options, generator = JobOptions(column=column, keep=keep), random.Random(0)
     lines = [line(generator, column, 0.4) for _ in range(300_000 if assets.is_exhaustive else 4000)]
     slow, fast = Record(), Record()
-    wanted = [(n, v, [*k]) for n, _, v, k in parse_rows(numbered_rows(lines, 0), options, slow)]
+    wanted = [
+        (n, v, [*k]) for n, _, v, k in parse_rows(numbered_rows(lines, 0, slow), options, slow)
+    ]
 
     # A block of its own, with no room after it, lets the sanitizer see any read past its end.
     starts = range(0, len(lines), 3)
