@@ -40,7 +40,8 @@ LARGE_FILE_BYTES = 10 * MIB
 MAX_FRUITLESS_RESPONSES = 3
 
 _ADDRESS_LIFE_S = 600
-_CACHED_BYTES = 32 * MIB
+_addresses: TTLCache[Any, str] = TTLCache(1024, _ADDRESS_LIFE_S)
+_pieces: LRUCache[Any, bytes] = LRUCache(32 * MIB, getsizeof=len)
 
 Result = TypeVar("Result")
 
@@ -135,7 +136,7 @@ def _merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
     return merged
 
 
-@cached(LRUCache(_CACHED_BYTES, getsizeof=len), lock=Lock())
+@cached(_pieces, lock=Lock())
 def _piece(url: str, size: int, start: int, stop: int) -> bytes:
     return b"".join(_download(url, size, start, stop))
 
@@ -174,7 +175,7 @@ def _request(stack: ExitStack, url: str, size: int, start: int, stop: int) -> An
     return response
 
 
-@cached(TTLCache(1024, _ADDRESS_LIFE_S), lock=Lock())
+@cached(_addresses, lock=Lock())
 def _address_of(url: str) -> str:
     """Asks the Hub where it redirects the requests for a file."""
     response = http_backoff("HEAD", url, follow_redirects=False, **_settings(build_hf_headers()))

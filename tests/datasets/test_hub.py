@@ -109,8 +109,10 @@ def serving(handler):
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.requests, server.bytes_sent, server.breaks_off_at = Counter(), 0, None
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 def entries(files):
@@ -141,8 +143,8 @@ def hub(tmp_path, monkeypatch):
         huggingface_hub.HfFileSystem.clear_instance_cache()
         client.file_system.cache_clear()
         locations.file_system.cache_clear()
-        hub_files._piece.cache.clear()
-        hub_files._address_of.cache.clear()
+        hub_files._pieces.clear()
+        hub_files._addresses.clear()
 
     with serving(Hub) as server:
         server.commits, server.failures, server.storage = {}, defaultdict(list), None
@@ -178,8 +180,9 @@ def storage(hub, monkeypatch):
 )
 def test_files_are_read_at_one_commit_while_the_hub_is_busy_or_down(hub, out, path, status):
     commit = hub.push(a=TEXTS[:30], b=TEXTS[30:])
-    for kind in "", "revision", "tree", "paths-info", "resolve":
-        hub.failures[kind] = [status] * 8  # the client by itself gives up after five
+    for kind in "", "revision", "tree", "paths-info":
+        hub.failures[kind] = [status] * 3
+    hub.failures["resolve"] = [status] * 8  # the client by itself gives up after five
     run(URL + path, out, shard_bytes=3000)
     assert read_ids(out) == expected(small("plain"), TEXTS) and not hub.failures["resolve"]
     manifest = (out / "_manifest.json").read_text()

@@ -3,7 +3,7 @@
 import json
 
 import duckdb
-import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from raytok import DatasetError
@@ -39,7 +39,7 @@ def test_duckdbs_json_columns_are_kept(tmp_path, out, format):
     run(tmp_path / "a.parquet", out, keep="m,list,struct", format=format)
     table, text = read_table(out).drop_columns("input_ids"), '{"s":1}'
     assert table.to_pylist() == [{"m": text, "list": [text], "struct": {"in": text}}]
-    assert table["m"].type == pa.json_()
+    assert table["m"].type == pq.read_schema(tmp_path / "a.parquet").field("m").type
 
 
 @pytest.mark.parametrize("extension", ["parquet", "arrow", "jsonl", "csv"])
