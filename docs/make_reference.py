@@ -13,9 +13,10 @@ from raytok.integrations.transformers import from_pretrained
 
 PATH = Path(__file__).with_name("reference.md")
 CLASSES = ("Tokenizer", "Pool", "Rollout", "TokenIds", "TokenBuffer", "TokenView")
+JOBS = ("encode_files", "encode_dataset", "count", "pack", "inspect")
 HEAD = """# Reference
 
-Every public class, method and command. [Settings and errors](settings.md) and the
+Every public class, function and command. [Settings and errors](settings.md) and the
 [HTTP routes](http.md) have pages of their own. `python docs/make_reference.py` writes this page
 from the docstrings.
 
@@ -77,6 +78,10 @@ def page():
     parts = [HEAD.rstrip()]
     for kind in [*(getattr(raytok, name) for name in CLASSES), Streamer]:
         parts += describe_class(kind)
+    parts += ["## Jobs"]
+    for name in JOBS:
+        function = getattr(raytok, name)
+        parts += [f"### {name}", signature(name, function), *prose(function)]
     parts += ["## The transformers adapter", signature("from_pretrained", from_pretrained)]
     parts += prose(from_pretrained)
     parts += [signature("patch_transformers", raytok.patch_transformers)]

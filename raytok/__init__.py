@@ -23,6 +23,7 @@ from raytok.integrations import patch_transformers
 
 if TYPE_CHECKING:
     from raytok.buffers import TokenBuffer, TokenView
+    from raytok.jobs.functions import count, encode_dataset, encode_files, inspect, pack
     from raytok.pool.pool import Pool
     from raytok.settings import Settings
     from raytok.tokenizer import Tokenizer
@@ -46,6 +47,11 @@ __all__ = [
     "TokenIds",
     "TokenView",
     "Tokenizer",
+    "count",
+    "encode_dataset",
+    "encode_files",
+    "inspect",
+    "pack",
     "patch_transformers",
 ]
 
@@ -58,6 +64,9 @@ _MODULES = {
     "TokenIds": "raytok.tokens",
     "TokenView": "raytok.buffers",
     "Tokenizer": "raytok.tokenizer",
+    **dict.fromkeys(
+        ["count", "encode_dataset", "encode_files", "inspect", "pack"], "raytok.jobs.functions"
+    ),
 }
 
 

@@ -1,26 +1,26 @@
 """How options are declared, checked, and named in a message."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from typing import Any, Self
 
-from raytok.errors import SettingsError
-
-Wording = Callable[[str, object], str]
-"""Of an option's name, and a value to give it: `...` for any, or None just to name it."""
-
-
-def as_keyword(name: str, value: object) -> str:
-    return name if value is None else f"{name}={'...' if value is ... else repr(value)}"
-
-
-wording: Wording = as_keyword
-"""The command line puts in its own, and a job's tasks take it along to their workers."""
+from raytok.errors import SettingsError, both_spellings
 
 
 def option(name: str, value: object = None) -> str:
-    """As the caller would write it: `option("skip_rows", 2)` is `skip_rows=2` or a flag."""
-    return wording(name, value)
+    """Names an option in an error's message, with a value, or with `...` for any value.
+
+    `option("skip_rows", 2)` is shown as `skip_rows=2` in Python, and `--skip-rows 2` by a command.
+    """
+    keyword = name if value is None else f"{name}={'...' if value is ... else repr(value)}"
+    return both_spellings(keyword, as_flag(name, value))
+
+
+def as_flag(name: str, value: object = None) -> str:
+    flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+    if value is None or value is ... or isinstance(value, bool):
+        return flag
+    return f"{flag} {','.join(value) if isinstance(value, list) else value}"
 
 
 def declare(
@@ -49,17 +49,20 @@ class Options:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
-        if unknown := min(keywords.keys() - cls.declared(), default=None):
-            advice = "pass it to Pool" if unknown in ("add_bos", "add_eos") else ""
-            raise SettingsError(
-                f"no option {unknown!r}; {advice or 'there are ' + ', '.join(cls.declared())}"
+        unknown = min(keywords.keys() - cls.declared(), default=None)
+        if unknown:
+            is_for_a_pool = unknown in ("add_bos", "add_eos") or unknown.endswith("_workers")
+            advice = (
+                "pass it to Pool" if is_for_a_pool else f"there are {', '.join(cls.declared())}"
             )
+            raise SettingsError(f"no option {unknown!r}; {advice}")
         return cls(**keywords)
 
     def __post_init__(self) -> None:
         for name, each in self.declared().items():
             given = getattr(self, name)
-            if is_list := each.default == ():
+            is_list = each.default == ()
+            if is_list:
                 words = given.split(",") if isinstance(given, str) else given or ()
                 vars(self)[name] = given = tuple(dict.fromkeys(words))
             if choices := each.metadata["choices"]:

@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import pickle
 import struct
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -11,8 +13,9 @@ import pyarrow.parquet as pq
 from pyarrow import csv, feather
 
 import raytok
-from raytok.datasets.jobs.encode import Job
-from raytok.datasets.jobs.pack.job import PackJob
+from raytok.datasets.backlog import Backlog
+from raytok.datasets.jobs.encode import encode_files
+from raytok.datasets.jobs.pack import job as packing
 from raytok.datasets.options import JobOptions, PackOptions
 from raytok.datasets.runner import LocalRunner
 from tests.assets import folder, oracle
@@ -24,10 +27,32 @@ def core_of(tokenizer):
     return raytok.Tokenizer.load(tokenizer)._core
 
 
-def run(inputs, output, tokenizer=None, overwrite=False, progress=None, append=False, **options):
+def using(runner):
+    return lambda nbytes: nullcontext(runner)
+
+
+class Workers(LocalRunner):
+    """Each task is pickled, as it is for a pool, and they finish out of order."""
+
+    def run(self, tasks):
+        backlog = Backlog(tasks)
+        while backlog:
+            taken = [index for slot in range(3) if (index := backlog.take(slot)) is not None]
+            for index in reversed(taken):
+                result = pickle.loads(pickle.dumps(backlog.tasks[index].run))(self._core)
+                yield backlog.finish(index, result), result
+
+
+def run(
+    inputs, output, tokenizer=None, overwrite=False, progress=None, append=False, runner=None,
+    **options,
+):  # fmt: skip
     core = core_of(tokenizer or small("plain"))
-    job = Job(core.spec, core.reference, inputs, output, JobOptions(**options), overwrite, append)
-    return job.run(LocalRunner(core, threads=2), progress)
+    start = using(runner or LocalRunner(core, threads=2))
+    return encode_files(
+        inputs, output, core.spec, core.reference, JobOptions(**options), start, overwrite, append,
+        progress,
+    )  # fmt: skip
 
 
 def write_jsonl(path, texts):
@@ -52,8 +77,8 @@ def write_rows(path, rows):
 
 
 def pack(inputs, output, overwrite=False, progress=None, threads=2, **options):
-    job = PackJob(inputs, output, PackOptions(**options), overwrite)
-    return job.run(LocalRunner(None, threads), progress)
+    start = using(LocalRunner(None, threads))
+    return packing.pack(inputs, output, PackOptions(**options), start, overwrite, progress)
 
 
 def stop_after(calls):
@@ -97,6 +122,10 @@ def read_megatron(prefix):
 
 def parts(folder):
     return {part.name: part.read_bytes() for part in folder.glob("part-*")}
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def said(role):

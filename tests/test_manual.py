@@ -74,11 +74,18 @@ def test_the_code_on_each_page_runs(page, cluster, tmp_path):
 @pytest.mark.parametrize(
     "module",
     [
-        *("buffers", "integrations.transformers", "pool.pool"),
+        *(
+            "buffers",
+            "datasets.records",
+            "integrations.transformers",
+            "jobs.functions",
+            "pool.pool",
+        ),
         *("settings", "tokenizer", "tokens", "training.rollouts.rollout"),
     ],
 )
-def test_the_examples_in_docstrings_run(module, cluster):
+def test_the_examples_in_docstrings_run(module, cluster, monkeypatch):
+    monkeypatch.chdir(ROOT)
     outcome = doctest.testmod(import_module(f"raytok.{module}"))
     assert outcome.attempted and not outcome.failed
 

@@ -16,7 +16,6 @@ from raytok.chat.drops import Loss, refusal
 from raytok.chat.marks import THINK_END, Marked, is_parts, mark, properties_of, text_of
 from raytok.chat.template import MAX_TEMPLATES, Template
 from raytok.errors import InputError
-from raytok.options import Wording
 
 MAX_REMEMBERED_SHAPES = 4096
 MAX_KINDS_OF_PART = 32
@@ -71,7 +70,7 @@ class Audit:
         self._findings: dict[object, tuple[bool, frozenset[str]]] = {}
         """By shape: whether parts must be joined into text, and the kinds that are lost."""
 
-    def needs_text(self, variables: dict[str, Any], drop: frozenset[str], wording: Wording) -> bool:
+    def needs_text(self, variables: dict[str, Any], drop: frozenset[str]) -> bool:
         """Whether parts must be joined for the template. Refuses a chat that would lose more."""
         joins, kinds = self._findings.get(
             shape := shape_of(variables, MAX_EXACT_MESSAGES), (False, None)
@@ -83,7 +82,7 @@ class Audit:
             self._findings[shape] = joins, frozenset(loss.kind for loss in losses)
             for loss in losses:
                 if loss.kind not in drop:
-                    raise refusal(self._template.name, loss, wording)
+                    raise refusal(self._template.name, loss)
         return joins
 
     def _examine(self, variables: dict[str, Any]) -> tuple[bool, list[Loss]]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from raytok.errors import InputError, SettingsError
-from raytok.options import Wording, option
+from raytok.options import option
 
 DROPS = ("reasoning", "tools", "messages")
 """What a caller may allow to be left out. Calls and their results count as tools."""
@@ -26,8 +26,8 @@ def checked_drops(given: Any) -> frozenset[str]:
     return frozenset(names)
 
 
-def refusal(template_name: str, loss: Loss, wording: Wording) -> InputError:
-    allows = wording("drop", [loss.kind])
+def refusal(template_name: str, loss: Loss) -> InputError:
+    allows = option("drop", [loss.kind])
     return InputError(
         f"{template_name} leaves out {loss.name}; mend the chat, use another template, "
         f"or allow that with {allows}"

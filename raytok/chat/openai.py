@@ -6,7 +6,6 @@ from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct, ValidationError, convert
 
-import raytok.options
 from raytok.chat.drops import Loss, checked_drops, refusal
 from raytok.chat.messages import convert_chat, convert_tool
 from raytok.chat.plain import plain
@@ -170,7 +169,7 @@ def _chat(spec: Spec, body: Body, options: EncodeOptions, drop: frozenset[str]) 
     refuse_unread({k: v for k, v in given_names if k not in CHAT_OPTIONS}, chosen)
     for loss in _unconverted(body):
         if loss.kind not in drop:
-            raise refusal("vLLM's conversion", loss, raytok.options.wording)
+            raise refusal("vLLM's conversion", loss)
     return Chat(
         variables | {"messages": messages, "add_generation_prompt": prompts_generation},
         template,

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import raytok.options
 from raytok.chat.audit import audit_of, with_parts_joined
 from raytok.chat.drops import checked_drops
 from raytok.chat.plain import plain, text_bytes, with_schemas
@@ -20,7 +19,6 @@ from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError
 from raytok.forks import lazy
 from raytok.loading.spec import Spec
-from raytok.options import Wording
 
 CHAT_OPTIONS = (
     *("messages", "tools", "add_generation_prompt", "sanitize_control_tokens"),
@@ -57,8 +55,6 @@ class Chat:
     drop: frozenset[str] = frozenset()
     keeps_generation_prompt: bool = True
     """When it is truncated."""
-    wording: Wording = field(default_factory=lambda: raytok.options.wording)
-    """The caller's, for a worker's messages."""
 
     @classmethod
     def of(
@@ -108,7 +104,7 @@ class Chat:
         if self.continued_field:  # as it will be rendered
             *earlier, last = audited["messages"]
             audited = audited | {"messages": [*earlier, left_open(last, self.continued_field)]}
-        needs_text = audit_of(template).needs_text(audited, self.drop, self.wording)
+        needs_text = audit_of(template).needs_text(audited, self.drop)
         return with_parts_joined(self.variables)[0] if needs_text else self.variables
 
     def prefix_hashes(self) -> PrefixHashes:

@@ -8,11 +8,9 @@ from typing import Any
 
 import typer
 
-from raytok import options
 from raytok.cli.capabilities import capabilities
 from raytok.cli.count import count
 from raytok.cli.encode import encode
-from raytok.cli.flags import as_flag
 from raytok.cli.inspect import inspect
 from raytok.cli.merge import merge
 from raytok.cli.pack import pack
@@ -20,7 +18,7 @@ from raytok.cli.serve import serve
 from raytok.cli.show import show
 from raytok.cli.status import status
 from raytok.cli.verify import verify
-from raytok.errors import RaytokError
+from raytok.errors import RaytokError, as_flags, message_of
 
 USER_ERROR = 2
 
@@ -38,14 +36,13 @@ for command in (encode, pack, count, inspect, merge, verify, show, serve, status
 def main() -> None:
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start one for each core
-    options.wording = as_flag
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("raytok: %(message)s"))
     logging.getLogger("raytok").addHandler(handler)
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="raytok", standalone_mode=False))
     except RaytokError as error:
-        message = str(error)
+        message = as_flags(message_of(error))
     except _UsageError as error:  # left to itself, Typer would draw a box of usage
         message = f"{error.format_message().rstrip('.')} (see --help)"
     print("raytok:", *message.splitlines(), file=sys.stderr)

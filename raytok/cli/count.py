@@ -3,6 +3,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import raytok
 from raytok.cli import shared
 from raytok.cli.flags import with_flags
 from raytok.datasets.options import JobOptions
@@ -26,20 +27,14 @@ def count(
     revision: shared.Revision = None,
 ) -> None:
     """Count documents and tokens, with the percentiles of their lengths. Writes nothing."""
-    from raytok.cli.workers import Workers
-    from raytok.datasets.jobs.count import Count
-    from raytok.loading import files
-    from raytok.loading.spec import load
-    from raytok.settings import Settings
-
-    spec, reference = load(files.find(tokenizer, revision), Settings(), add_bos, add_eos)
-    job = Count(spec, reference, inputs, options, by)
-    workers = Workers(gpu_workers, cpu_workers, address, max_gpu_workers, max_cpu_workers)
-    with (
-        shared.progress_bar("Counting") as progress,
-        workers.runner_for(job, spec, reference) as runner,
-    ):
-        report = job.run(runner, progress)
+    with shared.progress_bar("Counting") as progress:
+        report = raytok.count(
+            inputs, tokenizer=tokenizer, by=by, progress=progress,
+            add_bos=add_bos, add_eos=add_eos, revision=revision,
+            cpu_workers=cpu_workers, gpu_workers=gpu_workers, max_cpu_workers=max_cpu_workers,
+            max_gpu_workers=max_gpu_workers, address=address,
+            **vars(options),
+        )  # fmt: skip
     if as_json:
         print(json.dumps(report, indent=2))
     else:
@@ -51,7 +46,7 @@ def _print_table(report: dict[str, Any], by: str | None) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from raytok.datasets.output.manifest import DROPPED_COUNTS, FILTERED_COUNTS
+    from raytok.datasets.records import DROPPED_COUNTS, FILTERED_COUNTS
 
     names = ["documents", "tokens", *report["lengths"]]
     table = Table(
@@ -61,7 +56,7 @@ def _print_table(report: dict[str, Any], by: str | None) -> None:
         numbers = counts["documents"], counts["tokens"], *counts["lengths"].values()
         table.add_row(Text(shared.printable(f"{name:.60}")), *(f"{number:,}" for number in numbers))
     Console(width=200).print(table)
-    others = "learned", "unlearned", "truncated", "nulls", "rejected"
+    others = "learned", "unlearned", "truncated", "nulls", "rejected", "special_tokens"
     for name in *others, *FILTERED_COUNTS, *DROPPED_COUNTS:
         if report.get(name):
             print(f"{name}: {report[name]:,}")

@@ -2,6 +2,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import raytok
 from raytok.cli import shared
 from raytok.cli.flags import with_flags
 from raytok.datasets.options import JobOptions
@@ -27,21 +28,16 @@ def encode(
     revision: shared.Revision = None,
 ) -> None:
     """Tokenize files into a folder of parts. Run it again to carry on where it stopped."""
-    from raytok.cli.workers import Workers
-    from raytok.datasets.jobs.encode import Job
     from raytok.datasets.locations import without_secrets
-    from raytok.loading import files
-    from raytok.loading.spec import load
-    from raytok.settings import Settings
 
-    spec, reference = load(files.find(tokenizer, revision), Settings(), add_bos, add_eos)
-    job = Job(spec, reference, inputs, output, options, overwrite, append)
-    workers = Workers(gpu_workers, cpu_workers, address, max_gpu_workers, max_cpu_workers)
-    with (
-        shared.progress_bar("Encoding") as progress,
-        workers.runner_for(job, spec, reference) as runner,
-    ):
-        summary = job.run(runner, progress)
+    with shared.progress_bar("Encoding") as progress:
+        summary = raytok.encode_files(
+            inputs, output, tokenizer=tokenizer, overwrite=overwrite, append=append,
+            progress=progress, add_bos=add_bos, add_eos=add_eos, revision=revision,
+            cpu_workers=cpu_workers, gpu_workers=gpu_workers, max_cpu_workers=max_cpu_workers,
+            max_gpu_workers=max_gpu_workers, address=address,
+            **vars(options),
+        )  # fmt: skip
     print(_closing_line(summary, without_secrets(output)))
 
 
@@ -60,6 +56,8 @@ def _closing_line(summary: dict[str, Any], output: str) -> str:
         "truncated documents": summary["truncated"],
         "null rows": summary["nulls"],
         "rejected rows": summary["rejected"],
+        "BOS, EOS or EOD tokens inside documents are text": summary["literal_eods"],
+        "special tokens are inside documents": summary["special_tokens"],
         "lone surrogates replaced": summary["surrogates"],
     }
     return (

@@ -1,4 +1,4 @@
-"""Makes flags of declared options, and words an option as its flag."""
+"""Makes flags of declared options."""
 
 import inspect
 from collections.abc import Callable, Collection
@@ -9,17 +9,11 @@ from typing import Annotated, Any
 from typer import Option
 
 from raytok.errors import SettingsError
-from raytok.options import Options
+from raytok.options import Options, as_flag
 
 Command = Callable[..., None]
 
 _READ_FROM_TEXT = ("shard_bytes", "weights", "tokens")
-
-
-def as_flag(name: str, value: object) -> str:
-    flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
-    value = ",".join(value) if isinstance(value, list) else value
-    return flag if value in (None, ...) or isinstance(value, bool) else f"{flag} {value}"
 
 
 def with_flags(kind: type[Options], only: Collection[str] = ()) -> Callable[[Command], Command]:
@@ -55,7 +49,7 @@ def _joined(field: Field[Any], value: Any) -> Any:
         return value
     if len(value) > 1 and field.default != ():
         raise SettingsError(
-            f"{as_flag(field.name, None)} is given {len(value)} times, and takes one column; "
+            f"{as_flag(field.name)} is given {len(value)} times, and takes one column; "
             "--text-template joins several"
         )
     return ",".join(value)
@@ -68,7 +62,7 @@ def _parameter(field: Field[Any]) -> inspect.Parameter:
     if default == () or field.name.endswith("column"):
         kind, default = list[str] | None, [default] if default else None
     flag = Option(
-        *[as_flag(field.name, None)] * (default is False),  # so it gets no --no- twin
+        *[as_flag(field.name)] * (default is False),  # so it gets no --no- twin
         help=field.metadata["help"],
         metavar=field.metadata["metavar"],
         rich_help_panel=field.metadata["group"],

@@ -1,16 +1,15 @@
-import logging
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import raytok
 from raytok.cli import shared
-from raytok.errors import LoadError
 
 _BAR_WIDTH = 40
 _COUNTS = (
     *("parts", "rows", "documents", "sequences", "tokens", "learned"),
     *("unlearned", "too_short", "too_long", "truncated", "nulls", "rejected", "surrogates"),
-    *("dropped_calls", "dropped_reasoning", "dropped_messages"),
+    *("dropped_calls", "dropped_reasoning", "dropped_messages", "special_tokens"),
 )
 
 
@@ -23,22 +22,7 @@ def inspect(
     revision: shared.Revision = None,
 ) -> None:
     """Show a folder's counts, its lengths, and some rows with the learned tokens in colour."""
-    from raytok.datasets.jobs.inspect import inspect
-    from raytok.datasets.output.finished import Finished
-    from raytok.loading import files
-    from raytok.loading.spec import load
-    from raytok.settings import Settings
-
-    finished = Finished.at(folder, may_be_unfinished=True)
-    try:
-        found = files.find(tokenizer or finished.vocabulary.tokenizer_name, revision)
-        loaded = load(found, Settings())
-    except LoadError as error:
-        if tokenizer:
-            raise
-        logging.getLogger("raytok").warning(f"ids are shown; for text, pass --tokenizer ({error})")
-        loaded = None
-    report = inspect(finished, loaded, rows)
+    report = raytok.inspect(folder, rows=rows, tokenizer=tokenizer, revision=revision)
     _print_counts(report)
     _print_examples(report["examples"])
 

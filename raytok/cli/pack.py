@@ -2,6 +2,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import raytok
 from raytok.cli import shared
 from raytok.cli.flags import with_flags
 from raytok.datasets.options import PackOptions
@@ -17,16 +18,13 @@ def pack(
     address: shared.Address = None,
 ) -> None:
     """Lay encoded documents into rows of one length. Run it again to carry on where it stopped."""
-    from raytok.cli.workers import runner_without_a_tokenizer
-    from raytok.datasets.jobs.pack.job import PackJob
     from raytok.datasets.locations import without_secrets
 
-    job = PackJob(folders, output, options, overwrite)
-    with (
-        shared.progress_bar("Packing") as progress,
-        runner_without_a_tokenizer(cpu_workers, address) as runner,
-    ):
-        summary = job.run(runner, progress)
+    with shared.progress_bar("Packing") as progress:
+        summary = raytok.pack(
+            folders, output, overwrite=overwrite, cpu_workers=cpu_workers, address=address,
+            progress=progress, **vars(options),
+        )  # fmt: skip
     shared.print_mix(summary.get("mix", []))
     print(_closing_line(summary, without_secrets(output)))
 

@@ -35,8 +35,6 @@ class InputFile:
     root: str = field(repr=False)
     """This URL names the file's file system. It is empty for a local file."""
     path: str
-    is_read_once: bool = False
-    """Planning must not read it through, because that would download it twice."""
     revision: str | None = None
     """A file on the Hub is read at this commit."""
     content: str | None = None
@@ -47,6 +45,11 @@ class InputFile:
         """Returns the extension that names the file's compression, if it has one."""
         found = COMPRESSED.search(self.path.lower())
         return found[1] if found else None
+
+    @property
+    def is_remote(self) -> bool:
+        """Planning must not read a remote file through, because that would download it twice."""
+        return bool(self.root)
 
     @property
     def is_on_hub(self) -> bool:

@@ -50,15 +50,14 @@ class JobOptions(ExampleOptions, OutputOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        vars(self).update(
-            shard_bytes=checked_size("shard_bytes", self.shard_bytes),
-            delimiter=(mark := _DELIMITER_NAMES.get(str(self.delimiter).lower(), self.delimiter)),
-        )
+        mark = _DELIMITER_NAMES.get(str(self.delimiter).lower(), self.delimiter)
+        vars(self).update(shard_bytes=checked_size("shard_bytes", self.shard_bytes), delimiter=mark)
         self.expect("skip_rows", type(self.skip_rows) is int and self.skip_rows >= 0, "0 or more")
         is_usable = mark is None or (len(mark) == 1 and mark not in '"\r\n')
         self.expect("delimiter", is_usable, "one character, or tab")
+        name = self.encoding or "utf-8"
         try:
-            codecs.getincrementaldecoder(name := self.encoding or "utf-8")
+            codecs.getincrementaldecoder(name)
             "".encode(name)  # refuses codecs that are not for text, such as zip
         except LookupError:
             self.expect("encoding", False, "a name such as cp1252 or shift_jis")
@@ -96,6 +95,7 @@ class PackOptions(OutputOptions):
         None, metavar="10B",
     )  # fmt: skip
     dedup: bool = declare("Keep only the first of the documents that have the same ids.", False)
+    allow_unmarked: bool = declare("Join documents that have no BOS, EOS or EOD.", False)
 
     @property
     def is_mix(self) -> bool:
@@ -123,7 +123,7 @@ class PackOptions(OutputOptions):
 
 
 def _weights(given: Any) -> tuple[float, ...]:
-    """Empty if they cannot be read."""
+    """Returns no weights if they cannot be read."""
     with suppress(TypeError, ValueError):
         words = given.replace("%", "").split(",") if isinstance(given, str) else given
         return tuple(map(float, words))
@@ -131,7 +131,7 @@ def _weights(given: Any) -> tuple[float, ...]:
 
 
 def _count(given: object) -> int:
-    """0 unless it is a whole number."""
+    """Reads a count such as 10B. Returns 0 unless it is a whole number."""
     with suppress(ArithmeticError):
         number = Decimal(str(given).upper().translate(_EXPONENTS))
         return int(number) if number % 1 == 0 else 0

@@ -1,9 +1,9 @@
-"""What runs a job's tasks, and the runner that needs no Ray."""
+"""What runs a job's tasks, and the runner that uses this process's threads."""
 
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from queue import SimpleQueue
 from typing import Any, Protocol
 
@@ -12,14 +12,27 @@ from raytok.datasets.backlog import Backlog, Streamed, Task
 from raytok.engines.base import job_threads
 
 Progress = Callable[[int, int], None]
-"""Called with the bytes done and the bytes in all."""
+"""It is called with the bytes done and the bytes in all."""
+
+Results = Generator[tuple[int, Any], None, None]
 
 
 class Runner(Protocol):
-    def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
-        """Each task's index and result, as they finish. A stream's tasks all have its first's."""
+    def run(self, tasks: Sequence[Task]) -> Results:
+        """Gives each task's index and result as it finishes. A stream's tasks share one index."""
 
-    def engine_bytes(self) -> dict[str, int]: ...
+    def engine_bytes(self) -> dict[str, int]:
+        """Returns how much text each engine has encoded so far."""
+
+
+StartRunner = Callable[[int], AbstractContextManager[Runner]]
+"""A job calls it with the size of its input, once it has checked all that it can without one."""
+
+
+def run_each(runner: Runner, tasks: Sequence[Task]) -> list[Any]:
+    """Returns the results in the order of the tasks."""
+    results = dict(runner.run(tasks))
+    return [results[index] for index in range(len(tasks))]
 
 
 def run_all(
@@ -29,15 +42,20 @@ def run_all(
     progress: Progress | None = None,
     total: int = 0,
 ) -> None:
-    """`take` gets each result. Of the `total` bytes, those that are in no task count as done."""
+    """Gives each result to `take`. Of the `total` bytes, those in no task count as done."""
     report = progress or (lambda done, total: None)
     left = [task.nbytes for task in tasks]
-    report(done := (total := max(total, sum(left))) - sum(left), total)
+    total = max(total, sum(left))
+    done = total - sum(left)
+    report(done, total)
     with closing(runner.run(tasks)) as results:
         for index, result in results:
+            rest = 0
+            if isinstance(result, Streamed):
+                result, rest = result.result, min(result.bytes_left, left[index])
             take(result)
-            rest = min(result.bytes_left, left[index]) if isinstance(result, Streamed) else 0
-            done, left[index] = done + left[index] - rest, rest
+            done += left[index] - rest
+            left[index] = rest
             report(done, total)
 
 
@@ -48,7 +66,7 @@ class LocalRunner:
         """Packing needs no `core`."""
         self._core, self._threads = core, threads
 
-    def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
+    def run(self, tasks: Sequence[Task]) -> Results:
         return run_on_threads(tasks, self._threads, lambda task, _: task.run(self._core))
 
     def engine_bytes(self) -> dict[str, int]:
@@ -56,17 +74,26 @@ class LocalRunner:
 
 
 def run_on_threads(
-    tasks: Sequence[Task], count: int, run: Callable[[Task, int], Any], share_streams: bool = True
-) -> Generator[tuple[int, Any], None, None]:
-    """`run` is also given the thread's number. After a failure the running tasks finish, and the
-    error of the earliest is raised."""
+    tasks: Sequence[Task],
+    count: int,
+    run: Callable[[Task, int], Any],
+    share_streams: bool = True,
+    cancel: Callable[[], None] = lambda: None,
+) -> Results:
+    """Calls `run` with each task and the number of its thread.
+
+    After a task has failed, the running ones finish, and the error of the earliest is raised. If
+    the caller is interrupted or wants no more results, `cancel` may cut the running tasks short.
+    """
     backlog, lock = Backlog(tasks, on_one_machine=True), threading.Lock()
     results = SimpleQueue[tuple[int, Any] | None]()
     failures: dict[tuple[int, int], BaseException] = {}
+    is_cancelled = threading.Event()
 
     def take(slot: int) -> int | None:
         with lock:
-            return None if failures else backlog.take(slot, joins_any=share_streams)
+            is_over = failures or is_cancelled.is_set()
+            return None if is_over else backlog.take(slot, joins_any=share_streams)
 
     def work(slot: int) -> None:
         job_threads.add(threading.get_ident())
@@ -82,9 +109,13 @@ def run_on_threads(
 
     with ThreadPoolExecutor(count, "raytok-job") as threads:
         try:
-            for _ in [threads.submit(work, slot) for slot in range(count)]:
+            for slot in range(count):
+                threads.submit(work, slot)
+            for _ in range(count):
                 yield from iter(results.get, None)
-        except BaseException as error:
-            failures[-1, -1] = error
+        except BaseException:
+            is_cancelled.set()
+            cancel()
+            raise
     if failures:
         raise failures[min(failures)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -24,10 +24,12 @@ from raytok.core.chunks import chunk_call
 from raytok.core.core import Core
 from raytok.data.documents import Documents
 from raytok.data.rows import Side
-from raytok.datasets.jobs.count import Count
-from raytok.datasets.jobs.encode import Job
+from raytok.datasets.frames.libraries import encode_dataset, recipe_for
+from raytok.datasets.frames.tables import TableEncoder
+from raytok.datasets.jobs.count import count
+from raytok.datasets.jobs.encode import encode_files
 from raytok.datasets.jobs.inspect import inspect
-from raytok.datasets.jobs.pack.job import PackJob
+from raytok.datasets.jobs.pack.job import pack
 from raytok.datasets.locations import Location
 from raytok.datasets.options import JobOptions, PackOptions
 from raytok.datasets.output.finished import Finished
@@ -38,10 +40,8 @@ from raytok.loading import files
 from raytok.loading.spec import AddedTokens, Override, Spec, load
 from raytok.pool.client.asynchronous import local_core
 from raytok.pool.client.client import Client
-from raytok.pool.client.frames import encode_dataset
 from raytok.pool.client.jobs import PoolRunner
 from raytok.pool.client.prompts import read_prompt
-from raytok.pool.client.tables import TableEncoder
 from raytok.pool.client.trace import Trace
 from raytok.pool.control import cluster
 from raytok.pool.control.deployment import Deployment, namespace_of
@@ -50,7 +50,6 @@ from raytok.pool.metrics import add_up
 from raytok.pool.protocol import Request, kind_of
 from raytok.settings import Settings, changed
 from raytok.tokens import TokenIds
-from raytok.training.options import ExampleOptions
 from raytok.training.recipe import Recipe
 
 logger = logging.getLogger("raytok")
@@ -361,10 +360,9 @@ class Pool:
         Hugging Face `Dataset` or `DatasetDict`, or a `ray.data.Dataset` (lazily) comes back as what
         it was. A `RecordBatchReader` or `pyarrow.dataset` is streamed, in order, as a reader.
         """
-        checked = JobOptions.of(vars(ExampleOptions.of(options | {"column": column})))
-        recipe = Recipe.of(self._spec, self._client.reference, checked, truncation_side)
+        recipe = recipe_for(self._spec, self._client.reference, column, truncation_side, options)
         in_ray_task = partial(_encode_table, pool=self, recipe=recipe)
-        return encode_dataset(data, TableEncoder(self._dispatcher, recipe), in_ray_task)
+        return encode_dataset(data, TableEncoder(PoolRunner(self._client), recipe), in_ray_task)
 
     def encode_files(
         self,
@@ -381,9 +379,10 @@ class Pool:
         The `options` are the command's flags about reading and writing, such as `column` and
         `format`. `progress` is called with the bytes done and the bytes in all.
         """
-        checked = JobOptions.of(options)
-        job = Job(self._spec, self._client.reference, inputs, output, checked, overwrite, append)
-        return job.run(PoolRunner(self._client), progress)
+        return encode_files(
+            inputs, output, self._spec, self._client.reference, JobOptions.of(options),
+            self._runner, overwrite, append, progress,
+        )  # fmt: skip
 
     def pack(
         self,
@@ -398,7 +397,7 @@ class Pool:
         """Run `raytok pack` on this pool's workers, and return its counts. The `options` are the
         command's flags, such as `strategy` and `shuffle`."""
         checked = PackOptions.of(options | {"length": length})
-        return PackJob(inputs, output, checked, overwrite).run(PoolRunner(self._client), progress)
+        return pack(inputs, output, checked, self._runner, overwrite, progress)
 
     def count(
         self,
@@ -409,13 +408,16 @@ class Pool:
         **options: object,
     ) -> dict[str, Any]:
         """What `raytok count --json` prints. The `options` are those of `encode_files`."""
-        count = Count(self._spec, self._client.reference, inputs, JobOptions.of(options), by)
-        return count.run(PoolRunner(self._client), progress)
+        reference, checked = self._client.reference, JobOptions.of(options)
+        return count(inputs, self._spec, reference, checked, self._runner, by, progress)
 
     def inspect(self, folder: Location, *, rows: int = 3) -> dict[str, Any]:
         """What `raytok inspect` shows: a folder's counts, its lengths, and its first `rows`."""
         finished = Finished.at(folder, may_be_unfinished=True)
         return inspect(finished, (self._spec, self._client.reference), rows)
+
+    def _runner(self, nbytes: int) -> nullcontext[PoolRunner]:
+        return nullcontext(PoolRunner(self._client))
 
     # ---- Control
 
@@ -483,7 +485,7 @@ def client_of(pool: Pool) -> Client:
 
 
 def _encode_table(table: pa.Table, pool: Pool, recipe: Recipe[JobOptions]) -> pa.Table:
-    return TableEncoder(pool._dispatcher, recipe).table(table)
+    return TableEncoder(PoolRunner(pool._client), recipe).table(table)
 
 
 _clients: dict[str, Pool] = {}

@@ -22,7 +22,16 @@ from raytok.chat.request import Chat
 from raytok.core.calls import Call
 from raytok.core.prompt import Prompt
 from raytok.data.rows import Rows
-from raytok.errors import InputError, LoadError, Overloaded, PoolError, RaytokError, SettingsError
+from raytok.errors import (
+    InputError,
+    LoadError,
+    Overloaded,
+    PoolError,
+    RaytokError,
+    SettingsError,
+    as_flags,
+    message_of,
+)
 from raytok.server import bodies, replies
 from raytok.server.limits import Admission, Limits
 from raytok.server.metrics import Metrics
@@ -187,7 +196,8 @@ class _Routes:
 def _blamed(error: LoadError, service: Service, body: dict[str, Any]) -> RaytokError:
     """A template that is missing or broken is the request's fault, unless it is the model's."""
     templates = service.spec.chat_templates
-    return error if (body.get("chat_template") or "default") in templates else InputError(error)
+    is_the_models = (body.get("chat_template") or "default") in templates
+    return error if is_the_models else InputError(message_of(error))
 
 
 def _check_size(service: Service, nbytes: int) -> None:
@@ -201,7 +211,7 @@ def _json(content: bytes, status: int = 200, headers: Any = None) -> Response:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     """In OpenAI's form, as vLLM's errors are."""
-    status, message, headers = 500, str(error), None
+    status, message, headers = 500, as_flags(message_of(error)), None
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, Overloaded):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,21 +41,24 @@ class Bare:
             )
         return cls(core, texts, sanitizers, options, ids)
 
-    def with_inner_token_as_text(self, token: str) -> tuple[Bare, int]:
-        """And how often it was there. One that stands where the options add it is left."""
-        tokens, token_id = self.core.derived(ControlTokens), self.core.reference.token_id(token)
+    def with_inner_tokens_as_text(self, token_ids: Collection[int]) -> tuple[Bare, int]:
+        """Encodes those control tokens as text, and counts them. One that stands where the options
+        would add it is left."""
+        control, spell = self.core.derived(ControlTokens), self.core.reference.token_text
+        tokens = {spell(each): each for each in token_ids if spell(each) in control.all}
         starts, stops = self.options.inside_own(self.ids)
-        counts = self.ids.between(starts, stops).count(token_id or 0)
-        if token not in tokens.all or not counts.any():
+        inner = self.ids.between(starts, stops)
+        counts = np.sum([inner.count(each) for each in tokens.values()], axis=0)
+        if not counts.any():
             return self, 0
-        sanitizer = tokens.sanitizer(tokens.special | {token})
-        hidden = sanitizer.tokens if self.options.split_special_tokens else {token}
+        sanitizer = control.sanitizer(control.special.union(tokens))
+        hidden = sanitizer.tokens if self.options.split_special_tokens else tokens.keys()
         texts, sanitizers, new = list(self.texts.strings), list(self.sanitizers), {}
         for row in np.flatnonzero(counts).tolist():
+            opening = self.ids.ids[self.ids.offsets[row] : starts[row]].tolist()
+            ending = self.ids.ids[stops[row] : self.ids.offsets[row + 1]].tolist()
             text = texts[row]
-            opens = starts[row] > self.ids.offsets[row] and text.startswith(token)
-            closes = stops[row] < self.ids.offsets[row + 1] and self.ids.row(row)[-1] == token_id
-            first, last = len(token) * opens, text.rfind(token) if closes else len(text)
+            first, last = _inside(text, map(spell, opening), map(spell, reversed(ending)))
             texts[row] = text[:first] + sanitizer.mask(text[first:last], hidden) + text[last:]
             sanitizers[row], new[row] = sanitizer, sanitizer.encode(self.core, texts[row])
         ids = _replaced(self.ids, new)
@@ -74,6 +78,18 @@ class Bare:
                 found = sanitizer.offsets(self.core, self.texts.strings[row], self.ids.row(row))
                 offsets[self.ids.offsets[row] : self.ids.offsets[row + 1]] = found
         return offsets
+
+
+def _inside(text: str, opening: Iterable[str], ending_backwards: Iterable[str]) -> tuple[int, int]:
+    """Returns where a text starts and stops, without the tokens that it opens and ends with."""
+    first, last = 0, len(text)
+    for token in opening:
+        if token in text[first:]:
+            first = text.index(token, first) + len(token)
+    for token in ending_backwards:
+        if token in text[first:last]:
+            last = text.rindex(token, first, last)
+    return first, last
 
 
 def _replaced(rows: Rows, new: dict[int, Ids]) -> Rows:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from raytok import options
 from raytok.chat.audit import MAX_REMEMBERED_SHAPES, find_losses, shape_of
 from raytok.chat.drops import refusal
 from raytok.chat.marks import Marked, mark
@@ -79,7 +78,7 @@ class TrainingTemplate:
             # Templates leave out the reasoning of earlier turns by design.
             is_design = loss.kind == "reasoning" and loss.message not in learned[-1:]
             if loss.kind not in self._drop and not is_design:
-                raise refusal(self._name, loss, options.wording)
+                raise refusal(self._name, loss)
         marked = Marked(variables)
         if emptied := {loss.message for loss in losses if loss.kind != "reasoning"}:
             with contextlib.suppress(InputError):

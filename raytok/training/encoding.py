@@ -1,6 +1,7 @@
 """Encodes examples into the columns that a job writes: ids, labels, or a preference pair."""
 
 from collections import Counter
+from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -10,8 +11,9 @@ from raytok.core.core import Core
 from raytok.core.input_options import InputOptions
 from raytok.core.inputs import Inputs
 from raytok.data.documents import Documents
-from raytok.data.rows import Rows
-from raytok.tokens import shared_length
+from raytok.data.rows import Offsets, Rows
+from raytok.loading.reference import Reference
+from raytok.tokens import Ids, shared_length
 from raytok.training.bare import Bare
 from raytok.training.kinds import ExampleBatch, Kind
 from raytok.training.masks import learned_tokens
@@ -75,13 +77,28 @@ def _filtered(options: ExampleOptions, columns: list[Rows]) -> dict[str, Flags]:
     }
 
 
+class _SpecialIds:
+    """Finds a tokenizer's special tokens among ids. They lie at the ends of most vocabularies, so
+    two comparisons rule out nearly every id."""
+
+    def __init__(self, reference: Reference) -> None:
+        self._ids = sorted(t["id"] for t in reference.layout["added_tokens"] if t["special"])
+        gaps = pairwise([-1, *self._ids, reference.id_limit])
+        self._low, self._high = max(gaps, key=lambda gap: gap[1] - gap[0])
+
+    def find(self, ids: Ids) -> Offsets:
+        candidates = np.flatnonzero((ids <= self._low) | (ids >= self._high))
+        return candidates[np.isin(ids[candidates], self._ids)]
+
+
 class _Encoder:
     """Encodes rows of one kind, and adds to `counts`."""
 
     def __init__(self, core: Core, recipe: Recipe[Any], kind: Kind, counts: Counter[str]) -> None:
         self._core, self._recipe, self._kind, self._counts = core, recipe, kind, counts
         self._options = recipe.for_kind(kind)
-        self._eod = None if kind in (Kind.CHAT, Kind.CHAT_PAIR) else recipe.options.append_eod
+        is_chat = kind in (Kind.CHAT, Kind.CHAT_PAIR)
+        self._boundaries = frozenset() if is_chat else recipe.boundaries
 
     def encode(self, batch: ExampleBatch) -> tuple[list[Rows], Flags]:
         """The columns, and which rows have nothing to learn."""
@@ -93,7 +110,16 @@ class _Encoder:
             return self._labelled(batch)
         is_quick = self._kind is Kind.TEXT and self._options.max_length is None
         ids = self._framed_at_once(batch) if is_quick else self._unlabelled(batch)
+        if self._kind is Kind.TEXT:
+            self._count_special_tokens(ids)
         return [ids], np.zeros(len(ids), bool)
+
+    def _count_special_tokens(self, rows: Rows) -> None:
+        """Counts those that the documents' own text has put there."""
+        places = self._core.derived(_SpecialIds).find(rows.ids)
+        starts = places.searchsorted(rows.offsets[:-1] + len(self._options.before))
+        stops = places.searchsorted(rows.offsets[1:] - len(self._options.after))
+        self._counts["special_tokens"] += int(np.maximum(stops - starts, 0).sum())
 
     def _sentence_pairs(self, batch: ExampleBatch) -> list[Rows]:
         options = cast(InputOptions, self._recipe.for_sentence_pairs)
@@ -108,8 +134,8 @@ class _Encoder:
         if not (frame := self._options.before + self._options.after):
             return framed
         are_odd = self._options.doubles(framed)
-        if self._eod is not None:
-            are_odd |= framed.count(frame[-1]) > frame.count(frame[-1])
+        for token_id in self._boundaries:
+            are_odd |= framed.count(token_id) > frame.count(token_id)
         rows = np.flatnonzero(are_odd).tolist()
         return framed.replace(rows, self._unlabelled(batch.take(rows))) if rows else framed
 
@@ -124,8 +150,8 @@ class _Encoder:
     def _bare(self, texts: Documents, batch: ExampleBatch) -> Bare:
         sanitizers = [each and each.sanitizer for each in batch.examples.tolist()]
         bare = Bare.of(self._core, texts, sanitizers, self._options)
-        if self._eod is not None:
-            bare, count = bare.with_inner_token_as_text(self._eod)
+        if self._boundaries:
+            bare, count = bare.with_inner_tokens_as_text(self._boundaries)
             self._counts["literal_eods"] += count
         return bare
 

@@ -34,6 +34,8 @@ class Recipe(Generic[Given]):
     for_sentence_pairs: InputOptions | None
     adds_eod: bool
     """To text, besides any EOS."""
+    boundaries: frozenset[int]
+    """With an EOD, the ids that mark where documents begin and end. Inside one they are text."""
 
     @classmethod
     def of(cls, spec: Spec, reference: Reference, options: Given, side: Side = "right") -> Self:
@@ -55,7 +57,8 @@ class Recipe(Generic[Given]):
         for_pairs = (
             InputOptions.of(spec, True, adds, splits, length, side) if options.pair_column else None
         )
-        return cls(options, for_text, for_answers, for_chats, for_pairs, adds_eod)
+        boundaries = frozenset(for_text.before + for_text.after if eod else ())
+        return cls(options, for_text, for_answers, for_chats, for_pairs, adds_eod, boundaries)
 
     def for_kind(self, kind: Kind) -> EncodeOptions:
         if kind in (Kind.CHAT, Kind.CHAT_PAIR):

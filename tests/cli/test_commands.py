@@ -30,6 +30,10 @@ from tests.jobs import (
 from tests.small_tokenizers import small
 
 RAYTOK = [sys.executable, "-m", "raytok"]
+INTERRUPTED = (
+    "raytok: interrupted, so the output folder is incomplete; "
+    "run the same command again to carry on\n"
+)
 TEXTS = ["the tide", "", "comes in twice a day"]
 
 
@@ -65,8 +69,8 @@ def test_a_small_job_needs_no_ray_and_closes_with_its_counts(source, tmp_path):
 
 
 def test_a_large_job_without_a_gpu_starts_no_ray_unasked(source, tmp_path, monkeypatch):
-    monkeypatch.setattr("raytok.cli.workers.MIN_POOL_BYTES", 0)
-    monkeypatch.setattr("raytok.cli.workers._has_gpu", lambda: False)
+    monkeypatch.setattr("raytok.jobs.workers.MIN_POOL_BYTES", 0)
+    monkeypatch.setattr("raytok.jobs.workers._has_gpu", lambda: False)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setitem(sys.modules, "raytok.pool.pool", None)
     command = "encode", source, "-t", small("plain"), "-o", tmp_path / "out", "--overwrite"
@@ -177,12 +181,36 @@ def test_the_same_command_carries_on_after_ctrl_c_and_after_kill_9(tmp_path):
             eventually(lambda least=finished + 5: len(list(out.glob("part-*"))) > least)
             driver.send_signal(blow)
             assert driver.wait() != 0
-            assert blow == signal.SIGKILL or "Traceback" not in driver.stderr.read()
+            assert blow == signal.SIGKILL or driver.stderr.read() == INTERRUPTED
         finished = len(parts(out))
     line = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert f"{finished} parts were done already" in line
     run(source, tmp_path / "unbroken", shard_bytes=10_000)
     assert parts(out) == parts(tmp_path / "unbroken") and len(parts(out)) > finished
+
+
+AT_AN_IMPORT = """
+import signal, sys
+from raytok.__main__ import main
+
+class Finder:
+    def find_spec(self, name, *_):
+        if name == sys.argv[-1]:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                raise ImportError("as an extension module reports it") from None
+
+sys.meta_path.insert(0, Finder())
+main()
+"""
+
+
+@pytest.mark.parametrize("module", ["typer", "numpy", "pyarrow.fs"])
+def test_ctrl_c_is_one_line_even_during_an_import(source, tmp_path, module):
+    command = [sys.executable, "-c", AT_AN_IMPORT, "encode", source, "-t", small("plain")]
+    result = subprocess.run([*command, "-o", module], cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (130, INTERRUPTED)
 
 
 @pytest.mark.slow

@@ -1,11 +1,12 @@
 """A command's chats are rendered in processes, and nothing else about the job changes."""
 
 import gzip
-import multiprocessing
 import os
+import signal
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +29,17 @@ def two_processes_for_any_input(monkeypatch):
     monkeypatch.setenv("RAYTOK_THREADS", "2")
 
 
+def processes_of(job):
+    """Returns the ids of the processes that a job has started to render its rows."""
+    found = []
+    for listing in Path(f"/proc/{job}/task").glob("*/children"):
+        with suppress(OSError):  # it has ended
+            for child in listing.read_text().split():
+                if processes.__name__ in Path(f"/proc/{child}/cmdline").read_text():
+                    found.append(int(child))
+    return found
+
+
 def test_the_parts_are_those_that_threads_write(tmp_path, monkeypatch):
     plain, packed = write_rows(tmp_path / "a.jsonl", CHATS), tmp_path / "b.jsonl.gz"
     packed.write_bytes(gzip.compress(plain.read_bytes()))
@@ -37,7 +49,7 @@ def test_the_parts_are_those_that_threads_write(tmp_path, monkeypatch):
     said = invoke("encode", plain, packed, "-t", folder("smollm2"), "-o", tmp_path / "out", *FLAGS)
     assert parts(tmp_path / "out") == parts(tmp_path / "threads") and counts["shards"] > 8
     assert f"cpu {counts['bytes']:,} B" in said.stdout
-    eventually(lambda: not multiprocessing.active_children())
+    assert not processes_of(os.getpid())
 
 
 def test_a_bad_row_is_named(tmp_path):
@@ -56,23 +68,44 @@ def test_a_process_that_dies_is_reported():
         list(runner.run([Task(name, die, 1, name) for name in "ab"]))
 
 
-WAITING = """
-import os, sys, time, raytok
-from raytok.datasets import backlog, processes
-
 def wait(_):
-    os.write(1, b"%d\\n" % os.getpid())
-    time.sleep(600)
+    os.write(1, b"%d\n" % os.getpid())
+    signal.pause()
 
-if __name__ == "__main__":
-    runner = processes.ProcessRunner(raytok.Tokenizer.load(sys.argv[1])._core)
-    list(runner.run([backlog.Task(name, wait, 1 << 30, name) for name in "ab"]))
+
+WAITING = """
+import sys, raytok
+from raytok.datasets import backlog, processes
+from tests.datasets.test_processes import wait
+
+runner = processes.ProcessRunner(raytok.Tokenizer.load(sys.argv[1])._core)
+list(runner.run([backlog.Task(name, wait, 1 << 30) for name in "ab"]))
 """
 
 
-def test_no_process_outlives_a_command_that_is_killed(tmp_path):
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
+def test_no_process_outlives_a_script_that_is_killed_or_interrupted(tmp_path, blow):
+    """The script has no guard for `__main__`, and needs none."""
     (script := tmp_path / "waiting.py").write_text(WAITING)
     with subprocess.Popen([sys.executable, script, small("plain")], stdout=subprocess.PIPE) as job:
         assert len({int(job.stdout.readline()) for _ in range(2)}) == 2
-        job.kill()
+        job.send_signal(blow)
         assert job.communicate(timeout=60)[0] == b""  # each of them holds the pipe open
+
+
+@pytest.mark.parametrize(
+    ("victim", "status", "message"),
+    [("job", 130, "the output folder is incomplete"), ("child", 2, "its process has ended")],
+)
+def test_a_job_ends_with_one_line_while_its_processes_start(tmp_path, out, victim, status, message):
+    source = write_rows(tmp_path / "a.jsonl", CHATS * 800)
+    arguments = "encode", source, "-t", folder("smollm2"), "-o", out, *FLAGS
+    command = [sys.executable, "-m", "raytok", *map(str, arguments)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as job:
+        child = eventually(lambda: processes_of(job.pid))[0]
+        if victim == "job":
+            os.killpg(job.pid, signal.SIGINT)  # as a terminal does
+        else:
+            os.kill(child, signal.SIGKILL)
+        [line] = job.communicate(timeout=60)[1].splitlines()
+    assert job.returncode == status and message in line

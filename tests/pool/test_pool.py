@@ -16,8 +16,8 @@ from ray.exceptions import TaskCancelledError
 import raytok
 from raytok import Cancelled, InputError, Overloaded, PoolError, SettingsError
 from raytok.core.prompt import Prompt
+from raytok.datasets.frames import tables
 from raytok.engines.options import EncodeOptions
-from raytok.pool.client import tables
 from raytok.pool.client.ledger import Ledger
 from raytok.pool.protocol import Costs, Request
 from raytok.pool.worker import exporter
@@ -378,7 +378,7 @@ def test_workers_read_a_dataset_of_files_themselves_if_they_can(pool, tmp_path, 
         **layout,
     )  # fmt: skip
     files, sent = pyarrow.dataset.dataset(tmp_path, **layout), []
-    monkeypatch.setattr("raytok.datasets.jobs.tables.FRAGMENT_BYTES", 20_000)
+    monkeypatch.setattr("raytok.datasets.frames.batches.FRAGMENT_BYTES", 20_000)
     honest = tables.TableEncoder._send_chunks
     monkeypatch.setattr(
         tables.TableEncoder, "_send_chunks", lambda *a: sent.append(1) or honest(*a)
@@ -393,7 +393,7 @@ def test_workers_read_a_dataset_of_files_themselves_if_they_can(pool, tmp_path, 
     assert not sent
     check(files.filter(pyarrow.dataset.field("n") >= 0))
     monkeypatch.setattr(
-        "raytok.datasets.jobs.tables._version", lambda file: (1, "only on this node")
+        "raytok.datasets.frames.batches._version", lambda file: (1, "only on this node")
     )
     check(files)
     assert len(sent) > 3

@@ -57,7 +57,7 @@ def wanted():
     ],
 )
 def test_chats_get_ids_and_labels_in_whatever_holds_them(pool, make, columns_of, monkeypatch):
-    monkeypatch.setattr("raytok.pool.client.tables.RECORD_CHUNK_BYTES", 500)
+    monkeypatch.setattr("raytok.datasets.frames.tables.RECORD_CHUNK_BYTES", 500)
     result = pool.encode_dataset(data := make(ROWS), "messages", **OPTIONS)
     assert type(result) is type(data)
     assert columns_of(result).items() >= (wanted() | {"n": list(range(31))}).items()

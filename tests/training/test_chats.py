@@ -9,9 +9,6 @@ import pytest
 
 import raytok
 from raytok import DatasetError
-from raytok.datasets.jobs.encode import Job
-from raytok.datasets.options import JobOptions
-from raytok.datasets.runner import LocalRunner
 from tests.assets import expected, folder, oracle, renderer
 from tests.jobs import read_ids, read_rejected, read_table, run, write_rows
 
@@ -139,9 +136,8 @@ def test_only_the_messages_special_tokens_are_split(tmp_path, flag):
 def test_a_chat_gets_one_bos_or_eos_if_asked_and_none_if_forbidden(
     tmp_path, out, template, flags, text
 ):
-    core = raytok.Tokenizer.load(folder("llama3"), **flags)._core
     (tmp_path / "t.jinja").write_text(template.replace("X", "{{ messages[0].content }}"))
     source = write_rows(tmp_path / "a.jsonl", [{"text": [{"role": "user", "content": "Hi"}]}])
-    options = JobOptions(chat_template=str(tmp_path / "t.jinja"))
-    Job(core.spec, core.reference, source, out, options).run(LocalRunner(core, 1))
+    flags = flags | {"chat_template": tmp_path / "t.jinja"}
+    raytok.encode_files(source, out, tokenizer=folder("llama3"), **flags)
     assert read_ids(out) == expected(folder("llama3"), [text], False)

@@ -6,10 +6,8 @@ import pytest
 
 import raytok
 from raytok import SettingsError
-from raytok.datasets.jobs.encode import Job
-from raytok.datasets.options import JobOptions
-from raytok.datasets.runner import LocalRunner
 from tests.assets import expected, folder, oracle
+from tests.cli.test_commands import invoke
 from tests.jobs import A, S, U, job, learned, read_ids, read_table, write_rows
 
 EOD, EOS = "<|endoftext|>", "<|im_end|>"
@@ -33,17 +31,11 @@ def test_an_eod_follows_a_completions_eos_unless_it_is_that_token(tmp_path, out,
 
 def test_a_completion_goes_without_an_eos_only_if_asked(tmp_path, out):
     source = write_rows(tmp_path / "a.jsonl", rows := [{"q": "Tide:", "text": " low"}])
-    core = raytok.Tokenizer.load(folder("smollm2"), add_eos=False)._core
-    Job(core.spec, core.reference, source, out, JobOptions(prompt_column="q")).run(
-        LocalRunner(core, 1)
-    )
+    raytok.encode_files(source, out, tokenizer=folder("smollm2"), add_eos=False, prompt_column="q")
     assert read_ids(out) == ids("Tide: low")
     (tmp_path / "tokenizer.json").write_bytes((folder("smollm2") / "tokenizer.json").read_bytes())
-    core = raytok.Tokenizer.load(tmp_path)._core
     with pytest.raises(SettingsError, match=r"files name none.*append_eod=.*add_eos=False"):
-        Job(core.spec, core.reference, source, out, JobOptions(prompt_column="q"), True).run(
-            LocalRunner(core, 1)
-        )
+        raytok.encode_files(source, out, tokenizer=tmp_path, overwrite=True, prompt_column="q")
     assert job(tmp_path, [*rows, {"q": "Tide:", "text": ""}], prompt_column="q")["unlearned"] == 1
 
 
@@ -69,6 +61,24 @@ def test_an_eod_only_ends_a_document(tmp_path, out, file, limit):
     [eod], [inner, first] = ids(EOD), ids(f"a {EOD} b ", f"{EOD}a", split=True)
     wanted = [[], *ids("Ebb" + EOD) * 2, inner + ids(f"{EOS} c{EOD}")[0], first + eod]
     assert read_ids(out) == wanted and summary["literal_eods"] == 2
+    assert summary["special_tokens"] == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"max_length": 99}, {"prompt_column": "q"}], ids=str)
+def test_beside_an_eod_no_bos_or_eos_is_inside_a_document(tmp_path, out, options):
+    text = "use <s>old</s> price"
+    rows = [{"q": None, "text": each} for each in (text, f"<s>{text}</s>")]
+    summary = job(tmp_path, rows, "llama2", append_eod="</s>", **options)
+    [plain] = ids(text, name="llama2", split=True)
+    assert read_ids(out) == [[1, *plain, 2]] * 2 and summary["literal_eods"] == 4
+
+
+@pytest.mark.parametrize(("eod", "count"), [(None, 3), ("</s>", 1)])
+def test_special_tokens_that_stay_in_documents_are_counted_and_printed(tmp_path, out, eod, count):
+    source = write_rows(tmp_path / "a.jsonl", [{"text": "a <unk> b <s>c</s> d"}, {"text": "e"}])
+    flags = ["--append-eod", eod] if eod else []
+    line = invoke("encode", source, "-t", folder("llama2"), "-o", out, *flags).stdout
+    assert f"; {count} special tokens are inside documents" in line and 0 in read_ids(out)[0]
 
 
 def test_an_eod_inside_a_chat_or_a_completion_is_text(tmp_path, out):

@@ -12,17 +12,18 @@ import pyarrow as pa
 
 from raytok.core.core import Core
 from raytok.data.rows import Offsets
-from raytok.datasets.backlog import Streamed
 from raytok.datasets.jobs.lengths import Lengths, lengths_of, summarize
-from raytok.datasets.jobs.planner import plan_on, streaming_if_possible
 from raytok.datasets.locations import Location
 from raytok.datasets.options import JobOptions
-from raytok.datasets.output.manifest import DROPPED_COUNTS, FILTERED_COUNTS
 from raytok.datasets.plan.inputs import expand
-from raytok.datasets.plan.shards import Shard
+from raytok.datasets.plan.shards import NO_ROWS, Shard, make_plan
 from raytok.datasets.plan.streams import task_of
-from raytok.datasets.runner import Progress, Runner, run_all
-from raytok.datasets.shard.tasks import ShardContext, encode_batches
+from raytok.datasets.plan.types import Kept, guess_types, read_types
+from raytok.datasets.readers.kept import WrongGuess
+from raytok.datasets.records import DROPPED_COUNTS, FATES, FILTERED_COUNTS, End
+from raytok.datasets.runner import Progress, StartRunner, run_all
+from raytok.datasets.shard.reader import ShardReader
+from raytok.datasets.shard.tasks import encode_batches
 from raytok.errors import DatasetError
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
@@ -32,6 +33,7 @@ from raytok.training.recipe import Recipe
 MAX_GROUPS = 10_000
 
 _REPORTED = ("bytes", "nulls", "rejected", "truncated")
+_REPORTED_IF_ANY = ("unlearned", "special_tokens", *DROPPED_COUNTS, *FILTERED_COUNTS)
 
 
 class Tally:
@@ -39,11 +41,11 @@ class Tally:
         self.counts = Counter[str]()
         self.groups: defaultdict[str, Lengths] = defaultdict(Counter)
 
-    def add(self, result: "Tally | Streamed") -> None:
-        other = (result.result or Tally()) if isinstance(result, Streamed) else result
-        self.counts.update(other.counts)
-        for name, lengths in other.groups.items():
-            self.add_lengths(name, lengths)
+    def add(self, other: "Tally | End") -> None:
+        if isinstance(other, Tally):
+            self.counts.update(other.counts)
+            for name, lengths in other.groups.items():
+                self.add_lengths(name, lengths)
 
     def add_lengths(self, group: str, lengths: Lengths) -> None:
         self.groups[group].update(lengths)
@@ -51,44 +53,54 @@ class Tally:
             raise DatasetError(f"the {option('by')} column has more than {MAX_GROUPS:,} values")
 
 
-class Count:
-    def __init__(
-        self,
-        spec: Spec,
-        reference: Reference,
-        inputs: Location | Iterable[Location],
-        options: JobOptions,
-        by: str | None = None,
-    ) -> None:
-        self._recipe = Recipe.of(spec, reference, replace(options, keep=(by,) if by else ()))
-        self.files, self.options = expand(inputs, options.input_format), options
+def count(
+    inputs: Location | Iterable[Location],
+    spec: Spec,
+    reference: Reference,
+    options: JobOptions,
+    start_runner: StartRunner,
+    by: str | None = None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    options = replace(options, keep=(by,) if by else ())
+    recipe = Recipe.of(spec, reference, options)
+    files = expand(inputs, options.input_format)
+    with start_runner(sum(file.size for file in files)) as runner:
+        plan = make_plan(runner, files, options)
 
-    def _tally(self, runner: Runner, progress: Progress | None, streams: bool) -> Tally:
-        plan, tally = plan_on(runner, self.files, options := self._recipe.options, streams), Tally()
-        count = partial(_count_shard, context=ShardContext.of(self._recipe, plan))
-        tasks = [task_of(shard, count, options, frozenset()) for shard in plan.shards]
-        run_all(runner, tasks, tally.add, progress)
-        return tally
+        def tally_with(kept: Kept) -> Tally:
+            tally, work = Tally(), partial(_count_shard, recipe=recipe, kept=kept)
+            tasks = [task_of(shard, work, options) for shard in plan.shards]
+            run_all(runner, tasks, tally.add, progress)
+            return tally
 
-    def run(self, runner: Runner, progress: Progress | None = None) -> dict[str, Any]:
-        tally = streaming_if_possible(partial(self._tally, runner, progress))
-        if tally.counts["rejected"] and not tally.counts["documents"]:
-            raise DatasetError(f"every row is bad; leave {option('skip_bad_rows')} out to see why")
-        everything = Counter[int]()
-        for lengths in tally.groups.values():
-            everything.update(lengths)
-        names = _REPORTED + ("learned", "unlearned") * self._recipe.options.has_labels
-        names += tuple(filter(tally.counts.get, ("unlearned", *DROPPED_COUNTS, *FILTERED_COUNTS)))
-        report = summarize(everything) | {name: tally.counts[name] for name in names}
-        if self._recipe.options.keep:
-            report["by"] = {name: summarize(tally.groups[name]) for name in sorted(tally.groups)}
-        return report
+        try:
+            tally = tally_with(guess_types(runner, plan, options))
+        except WrongGuess:
+            tally = tally_with(read_types(runner, plan, options))
+    return _report(tally, options)
 
 
-def _count_shard(core: Core, context: ShardContext, shard: Shard) -> Tally:
-    tally, reader = Tally(), context.reader(core, shard)
-    for checked, (columns, counts, _) in encode_batches(core, context.recipe, reader, reader):
-        counted = columns[: len(context.recipe.options.token_columns)]
+def _report(tally: Tally, options: JobOptions) -> dict[str, Any]:
+    if not any(tally.counts[name] for name in FATES):
+        raise DatasetError(NO_ROWS)
+    if tally.counts["rejected"] and not tally.counts["documents"]:
+        raise DatasetError(f"every row is bad; leave {option('skip_bad_rows')} out to see why")
+    everything = Counter[int]()
+    for lengths in tally.groups.values():
+        everything.update(lengths)
+    names = [*_REPORTED, *(("learned", "unlearned") if options.has_labels else ())]
+    names += [name for name in _REPORTED_IF_ANY if tally.counts[name]]
+    report = summarize(everything) | {name: tally.counts[name] for name in names}
+    if options.keep:
+        report["by"] = {name: summarize(tally.groups[name]) for name in sorted(tally.groups)}
+    return report
+
+
+def _count_shard(core: Core, recipe: Recipe[JobOptions], kept: Kept, shard: Shard) -> Tally:
+    tally, reader = Tally(), ShardReader(shard, recipe.options, kept, core)
+    for checked, (columns, counts, _) in encode_batches(core, recipe, reader, reader):
+        counted = columns[: len(recipe.options.token_columns)]
         lengths = np.sum([np.diff(rows.offsets) for rows in counted], axis=0)[~checked.nulls]
         tally.counts.update(counts)
         if checked.kept:

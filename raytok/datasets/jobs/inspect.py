@@ -10,10 +10,9 @@ import numpy as np
 
 from raytok.data.rows import Rows
 from raytok.datasets.jobs.lengths import histogram, lengths_of, summarize
-from raytok.datasets.jobs.pack.piles import PACK_COUNTS
 from raytok.datasets.options import LENGTHS_COLUMN
 from raytok.datasets.output.finished import Finished
-from raytok.datasets.output.manifest import add_up
+from raytok.datasets.records import PACK_COUNTS, add_up
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
 from raytok.tokens import Ids
@@ -28,7 +27,7 @@ _CONTEXT_TOKENS = 4
 
 
 def inspect(folder: Finished, loaded: tuple[Spec, Reference] | None, rows: int) -> dict[str, Any]:
-    """Without the folder's own tokenizer, a row's text is its ids."""
+    """Reports on a folder. Without the folder's own tokenizer, a row's text is its ids."""
     manifest = folder.manifest
     spec, reference = loaded or (None, None)
     if spec and manifest.tokenizer.fingerprint not in (spec.fingerprint, spec.file_fingerprint):

@@ -32,7 +32,7 @@ def merge(
                 f"{source.store} holds {source.format} files; only Megatron's need merging"
             )
     parts = [part for source in sources for part in source.parts]
-    files = [(part.store, file["name"]) for part in parts for file in part.record["files"]]
+    files = [(part.store, file.name) for part in parts for file in part.record.files]
     targets = [Path(f"{prefix}{end}") for end in OUTPUT_FORMATS["megatron"].extensions]
     shards = {Path(store.path, name).resolve() for store, name in files}
     for target in targets:
@@ -43,7 +43,8 @@ def merge(
     for part in parts:
         part.check()
 
-    lengths = np.concatenate([np.zeros(0, np.int32), *map(_lengths, parts)])
+    found = (_lengths(part, each.manifest.is_packed) for each in sources for part in each.parts)
+    lengths = np.concatenate([np.zeros(0, np.int32), *found])
     with Disk(str(prefix.parent)).writing():
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with replacing(targets[1]) as index, replacing(targets[0]) as ids, ids.open("wb") as joined:
@@ -54,7 +55,7 @@ def merge(
     return len(lengths), int(lengths.sum(dtype=np.int64))
 
 
-def _lengths(part: Part) -> NDArray[np.int32]:
-    if not part.record["files"]:  # its documents are all empty
-        return np.zeros(part.record.get("rows", part.record["documents"]), np.int32)
-    return megatron.read_lengths(part.store.open(part.record["files"][1]["name"]))
+def _lengths(part: Part, is_packed: bool) -> NDArray[np.int32]:
+    if not part.record.files:  # its documents are all empty
+        return np.zeros(0 if is_packed else part.record.documents, np.int32)
+    return megatron.read_lengths(part.store.open(part.record.files[1].name))

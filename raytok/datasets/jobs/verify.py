@@ -8,9 +8,10 @@ import numpy as np
 from raytok.core.core import Core
 from raytok.datasets.options import JobOptions
 from raytok.datasets.plan.inputs import expand
-from raytok.datasets.plan.shards import make_plan, survey
+from raytok.datasets.plan.shards import make_plan
 from raytok.datasets.plan.streams import shards_of
-from raytok.datasets.runner import Progress
+from raytok.datasets.plan.types import NOTHING_KEPT
+from raytok.datasets.runner import LocalRunner, Progress
 from raytok.datasets.shard.reader import ShardReader
 from raytok.engines.options import EncodeOptions
 from raytok.engines.reference import ReferenceEngine
@@ -25,18 +26,19 @@ class Verdict:
     documents: int
     tokens: int
     difference: str | None = None
-    """The first one, described in context."""
+    """It describes the first difference in its context."""
 
 
 def verify(core: Core, inputs: Iterable[str], options: JobOptions, progress: Progress) -> Verdict:
-    plan = make_plan(survey(expand(inputs, options.input_format), options, True), options, True)
+    plan = make_plan(LocalRunner(core, 1), expand(inputs, options.input_format), options)
     # Called directly, the reference sees each document whole: no cuts, and no fallbacks.
     reference = ReferenceEngine(core.reference)
     encoding = EncodeOptions(split_special_tokens=options.split_special_tokens)
+    as_read = replace(options, split_special_tokens=False)
     documents = tokens = done = 0
     total = plan.nbytes
     for shard in (each for planned in plan.shards for each in shards_of(planned, options)):
-        reader = ShardReader(shard, replace(options, split_special_tokens=False), plan, core)
+        reader = ShardReader(shard, as_read, NOTHING_KEPT, core)
         for checked in reader:
             actual = core.cascade.encode(checked.documents, encoding)
             expected = reference.encode(checked.documents, encoding)
@@ -48,7 +50,8 @@ def verify(core: Core, inputs: Iterable[str], options: JobOptions, progress: Pro
                         documents, tokens, f"{reader.locate(index, place)}: {difference}"
                     )
                 documents, tokens = documents + 1, tokens + len(expected.row(row))
-            progress(done := min(done + checked.documents.nbytes, total), total)
+            done = min(done + checked.documents.nbytes, total)
+            progress(done, total)
     return Verdict(documents, tokens)
 
 

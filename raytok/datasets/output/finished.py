@@ -4,16 +4,18 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from raytok.data.rows import Rows
 from raytok.datasets.formats import TABLE_FORMATS
 from raytok.datasets.locations import Location, as_list
 from raytok.datasets.options import LENGTHS_COLUMN
-from raytok.datasets.output.manifest import MANIFEST, Manifest, is_whole, read_manifest
+from raytok.datasets.output.manifest import MANIFEST, Manifest, read_manifest
 from raytok.datasets.output.store import Store, store_at
+from raytok.datasets.records import File, Record, checksum
 from raytok.datasets.writers import format_called
 from raytok.datasets.writers.writer import Vocabulary
 from raytok.errors import DatasetError
@@ -21,22 +23,40 @@ from raytok.options import option
 from raytok.training.options import IDS_COLUMN, LABELS_COLUMN, ExampleOptions
 
 
+def is_whole(store: Store, file: File) -> bool:
+    try:
+        with store.open(file.name) as opened:
+            return checksum(opened) == file.xxh3_128
+    except OSError:
+        store.check_access(file.name)
+        return False
+
+
+def kept_types(store: Store, record: Record, names: Sequence[str]) -> pa.Schema:
+    """Reads the types of some columns from a Parquet or Arrow part."""
+    [file] = record.files
+    with store.open(file.name) as opened:
+        is_parquet = file.name.endswith(".parquet")
+        schema = pq.read_schema(opened) if is_parquet else pa.ipc.open_file(opened).schema
+    return pa.schema(map(schema.field, names))
+
+
 @dataclass(frozen=True)
 class Part:
     """One shard's files. It can be sent to a worker."""
 
     store: Store
-    record: dict[str, Any]
+    record: Record
     format: str
     vocabulary: Vocabulary
 
     def check(self) -> None:
-        for file in self.record["files"]:
+        for file in self.record.files:
             if not is_whole(self.store, file):
-                raise self._damage(file["name"])
+                raise self._damage(file.name)
 
     def read(self, columns: Sequence[str]) -> Iterator[list[Rows]]:
-        names = [file["name"] for file in self.record["files"]]
+        names = [file.name for file in self.record.files]
         try:
             with ExitStack() as stack:
                 files = [stack.enter_context(self.store.open(name)) for name in names]
@@ -62,7 +82,8 @@ class Finished:
     @classmethod
     def at(cls, location: Location, may_be_unfinished: bool = False) -> Self:
         store = store_at(location)
-        if (manifest := read_manifest(store)) is None:
+        manifest = read_manifest(store)
+        if manifest is None:
             raise DatasetError(f"{store} has no {MANIFEST}; give a folder that raytok encode wrote")
         if not manifest.complete and not may_be_unfinished:
             raise DatasetError(f"{store} is unfinished; run the command that wrote it again")
@@ -70,8 +91,9 @@ class Finished:
 
     @classmethod
     def all_at(cls, locations: Location | Iterable[Location]) -> list[Self]:
-        """Folders whose ids mean the same."""
-        if not (folders := [cls.at(location) for location in as_list(locations)]):
+        """Opens some folders, and checks that their ids mean the same."""
+        folders = [cls.at(location) for location in as_list(locations)]
+        if not folders:
             raise DatasetError("no folder was given")
         tokenizers = [folder.manifest.tokenizer for folder in folders]
         for index, (folder, tokenizer) in enumerate(zip(folders, tokenizers, strict=True)):

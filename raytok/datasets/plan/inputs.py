@@ -154,5 +154,4 @@ class _Input:
             raise DatasetError(
                 f"{name}: its extension names no known format; pass {option('input_format', ...)}"
             )
-        is_remote = bool(self._root)
-        return InputFile(name, kind, info.size, info.mtime_ns, self._root, info.path, is_remote)
+        return InputFile(name, kind, info.size, info.mtime_ns, self._root, info.path)

@@ -1,28 +1,34 @@
 """Divides the input into shards. The plan depends only on the files and the options."""
 
+import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
+from raytok.datasets.backlog import Task
 from raytok.datasets.locations import InputFile, cause_of
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers import reader_of
 from raytok.datasets.readers.jsonl import JSONL
-from raytok.datasets.readers.kept import WrongGuess, unify
 from raytok.datasets.readers.reader import STREAM, Slice, Survey
-from raytok.errors import DatasetError, InputError, RaytokError
-from raytok.options import option
+from raytok.datasets.records import ShardId
+from raytok.datasets.runner import Runner, run_each
+from raytok.errors import DatasetError, InputError, RaytokError, message_of
 
 MAX_FILES_PER_SHARD = 4096
-LIKELY_COMPRESSION = 4
+MAX_SURVEY_TASKS = 256
+NO_ROWS = "the input has no rows; check that its files were written in full"
+
+Types = dict[str, pa.DataType]
+"""The types of the kept columns that some rows have."""
 
 
 @dataclass(frozen=True)
 class Shard:
-    name: str
+    id: ShardId
     slices: tuple[Slice, ...]
 
     @property
@@ -31,33 +37,82 @@ class Shard:
 
     @property
     def is_stream(self) -> bool:
-        """Then it stands for as many shards as reading it will show."""
+        """A stream stands for as many shards as reading it will show."""
         return self.slices[0].origin == STREAM
 
     @property
     def chain(self) -> Hashable:
-        """Shards with the same chain are read fastest by one worker, in order."""
+        """Shards that have the same chain are read fastest by one worker, in order."""
         last = self.slices[-1]
-        return self.name if last.origin is None else (last.file, last.origin)
+        return None if last.origin in (None, STREAM) else (last.file, last.origin)
 
 
 @dataclass(frozen=True)
 class Plan:
     shards: list[Shard]
-    kept: pa.Schema
-    guesses_kept: bool
+    types: list[Types]
+    """What the survey found in each file."""
 
     @property
     def nbytes(self) -> int:
         return sum(shard.nbytes for shard in self.shards)
 
+    @property
+    def bounds(self) -> list[list[tuple[int, int]]]:
+        return [[(part.start, part.stop) for part in shard.slices] for shard in self.shards]
+
+
+def make_plan(
+    runner: Runner, files: Sequence[InputFile], options: JobOptions, first_number: int = 0
+) -> Plan:
+    """Has the runner look at each file, and groups their slices into numbered shards."""
+    step = max(math.ceil(len(files) / MAX_SURVEY_TASKS), 1)
+    batches = [files[start : start + step] for start in range(0, len(files), step)]
+    tasks = [Task(each[0].name, partial(_survey, files=each, options=options)) for each in batches]
+    surveys = [survey for found in run_each(runner, tasks) for survey in found]
+    slices = (part for survey in surveys for part in survey.slices)
+    groups = enumerate(grouped(slices, options.shard_bytes), first_number)
+    shards = [Shard(ShardId(number), group) for number, group in groups]
+    if files and not (shards and any(file.size for file in files)):
+        raise DatasetError(NO_ROWS)
+    return Plan(shards, [survey.kept_types for survey in surveys])
+
+
+def _survey(_: object, files: Sequence[InputFile], options: JobOptions) -> list[Survey]:
+    surveys, needs_a_sample = [], bool(options.keep)
+    for file in files:
+        with reading(file):
+            survey = reader_of(file).survey(file, options)
+            if needs_a_sample and file.format == "jsonl":
+                survey, needs_a_sample = Survey(survey.slices, JSONL.sample(file, options)), False
+        surveys.append(survey)
+    return surveys
+
+
+def grouped(slices: Iterable[Slice], shard_bytes: int) -> Iterator[tuple[Slice, ...]]:
+    """Gathers consecutive slices up to `shard_bytes`. A stream is grouped only with streams."""
+    group: list[Slice] = []
+    room = shard_bytes
+    for part in slices:
+        if group and (part.nbytes > room or (part.origin == STREAM) != (group[0].origin == STREAM)):
+            yield tuple(group)
+            group, room = [], shard_bytes
+        group.append(part)
+        room -= part.nbytes
+        if room < 0 or len(group) == MAX_FILES_PER_SHARD:
+            yield tuple(group)
+            group, room = [], shard_bytes
+    if group:
+        yield tuple(group)
+
 
 @contextmanager
 def reading(file: InputFile) -> Iterator[None]:
+    """Puts the file's name into any error."""
     try:
         yield
     except InputError as error:
-        raise DatasetError(f"{file.name}: {error}") from None
+        raise DatasetError(f"{file.name}: {message_of(error)}") from None
     except (RaytokError, MemoryError):
         raise
     except Exception as error:  # each decompressor has errors of its own
@@ -67,11 +122,12 @@ def reading(file: InputFile) -> Iterator[None]:
 
 @contextmanager
 def reading_unchanged(file: InputFile) -> Iterator[None]:
+    """Does what `reading` does, and then checks that the file is still what was planned."""
+
     def check() -> None:
         if file.has_changed():
             raise InputError(
-                "it was changed or removed while the job ran; once it is final, start again with "
-                + option("overwrite", True)
+                "it was changed or removed while the job ran; once it is final, run the job again"
             )
 
     with reading(file):
@@ -81,57 +137,3 @@ def reading_unchanged(file: InputFile) -> Iterator[None]:
             check()  # which is then the cause
             raise
         check()
-
-
-def survey(files: Sequence[InputFile], options: JobOptions, streams: bool) -> list[Survey]:
-    """With `streams`, the types of kept fields are guessed from the first file of JSON."""
-    surveys, samples = [], streams and options.keep
-    for file in files:
-        with reading(file):
-            found = reader_of(file).survey(file, options, streams)
-            if samples and file.format == "jsonl":
-                found, samples = replace(found, kept_types=JSONL.sample(file, options)), False
-        surveys.append(found)
-    return surveys
-
-
-def part_names(count: int, first: int = 0, spare: int = 0) -> list[str]:
-    digits = max(5, len(str(first + count + spare - 1)))  # so that names sort as numbers do
-    return [f"part-{number:0{digits}}" for number in range(first, first + count)]
-
-
-def grouped(slices: Iterable[Slice], shard_bytes: int) -> Iterator[tuple[Slice, ...]]:
-    group: list[Slice] = []
-    room = shard_bytes
-    for part in slices:
-        if group and (part.nbytes > room or (part.origin == STREAM) != (group[0].origin == STREAM)):
-            yield tuple(group)
-            group, room = [], shard_bytes
-        group.append(part)
-        if (room := room - part.nbytes) < 0 or len(group) == MAX_FILES_PER_SHARD:
-            yield tuple(group)
-            group, room = [], shard_bytes
-    if group:
-        yield tuple(group)
-
-
-def make_plan(
-    surveys: Sequence[Survey], options: JobOptions, streams: bool, first: int = 0
-) -> Plan:
-    """`first` is the number of the first shard."""
-    slices = [part for found in surveys for part in found.slices]
-    groups = list(grouped(slices, options.shard_bytes))
-    streamed = sum(part.nbytes for part in slices if part.origin == STREAM)
-    spare = LIKELY_COMPRESSION**2 * streamed // options.shard_bytes
-    shards = list(map(Shard, part_names(len(groups), first, spare), groups))
-
-    kept = {
-        name: reduce(unify, (found.kept_types.get(name, pa.null()) for found in surveys), pa.null())
-        for name in options.keep
-    }
-    guesses = streams and bool(kept) and any(part.file.format == "jsonl" for part in slices)
-    for name in kept if shards else ():
-        if not any(name in found.kept_types for found in surveys):
-            error = WrongGuess if guesses else DatasetError
-            raise error(f'no row has the column "{name}"; check its name')
-    return Plan(shards, pa.schema(kept), guesses)

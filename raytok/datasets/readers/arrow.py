@@ -20,7 +20,7 @@ class ArrowReader(ColumnarReader):
         return _open(file).schema
 
     def units(self, file: InputFile, selection: Selection) -> Iterator[tuple[int, int]] | None:
-        if file.is_read_once:
+        if file.is_remote:
             return None
         columns = {path[0] for _, path in selection.sources}
         return (

@@ -1,7 +1,8 @@
 """What Parquet and Arrow files share: rows come in units that can be opened one by one."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -23,11 +24,12 @@ from raytok.datasets.readers.reader import (
     Faults,
     Slice,
     Survey,
-    parked_cursors,
 )
 from raytok.datasets.readers.selection import Selection
 from raytok.errors import InputError
 from raytok.options import option
+
+_MAX_PARKED_CURSORS = 2
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,30 @@ class _Cursor:
             yield head
 
 
+class _ParkedCursors:
+    """Keeps a few cursors where their slices ended. The same worker usually gets the next slice of
+    a large unit, and carries on from there instead of decompressing it from its start again."""
+
+    def __init__(self) -> None:
+        self._cursors: dict[Hashable, _Cursor] = {}
+        self._lock = threading.Lock()
+
+    def take(self, part: Slice) -> _Cursor | None:
+        with self._lock:
+            cursor = self._cursors.pop((part.file, part.origin, part.details), None)
+        return cursor if cursor is not None and cursor.position <= part.start else None
+
+    def park(self, part: Slice, cursor: _Cursor) -> None:
+        if part.origin is not None:
+            with self._lock:
+                self._cursors[part.file, part.origin, part.details] = cursor
+                if len(self._cursors) > _MAX_PARKED_CURSORS:
+                    del self._cursors[next(iter(self._cursors))]
+
+
+_parked = _ParkedCursors()
+
+
 class ColumnarReader(ABC):
     place_name = "row"
 
@@ -69,7 +95,7 @@ class ColumnarReader(ABC):
     def batches(self, file: InputFile, start: Start, stop: int) -> Iterator[pa.RecordBatch]:
         """Yields the rows from a unit to the end of the file. Those before `stop` will be read."""
 
-    def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
+    def survey(self, file: InputFile, options: JobOptions) -> Survey:
         if options.skip_rows:
             raise InputError(
                 f"{option('skip_rows')} skips lines, and {file.format} files have none"
@@ -103,7 +129,7 @@ class ColumnarReader(ABC):
 
     def _read(self, part: Slice, faults: Faults) -> Iterator[Batch]:
         start: Start = part.details
-        cursor = parked_cursors.take(part)
+        cursor = _parked.take(part)
         if cursor is None:
             cursor = _Cursor(self.batches(part.file, start, part.stop), start.row)
         for _ in cursor.read_to(part.start):
@@ -116,7 +142,7 @@ class ColumnarReader(ABC):
                 place += len(rows)
                 yield Batch(start.selection.values(rows), start.selection.kept_values(rows), places)
         faults.note_extent(place - 1)
-        parked_cursors.park(part, cursor)
+        _parked.park(part, cursor)
 
     def places_before(self, part: Slice, options: JobOptions) -> int:
         return part.start

@@ -16,7 +16,6 @@ from raytok.datasets.readers.lines import (
     TextStream,
     not_utf8,
     open_slice,
-    read_lines,
 )
 from raytok.datasets.readers.partitions import kept_partitions, with_partitions
 from raytok.datasets.readers.reader import (
@@ -29,7 +28,7 @@ from raytok.datasets.readers.reader import (
     Survey,
     batches_of,
 )
-from raytok.errors import InputError
+from raytok.errors import InputError, message_of
 from raytok.options import option
 from raytok.training.forms import may_be_a_chat
 
@@ -54,23 +53,18 @@ class DelimitedReader(LineReader):
         rows = (taken for _, taken in layout.dialect.rows(lines))
         return stream.slices_at_rows(rows, position + len(header), options, layout)
 
-    def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
+    def survey(self, file: InputFile, options: JobOptions) -> Survey:
         kept = dict.fromkeys(options.keep, pa.large_string())
-        if not file.is_read_once:
-            slices = self.slices(TextStream(file, options), options)  # which checks the header
-            if not streams:
-                return Survey(list(slices), kept)
-        return Survey([Slice.unread(file, origin=STREAM if streams else None)], kept)
+        if not file.is_remote:
+            self.slices(TextStream(file, options), options)  # which checks the header
+        return Survey([Slice.unread(file, origin=STREAM)], kept)
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
         stream, done = open_slice(part, options)
-        layout, lines = part.details, read_lines(stream, part)
-        if layout is None:
-            layout, lines = self._find_layout(part.file, lines, stream.newline, options)
-        if layout is not None:
-            done += len(list(islice(lines, 0 if part.start else layout.header_lines)))
-            batches = batches_of(_rows(lines, done, layout, options, faults), options)
-            yield from with_partitions(batches, part.file, options)
+        layout, lines = part.details, stream.lines(part.stop)
+        done += len(list(islice(lines, 0 if part.start else layout.header_lines)))
+        batches = batches_of(_rows(lines, done, layout, options, faults), options)
+        return with_partitions(batches, part.file, options)
 
     def _find_layout(
         self, file: InputFile, lines: Iterator[bytes], newline: bytes, options: JobOptions
@@ -121,7 +115,7 @@ def _rows(
                     "and skipping it would lose them; mend it, or pass "
                     f"{option('quoting', 'none')}",
                 )
-            faults.reject(number, str(error), raw)
+            faults.reject(number, message_of(error), raw)
         else:
             is_plain = only is not None and (is_corpus or not may_be_a_chat(cells[only]))
             value = cells[only or 0] if is_plain else {n: cells[i] for n, i in layout.sources}

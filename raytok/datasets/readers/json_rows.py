@@ -18,7 +18,7 @@ from raytok.datasets.readers.columns import (
 )
 from raytok.datasets.readers.lines import not_utf8
 from raytok.datasets.readers.reader import Faults, Row
-from raytok.errors import InputError
+from raytok.errors import InputError, message_of
 from raytok.training.forms import is_a_message
 from raytok.training.kinds import Record
 
@@ -50,7 +50,7 @@ def parse_rows(
                 row = _parse_leniently(line, (*sources, *options.optional_sources, *keep), faults)
             value = _value(row, sources, named, options)
         except InputError as error:
-            faults.reject(number, str(error), line)
+            faults.reject(number, message_of(error), line)
         else:
             yield number, len(line), value, [find_value(name, row) for name in keep]
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -17,11 +16,9 @@ from raytok.datasets.readers.lines import (
     Text,
     TextStream,
     open_slice,
-    read_blocks,
-    read_lines,
 )
 from raytok.datasets.readers.partitions import with_partitions
-from raytok.datasets.readers.reader import TO_THE_END, Batch, Faults, Slice, Survey, batches_of
+from raytok.datasets.readers.reader import TO_THE_END, Batch, Faults, Slice, batches_of
 from raytok.errors import InputError
 from raytok.settings import MIB
 
@@ -54,34 +51,28 @@ class JsonlReader(LineReader):
         rows = runs(stream.lines(TO_THE_END))
         return stream.slices_at_rows(rows, stream.position, options, OBJECTS)
 
-    def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
-        """Also reads the kept fields' types, unless `streams` leaves them for `sample` to guess."""
-        found = super().survey(file, options, streams)
-        return found if streams else replace(found, kept_types=self._types(found.slices, options))
-
     def sample(self, file: InputFile, options: JobOptions) -> dict[str, pa.DataType]:
         """Returns the types of the kept fields in the file's first rows."""
         layout = _layout(TextStream(file, options), options)
-        return self._types([Slice(file, 0, SAMPLE_BYTES, 0, None, layout)], options)
+        return self.types(Slice(file, 0, SAMPLE_BYTES, 0, None, layout), options)
 
-    def _types(self, slices: list[Slice], options: JobOptions) -> dict[str, pa.DataType]:
+    def types(self, part: Slice, options: JobOptions) -> dict[str, pa.DataType]:
+        """Returns the types of the kept fields that the slice's rows have."""
         types: dict[str, pa.DataType] = {}
-        for part in slices if options.keep else ():
-            for batch in self.read(part, options, _Lenient()):
-                for name, values in batch.kept.items():
-                    kind = type_of(values)
-                    if kind is not None:
-                        types[name] = unify(types.get(name, pa.null()), kind)
+        for batch in self.read(part, options, _Lenient()):
+            for name, values in batch.kept.items():
+                kind = type_of(values)
+                if kind is not None:
+                    types[name] = unify(types.get(name, pa.null()), kind)
         return types
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
         text, skipped = open_slice(part, options)
-        is_unsurveyed = part.stop == TO_THE_END and isinstance(text, TextStream)
-        layout = _layout(text, options) if is_unsurveyed else part.details  # type: ignore[arg-type]
+        layout = part.details
         if layout is None and scan is not None and options.takes_text and text.newline == b"\n":
-            batches = scan(text, read_blocks(text, part), skipped, options, faults)
+            batches = scan(text, text.blocks(part.stop), skipped, options, faults)
         else:
-            lines = _array_items(text) if layout == ARRAY else read_lines(text, part)
+            lines = _array_items(text) if layout == ARRAY else text.lines(part.stop)
             rows = numbered_rows(lines, 0 if layout == ARRAY else skipped, faults)
             batches = batches_of(parse_rows(rows, options, faults), options)
         return with_partitions(batches, part.file, options)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from raytok.datasets.locations import InputFile
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.compression import decompressed
-from raytok.datasets.readers.reader import STREAM, TO_THE_END, Slice, Survey, parked_cursors
+from raytok.datasets.readers.reader import STREAM, TO_THE_END, Slice, Survey
 from raytok.datasets.readers.tape import Tape
 from raytok.options import option
 from raytok.settings import MIB
@@ -158,8 +158,7 @@ class TextStream(Text):
         """Returns the slice from the last cut to `stop`, all of which has been `passed`."""
         start, tape = self._start, self._tape
         self._start, self._tape = stop, tape and Tape(stop, self.newline)
-        origin = None if self.seekable or tape else 0
-        return Slice(self.file, start, stop, stop - start, origin, details, tape)
+        return Slice(self.file, start, stop, stop - start, details=details, tape=tape)
 
     def slices_at_lines(self, options: JobOptions, is_seam: Seam | None = None) -> Iterator[Slice]:
         """Cuts at a line break about every `shard_bytes`, and with `is_seam` only between rows."""
@@ -200,16 +199,14 @@ class LineReader(ABC):
         """Tells whether `slices` reads only a little at each cut."""
         return stream.seekable
 
-    def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
+    def survey(self, file: InputFile, options: JobOptions) -> Survey:
         is_opaque = bool(file.compression or options.encoding)
-        if file.is_read_once and (is_opaque or file.size <= options.shard_bytes):
-            return Survey([Slice.unread(file, origin=STREAM if streams else None)])
-        stream = TextStream(file, options)
-        if not self.can_seek(stream, options):
-            if streams:
-                return Survey([Slice.unread(file, origin=STREAM)])
-            stream.expect(0, file.size)
-        return Survey(list(self.slices(stream, options)))
+        is_worth_opening = not file.is_remote or not (is_opaque or file.size <= options.shard_bytes)
+        if is_worth_opening:
+            stream = TextStream(file, options)
+            if self.can_seek(stream, options):
+                return Survey(list(self.slices(stream, options)))
+        return Survey([Slice.unread(file, origin=STREAM)])
 
     def places_before(self, part: Slice, options: JobOptions) -> int:
         if not part.start:
@@ -223,21 +220,10 @@ def open_slice(part: Slice, options: JobOptions) -> tuple[Text, int]:
     if part.tape:
         text = Text(part.tape, part.tape.position, part.tape.newline)
     else:
-        is_read_through = part.origin is not None or part.stop == TO_THE_END
-        text = parked_cursors.take(part) or TextStream(part.file, options, False, is_read_through)
-        if not is_read_through:
-            text.expect(part.start, part.stop)
+        text = TextStream(part.file, options)
+        text.expect(part.start, part.stop)
         text.skip_to(part.start)
     return text, text.skip_lines(0 if part.start else options.skip_rows)
-
-
-def read_blocks(text: Text, part: Slice) -> Iterator[Block]:
-    yield from text.blocks(part.stop)
-    parked_cursors.park(part, text)
-
-
-def read_lines(text: Text, part: Slice) -> Iterator[bytes]:
-    return (line for block in read_blocks(text, part) for line in text.split(block))
 
 
 def not_utf8(error: UnicodeDecodeError, in_lines: bool = True) -> str:

@@ -1,7 +1,6 @@
 """What every reader has in common."""
 
 import sys
-import threading
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -27,8 +26,6 @@ STREAM = "stream"
 
 Row = tuple[int, int, Any, Sequence[Any]]
 """A row is its place, its size, its value and its kept values."""
-
-_MAX_PARKED_CURSORS = 2
 
 
 @dataclass(frozen=True)
@@ -91,9 +88,9 @@ class Faults(Protocol):
 class Reader(Protocol):
     place_name: str
 
-    def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
-        """Checks the file, and divides it into slices of about `shard_bytes`. With `streams`, it
-        leaves the file whole if dividing would take reading it."""
+    def survey(self, file: InputFile, options: JobOptions) -> Survey:
+        """Check the file, and divide it into slices of about `shard_bytes`. Leave it whole, as a
+        stream, if that would take reading it."""
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]: ...
 
@@ -118,27 +115,3 @@ def batches_of(rows: Iterable[Row], options: JobOptions) -> Iterator[Batch]:
             pending, nbytes = [], 0
     if pending:
         yield batch()
-
-
-class _ParkedCursors:
-    """Keeps files open where a slice ended. The same worker usually gets the next slice, and
-    carries on from there instead of decompressing the file from its start again."""
-
-    def __init__(self) -> None:
-        self._cursors: dict[Hashable, Any] = {}
-        self._lock = threading.Lock()
-
-    def take(self, part: Slice) -> Any:
-        with self._lock:
-            cursor = self._cursors.pop((part.file, part.origin, part.details), None)
-        return cursor if cursor is not None and cursor.position <= part.start else None
-
-    def park(self, part: Slice, cursor: Any) -> None:
-        if part.origin is not None:
-            with self._lock:
-                self._cursors[part.file, part.origin, part.details] = cursor
-                if len(self._cursors) > _MAX_PARKED_CURSORS:
-                    del self._cursors[next(iter(self._cursors))]
-
-
-parked_cursors = _ParkedCursors()

@@ -8,7 +8,6 @@ from raytok.datasets.readers.lines import (
     LineReader,
     TextStream,
     open_slice,
-    read_lines,
 )
 from raytok.datasets.readers.reader import Batch, Faults, Row, Slice, Survey, batches_of
 from raytok.errors import InputError
@@ -18,18 +17,18 @@ class TextReader(LineReader):
     def slices(self, stream: TextStream, options: JobOptions) -> Iterator[Slice]:
         return stream.slices_at_lines(options)
 
-    def survey(self, file: InputFile, options: JobOptions, streams: bool) -> Survey:
+    def survey(self, file: InputFile, options: JobOptions) -> Survey:
         if options.keep or not options.takes_text:
             raise InputError("a text file has no columns to keep, to join or to label")
         if options.text_unit == "file":
             return Survey([Slice(file, 0, file.size, file.size)])
-        return super().survey(file, options, streams)
+        return super().survey(file, options)
 
     def read(self, part: Slice, options: JobOptions, faults: Faults) -> Iterator[Batch]:
         stream, skipped = open_slice(part, options)
         if options.text_unit == "file":
             return iter([Batch([stream.read_all()], {}, [1])])
-        return batches_of(_rows(read_lines(stream, part), skipped, faults), options)
+        return batches_of(_rows(stream.lines(part.stop), skipped, faults), options)
 
 
 def _rows(lines: Iterator[bytes], skipped: int, faults: Faults) -> Iterator[Row]:

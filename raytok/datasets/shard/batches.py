@@ -18,7 +18,7 @@ from raytok.data.rows import offsets_of
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.lines import not_utf8
 from raytok.datasets.readers.reader import BYTES_PER_ROW, Faults
-from raytok.errors import DatasetError, InputError
+from raytok.errors import DatasetError, InputError, message_of
 from raytok.options import option
 from raytok.training.examples import Examples
 from raytok.training.forms import as_chat
@@ -99,7 +99,10 @@ class BatchMaker:
             try:
                 found = read(item)
             except (InputError, UnicodeDecodeError) as error:
-                cause = str(error) if isinstance(error, InputError) else not_utf8(error, in_lines)
+                if isinstance(error, InputError):
+                    cause = message_of(error)
+                else:
+                    cause = not_utf8(error, in_lines)
                 content = item if isinstance(item, bytes) else json.dumps(item, default=str)
                 self._faults.reject(int(places[row, 1]), cause, content)
                 continue
@@ -146,6 +149,7 @@ def _checked_text(
         offsets = offsets_of(list(map(len, values)))
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
         values = pa.Array.from_buffers(pa.large_binary(), len(values), buffers)  # one is not copied
-    (documents := Documents.of(values)).is_valid = is_valid
+    documents = Documents.of(values)
+    documents.is_valid = is_valid
     documents.check_utf8()
     return documents, nulls

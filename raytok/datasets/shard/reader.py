@@ -9,22 +9,23 @@ import pyarrow as pa
 
 from raytok.core.core import Core
 from raytok.datasets.options import JobOptions
-from raytok.datasets.plan.shards import Plan, Shard, reading_unchanged
+from raytok.datasets.plan.shards import Shard, reading_unchanged
+from raytok.datasets.plan.types import Kept
 from raytok.datasets.readers import reader_of
 from raytok.datasets.readers.jsonl import ARRAY
 from raytok.datasets.readers.kept import as_type, check_guess
 from raytok.datasets.readers.reader import BATCH_BYTES, FULL_BATCH_BYTES, Batch, Slice
 from raytok.datasets.shard.batches import BatchMaker, Checked
-from raytok.errors import DatasetError
+from raytok.errors import DatasetError, as_keywords
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class ShardReader:
-    """Is also the `Faults` of the readers that it calls."""
+    """It is also the `Faults` of the readers that it calls."""
 
-    def __init__(self, shard: Shard, options: JobOptions, plan: Plan, core: Core) -> None:
-        self._shard, self._options, self._plan = shard, options, plan
+    def __init__(self, shard: Shard, options: JobOptions, kept: Kept, core: Core) -> None:
+        self._shard, self._options, self._kept = shard, options, kept
         self._maker = BatchMaker(core, options, self)
         self._index = 0
         self.rejected: list[dict[str, Any]] = []
@@ -40,14 +41,15 @@ class ShardReader:
                 yield Checked.concatenate(pending)
                 pending, nbytes = [], 0
             pending.append(checked)
-            if (nbytes := nbytes + size) >= FULL_BATCH_BYTES:
+            nbytes += size
+            if nbytes >= FULL_BATCH_BYTES:
                 yield Checked.concatenate(pending)
                 pending, nbytes = [], 0
         if pending:
             yield Checked.concatenate(pending)
 
     def as_read(self) -> Iterator[Checked]:
-        """Without gathering small batches into larger ones."""
+        """Gives the batches without gathering small ones into larger ones."""
         for index, part in enumerate(self._shard.slices):
             self._index = index
             for batch, kept in self._batches(part):
@@ -55,14 +57,13 @@ class ShardReader:
                 yield self._maker.make(batch.values, kept, places, batch.is_valid)
 
     def _batches(self, part: Slice) -> Iterator[tuple[Batch, list[pa.Array]]]:
-        kept = self._plan.kept
+        fields = list(self._kept.schema)
+        guessed = fields if self._kept.is_a_guess and part.file.format == "jsonl" else []
         with reading_unchanged(part.file):
             for batch in reader_of(part.file).read(part, self._options, self):
-                for field in (
-                    kept if self._plan.guesses_kept and part.file.format == "jsonl" else ()
-                ):
+                for field in guessed:
                     check_guess(batch.kept[field.name], field)
-                yield batch, [as_type(batch.kept[field.name], field.type) for field in kept]
+                yield batch, [as_type(batch.kept[field.name], field.type) for field in fields]
 
     def locate(self, index: int, place: int) -> str:
         part = self._shard.slices[index]
@@ -79,7 +80,8 @@ class ShardReader:
             raise DatasetError(f"{self.locate(index, place)}: {cause}")
         # Escaped like this, bytes that are not UTF-8 can be got back from `_rejected.jsonl`.
         text = content if isinstance(content, str) else content.decode(errors="surrogateescape")
-        self.rejected.append({"slice": index, "place": place, "cause": cause, "content": text})
+        row = {"slice": index, "place": place, "cause": as_keywords(cause), "content": text}
+        self.rejected.append(row)
 
     def stop(self, place: int, cause: str) -> None:
         raise DatasetError(f"{self.locate(self._index, place)}: {cause}")

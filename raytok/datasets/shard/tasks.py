@@ -1,11 +1,11 @@
 """Encodes one shard, from its input files to drafts of its output files. Runs on a worker."""
 
 import json
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -14,46 +14,30 @@ from raytok.core.core import Core
 from raytok.data.rows import Rows
 from raytok.datasets.formats import TABLE_FORMATS
 from raytok.datasets.options import JobOptions
-from raytok.datasets.output.drafts import Drafts
-from raytok.datasets.output.manifest import COUNTS
-from raytok.datasets.plan.shards import Plan, Shard
+from raytok.datasets.output.drafts import BAD_ROWS, Draft, Drafts
+from raytok.datasets.output.journal import Done, Outline
+from raytok.datasets.plan.shards import Shard
 from raytok.datasets.plan.streams import shards_of
+from raytok.datasets.plan.types import NOTHING_KEPT, Kept
+from raytok.datasets.records import Record
 from raytok.datasets.shard.batches import Checked
 from raytok.datasets.shard.overlap import read_ahead, write_behind
 from raytok.datasets.shard.reader import ShardReader, place_name
 from raytok.datasets.writers import format_called, paths_of
 from raytok.datasets.writers.writer import Vocabulary
-from raytok.errors import EngineError, InputError
+from raytok.errors import DatasetError, EngineError, InputError, message_of
 from raytok.training.encoding import Encoded, encode_rows
 from raytok.training.recipe import Recipe
 
 
-@dataclass(frozen=True)
-class ShardContext:
-    """What is the same for every shard of a job."""
-
-    recipe: Recipe[JobOptions]
-    plan: Plan
-    """Without its shards."""
-
-    @classmethod
-    def of(cls, recipe: Recipe[JobOptions], plan: Plan) -> "ShardContext":
-        return cls(recipe, replace(plan, shards=[]))
-
-    def reader(self, core: Core, shard: Shard) -> ShardReader:
-        return ShardReader(shard, self.recipe.options, self.plan, core)
-
-
-def encode_shard(core: Core, context: ShardContext, shard: Shard, drafts: Drafts) -> dict[str, Any]:
-    """Returns the shard's record for the manifest, and where its drafts are."""
-    recipe, reader = context.recipe, context.reader(core, shard)
-    schema, counts = (
-        pa.schema([*context.plan.kept, *recipe.fields]),
-        Counter(dict.fromkeys(COUNTS, 0)),
-    )
+def encode_shard(
+    core: Core, recipe: Recipe[JobOptions], kept: Kept, shard: Shard, drafts: Drafts
+) -> Draft:
+    reader, counts = ShardReader(shard, recipe.options, kept, core), Counter[str]()
+    schema = pa.schema([*kept.schema, *recipe.fields])
     vocabulary = Vocabulary(core.spec.name, core.reference.id_limit)
-    with drafts.attempt(shard.name) as (folder, name):
-        paths = paths_of(folder / shard.name, recipe.options.format)
+    with drafts.attempt(shard.id.name) as (folder, attempt):
+        paths = paths_of(folder / shard.id.name, recipe.options.format)
         writer = format_called(recipe.options.format).writer(paths, schema, vocabulary)
         # A CPU engine has only the core that would read and write.
         with closing(writer), (write_behind if core.gpu else nullcontext)(writer.write) as write:
@@ -63,39 +47,60 @@ def encode_shard(core: Core, context: ShardContext, shard: Shard, drafts: Drafts
                 counts.update(encoded.counts)
         if reader.rejected:
             reader.rejected.sort(key=lambda row: (row["slice"], row["place"]))
-            (folder / "rejected.json").write_text(json.dumps(reader.rejected))
+            (folder / BAD_ROWS).write_text(json.dumps(reader.rejected))
         # Megatron and datatrove map their files, and an empty one cannot be mapped.
         is_empty = not counts["tokens"] and recipe.options.format not in TABLE_FORMATS
         files = [] if is_empty else writer.describe(paths)
     counts.update(rejected=len(reader.rejected), surrogates=reader.surrogates)
-    record = {"name": shard.name, "files": files, **counts}
-    entry = {"record": record, "drafts": name, "extents": reader.extents}
-    return entry | {"slices": outline(shard)} if shard.slices[0].tape else entry
+    slices = outline(shard) if shard.slices[0].tape else []
+    return Draft(attempt, Done(Record.of(shard.id, files, counts), reader.extents, slices))
 
 
-def outline(shard: Shard) -> list[tuple[str, str, int]]:
-    """What `_rejected.jsonl` needs of each slice. No plan has that for a stream's shards."""
+def outline(shard: Shard) -> Outline:
     return [(part.file.name, place_name(part), part.start) for part in shard.slices]
 
 
-def first_fault(core: Core, context: ShardContext, shard: Shard) -> str | None:
-    """Tries the shard's first batch. If its bad rows are skipped and leave nothing, says why."""
-    if not (first := next(shards_of(shard, context.recipe.options), None)):
-        return None
-    reader = context.reader(core, first)
-    for checked, _ in encode_batches(core, context.recipe, reader.as_read(), reader):
-        if len(checked.documents):
-            return None
-    for row in reader.rejected[:1]:
-        return f"{reader.locate(row['slice'], row['place'])}: {row['cause']}"
-    return None
+def try_first_rows(core: Core, recipe: Recipe[JobOptions], planned: Shard) -> bool:
+    """Encodes the first batch, and returns whether there is a row. Raises if that fails, or if
+    every row of the first shard that has any is skipped as bad."""
+    for shard in shards_of(planned, recipe.options):
+        reader, has_rows = ShardReader(shard, recipe.options, NOTHING_KEPT, core), False
+        for checked, encoded in encode_batches(core, recipe, reader.as_read(), reader):
+            if len(checked.documents):
+                return True
+            has_rows |= bool(encoded.dropped.any())
+        if reader.rejected:
+            row = reader.rejected[0]
+            place = reader.locate(row["slice"], row["place"])
+            raise DatasetError(f"{place}: {row['cause']}; every row of the first shard is bad")
+        if has_rows:
+            return True
+    return False
+
+
+def is_cut_as_before(core: Core, options: JobOptions, stream: Shard, done: dict[int, Done]) -> bool:
+    """Checks that the finished shards of a stream begin and end where this release cuts it."""
+    checked = 0
+    for shard in islice(shards_of(stream, options), max(done) + 1):
+        entry = done.get(shard.id.cut)
+        if entry is None:
+            continue
+        if [start for *_, start in entry.slices] != [part.start for part in shard.slices]:
+            return False
+        if shard.id.cut + 1 not in done:  # else that one's start shows where this one ends
+            reader = ShardReader(shard, replace(options, skip_bad_rows=True), NOTHING_KEPT, core)
+            deque(reader.as_read(), maxlen=0)
+            if reader.extents != entry.extents:
+                return False
+        checked += 1
+    return checked == len(done)
 
 
 def encode_batches(
     core: Core, recipe: Recipe[JobOptions], batches: Iterable[Checked], reader: ShardReader
 ) -> Iterator[tuple[Checked, Encoded]]:
-    """Without the rows that are dropped, or cannot be encoded: even the reference fails on
-    10 MB of spaces."""
+    """Gives each batch with its ids. It leaves out the rows that are dropped, and those that cannot
+    be encoded: even the reference fails on 10 MB of spaces."""
     for checked in batches:
         try:
             encoded = encode_rows(core, recipe, checked)
@@ -116,7 +121,7 @@ def _row_by_row(
         try:
             results[row] = encode_rows(core, recipe, checked.take([row]))
         except (EngineError, InputError) as error:
-            reader.reject(place, str(error), checked.documents.row(row).tobytes(), index)
+            reader.reject(place, message_of(error), checked.documents.row(row).tobytes(), index)
     columns = [
         Rows.concatenate(each.columns[index] for each in results.values())
         for index in range(len(recipe.fields))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import xxhash
 
 from raytok.data.rows import Nulls, Offsets, Rows, runs_within
-from raytok.datasets.output.manifest import describe_file
+from raytok.datasets.records import File
 
 BATCH_IDS = 1 << 21
 
@@ -21,19 +21,19 @@ class Vocabulary(NamedTuple):
 
 class Writer(Protocol):
     def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
-        """The schema's last fields, and those before them. A row that is null has no ids."""
+        """Writes the schema's last fields, and the kept ones before. A null row has no ids."""
 
     def close(self) -> None: ...
 
-    def describe(self, paths: list[Path]) -> list[dict[str, Any]]:
-        """Its files, for the manifest, once it is closed."""
-        return list(map(describe_file, paths))
+    def describe(self, paths: list[Path]) -> list[File]:
+        """Describes its files for the manifest, once it is closed."""
+        return list(map(File.at, paths))
 
 
 class Format(NamedTuple):
     writer: Callable[[list[Path], pa.Schema, Vocabulary], Writer]
     read: Callable[[Sequence[pa.NativeFile], Sequence[str], Vocabulary], Iterator[list[Rows]]]
-    """Some columns of ids from a part's files, in batches, and without the null rows."""
+    """Reads some columns of ids from a part's files, in batches, and without the null rows."""
 
 
 class FlatWriter(Writer):
@@ -46,7 +46,8 @@ class FlatWriter(Writer):
         self._checksum = xxhash.xxh3_128()
 
     def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
-        for start in range(0, len(ids := columns[0].ids), BATCH_IDS):
+        ids = columns[0].ids
+        for start in range(0, len(ids), BATCH_IDS):
             block = ids[start : start + BATCH_IDS].astype(self._type, copy=False).data
             self._file.write(block)
             self._checksum.update(block)
@@ -56,8 +57,8 @@ class FlatWriter(Writer):
         self._file.close()
         self._index(np.concatenate(self._lengths))
 
-    def describe(self, paths: list[Path]) -> list[dict[str, Any]]:
-        return [describe_file(paths[0], self._checksum.hexdigest()), *super().describe(paths[1:])]
+    def describe(self, paths: list[Path]) -> list[File]:
+        return [File.at(paths[0], self._checksum.hexdigest()), *super().describe(paths[1:])]
 
 
 def read_flat(file: pa.NativeFile, offsets: Offsets, kind: np.dtype[Any]) -> Iterator[list[Rows]]:

@@ -1,8 +1,12 @@
-"""Runs a dataset's tasks on the pool's workers, and moves them when a worker fails."""
+"""Runs a dataset's tasks on the pool's workers, and moves them when a worker fails.
+
+This runner is how a job reaches GPUs and other machines.
+"""
 
 import time
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -10,8 +14,9 @@ import ray
 from ray.exceptions import RayError
 
 from raytok.datasets.backlog import Backlog, Task
+from raytok.datasets.runner import Results
 from raytok.pool.client.client import Client
-from raytok.pool.client.dispatcher import NoWorker
+from raytok.pool.client.dispatcher import Call, NoWorker
 from raytok.pool.client.retry import Retry
 from raytok.pool.intervals import POLL_S
 from raytok.pool.protocol import Request
@@ -29,7 +34,25 @@ class PoolRunner:
             total.update(report["bytes"])
         return total
 
-    def run(self, tasks: Sequence[Task]) -> Generator[tuple[int, Any], None, None]:
+    @property
+    def capacity(self) -> int:
+        return sum(route.job_slots + 1 for route in self._dispatcher.policy.usable)
+
+    def send(self, task: Task) -> Callable[[], Any]:
+        request = Request("run_task", task.run, task.nbytes)
+        call = self._dispatcher.send_to(self._dispatcher.choose(task.nbytes), request, False)
+        return partial(self._result, call, request, task.name)
+
+    def _result(self, call: Call, request: Request, name: str) -> Any:
+        retry = Retry(self._dispatcher, name)
+        while True:
+            try:
+                return ray.get(call.ref)
+            except RayError as error:
+                retry.after(call.worker, error)
+            call = self._dispatcher.send_to(self._dispatcher.choose(request.nbytes), request)
+
+    def run(self, tasks: Sequence[Task]) -> Results:
         backlog, retries = Backlog(tasks), dict[int, Retry]()
         running: dict[Any, tuple[Slot, int]] = {}
         worked_at = time.monotonic()
@@ -85,8 +108,10 @@ class PoolRunner:
         ]:
             if is_last_resort and running:  # else only streams are left, whose workers have gone
                 return
-            if (index := backlog.take(slot := (route.name, number), is_last_resort)) is not None:
+            slot = route.name, number
+            index = backlog.take(slot, is_last_resort)
+            if index is not None:
                 task, behind = backlog.tasks[index], backlog.size / len(routes)
-                request = Request("run_task", task.for_a_worker(), task.nbytes, behind=behind)
+                request = Request("run_task", task.run, task.nbytes, behind=behind)
                 call = self._dispatcher.send_to(route, request, outlasts_restarts=False)
                 running[call.ref] = slot, index

@@ -160,7 +160,7 @@ class Turns:
                 losses.append(loss._replace(name=name))
         for loss in losses:
             if loss.kind not in self.chat.drop or "Python" in loss.name:
-                raise refusal(self._template.name, loss, self.chat.wording)
+                raise refusal(self._template.name, loss)
 
 
 def _results(messages: Messages) -> list[Call]:

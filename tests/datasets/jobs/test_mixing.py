@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -13,9 +14,10 @@ from raytok import DatasetError, SettingsError
 from raytok.cli import app
 from raytok.datasets.jobs.pack import held, index, order, scatter
 from raytok.datasets.options import PackOptions
+from tests import jobs
 from tests.assets import expected
 from tests.hard_text import prose
-from tests.jobs import job, pack, parts, read_table, run, stop_after, write_jsonl
+from tests.jobs import job, parts, read_table, run, stop_after, write_jsonl
 from tests.small_tokenizers import small
 
 LENGTH = 512
@@ -24,6 +26,8 @@ TEXTS = {
     for mark, count in {"<s>": 900, "</s>": 200, "<think>": 23}.items()
 }
 WHOLE = {"length": LENGTH, "strategy": "best-fit"}
+
+pack = partial(jobs.pack, allow_unmarked=True)  # each text begins with its own mark
 
 
 @pytest.fixture(autouse=True)
@@ -186,6 +190,7 @@ def test_a_pools_bytes_are_the_same_and_the_commands_print_each_source(
 ):
     monkeypatch.undo()
     flags = [*map(str, folders), "--length=64", "--weights=50,25,25", "--tokens=40k", "--dedup"]
+    flags.append("--allow-unmarked")
     printed = [
         CliRunner().invoke(app, command, catch_exceptions=False).stdout
         for command in (

@@ -57,7 +57,7 @@ def test_folders_that_do_not_go_together_are_refused(chats, encode, tmp_path, ou
         ([bare, ended], {}, "mark where documents begin and end differently"),
         ([bare, chats], {}, "only one of .* has labels"),
         ([bare, link], {}, "given twice"),
-        ([bare], {"format": "megatron"}, "would lose their boundaries.*append_eod"),
+        ([bare], {"format": "megatron", "strategy": "best-fit"}, "would lose their boundaries"),
     ]:
         with pytest.raises(DatasetError, match=message):
             pack(inputs, out, length=500, **options)
@@ -66,6 +66,16 @@ def test_folders_that_do_not_go_together_are_refused(chats, encode, tmp_path, ou
     assert not out.exists()
     for marked in ended, encode("turns", [{"text": [U("a"), A("b")]}]):
         assert pack(marked, out, length=500, format="megatron", overwrite=True)["rows"]
+
+
+@pytest.mark.parametrize("format", ["parquet", "arrow", "megatron", "nanotron"])
+def test_unmarked_documents_are_joined_only_if_that_is_allowed(encode, out, format):
+    bare = encode("bare", [{"text": text} for text in TEXTS[:5]])
+    with pytest.raises(DatasetError, match=r"no BOS, EOS or EOD.*append_eod.*allow_unmarked=True"):
+        pack(bare, out, length=50, format=format)
+    assert not out.exists()
+    summary = pack(bare, out, length=50, format=format, allow_unmarked=True)
+    assert summary["tokens"] == sum(map(len, read_ids(bare)))
 
 
 def test_a_documents_side_depends_only_on_its_ids_and_the_share(encode, tmp_path):
@@ -84,8 +94,9 @@ def test_a_documents_side_depends_only_on_its_ids_and_the_share(encode, tmp_path
 
 
 def test_a_share_that_sets_nothing_aside_is_refused(encode, out):
+    few = encode("few", [{"text": text} for text in "abc"], append_eod="<|endoftext|>")
     with pytest.raises(DatasetError, match="sets none of the 3 documents aside"):
-        pack(encode("few", [{"text": text} for text in "abc"]), out, length=9, validation=1e-9)
+        pack(few, out, length=9, validation=1e-9)
 
 
 @pytest.mark.slow

@@ -246,5 +246,5 @@ def test_what_cannot_be_packed_is_refused(tokens, tmp_path, out):
 
 
 def test_an_empty_folder_packs_to_nothing(tmp_path, out):
-    run(write_jsonl(tmp_path / "in.jsonl", []), tmp_path / "empty")
+    run(write_jsonl(tmp_path / "in.jsonl", [None]), tmp_path / "empty")
     assert pack(tmp_path / "empty", out, length=5, shuffle=1)["rows"] == 0

@@ -164,7 +164,7 @@ def test_overwrite_removes_only_what_raytok_wrote(source, out):
     [
         ("part-00000.parquet", "mine", "which no _manifest.json lists"),
         ("_manifest.json", "[]", "is not raytok's"),
-        ("_manifest.json", json.dumps({"format_version": 3}), "format version 3"),
+        ("_manifest.json", json.dumps({"format_version": 4}), "format version 4"),
     ],
 )
 def test_someone_elses_files_are_never_replaced(source, out, name, content, message):

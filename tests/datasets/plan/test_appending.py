@@ -10,6 +10,7 @@ from tests.jobs import (
     read_rejected,
     read_table,
     run,
+    snapshot,
     stop_after,
     write_jsonl,
     write_rows,
@@ -37,7 +38,7 @@ def test_new_files_are_added_and_old_parts_are_left_as_they_are(files, out, tmp_
     assert before.items() < {part: part.stat().st_ino for part in out.glob("part-*")}.items()
 
 
-def test_an_append_resumes_and_may_be_put_right(files, out):
+def test_an_append_resumes_and_one_that_has_failed_may_be_given_up(files, out):
     run(files[0], out, shard_bytes=1)
     with pytest.raises(KeyboardInterrupt):
         run(files[1], out, append=True, shard_bytes=1, progress=stop_after(1))
@@ -47,6 +48,12 @@ def test_an_append_resumes_and_may_be_put_right(files, out):
     with pytest.raises(DatasetError, match="line 3"):
         run(files[2], out, append=True, shard_bytes=1)
     files[2].write_text(good)
+    before = snapshot(out)
+    with pytest.raises(DatasetError, match=r"before it changed.*the parts from part-00004 on"):
+        run(files[2], out, append=True, shard_bytes=1)
+    assert snapshot(out) == before
+    for part in sorted(out.glob("part-*"))[4:]:
+        part.unlink()
     run(files[2], out, append=True, shard_bytes=1)
     assert read_ids(out) == ids_of("bca")
     assert run(files, out, shard_bytes=1)["resumed_shards"] == 6
@@ -84,3 +91,23 @@ def test_kept_columns_keep_their_type(tmp_path, out):
         append("c.jsonl", "three")
     assert read_table(out)["n"].to_pylist() == [1.5, 2]
     assert json.loads((out / "_manifest.json").read_text())["complete"]
+
+
+def test_names_sort_whatever_the_count_and_a_file_that_has_grown_is_refused(tmp_path, out):
+    rows = [{"id": n, "text": f"{n} " + "tide " * 200} for n in range(10)]
+    options = {"append": True, "shard_bytes": 1, "keep": "id"}
+    run(write_rows(tmp_path / "a.csv", rows[:7]), out, **options)
+    run(write_rows(tmp_path / "b.csv", rows[7:9]), out, **options)
+    before = snapshot(out)
+    with pytest.raises(DatasetError, match=r"b\.csv before it changed"):
+        run(write_rows(tmp_path / "b.csv", rows[7:]), out, **options)
+    assert snapshot(out) == before and min(parts(out)) == "part-00000.parquet"
+    assert read_table(out)["id"].to_pylist() == list(map(str, range(9)))
+
+
+def test_a_late_value_that_does_not_fit_is_refused_before_the_folder_is_touched(tmp_path, out):
+    run(write_rows(tmp_path / "a.jsonl", [{"text": "a", "n": 1}]), out, keep="n")
+    rows, before = [{"text": "a" * 1000, "n": n} for n in [*range(400), "x"]], snapshot(out)
+    with pytest.raises(DatasetError, match="in the new input, and int64"):
+        run(write_rows(tmp_path / "b.jsonl", rows), out, keep="n", append=True)
+    assert snapshot(out) == before

@@ -2,24 +2,23 @@
 
 import gzip
 import json
-import pickle
 import threading
 
 import pyarrow as pa
 import pytest
 
+import raytok
 from raytok import DatasetError
 from raytok.datasets.backlog import Backlog, Streamed, Task
 from raytok.datasets.jobs import encode
-from raytok.datasets.jobs.count import Count
-from raytok.datasets.jobs.encode import Job
-from raytok.datasets.options import JobOptions
-from raytok.datasets.readers import lines, tape
+from raytok.datasets.plan import streams
+from raytok.datasets.readers import jsonl, lines, tape
 from raytok.datasets.runner import LocalRunner
 from raytok.datasets.shard import tasks
 from tests.assets import expected
 from tests.hard_text import prose
 from tests.jobs import (
+    Workers,
     core_of,
     parts,
     read_ids,
@@ -56,44 +55,24 @@ def inputs(tmp_path):
 
 
 def run_on(runner, inputs, out, progress=None, **options):
-    core = core_of(small("plain"))
-    job = Job(core.spec, core.reference, inputs, out, JobOptions(**SHARDS, **options))
-    return job.run(runner, progress)
+    return run(inputs, out, runner=runner, progress=progress, **SHARDS, **options)
 
 
 def threads(count):
     return LocalRunner(core_of(small("plain")), count)
 
 
-class Workers(LocalRunner):
-    """Each task is pickled, as it is for a pool."""
-
-    def run(self, tasks):
-        backlog = Backlog(tasks)
-        while backlog:
-            taken = [index for slot in range(3) if (index := backlog.take(slot)) is not None]
-            for index in reversed(taken):
-                result = pickle.loads(pickle.dumps(backlog.tasks[index].run))(self._core)
-                yield backlog.finish(index, result), result
-
-
-def test_parts_are_numbered_in_order_and_do_not_depend_on_the_workers(
-    inputs, tmp_path, monkeypatch
-):
+def test_parts_sort_in_order_and_do_not_depend_on_the_workers(inputs, tmp_path, monkeypatch):
     reports = []
     summary = run_on(threads(1), inputs, tmp_path / "one", lambda *both: reports.append(both))
     assert read_ids(tmp_path / "one") == expected(small("plain"), TEXTS)
-    assert sorted(parts(tmp_path / "one")) == [
-        f"part-{n:05}.parquet" for n in range(summary["shards"])
-    ]
+    assert sorted(parts(tmp_path / "one"))[:2] == ["part-00000.parquet", "part-00000x00001.parquet"]
     assert summary["shards"] > 12 and reports == sorted(reports) and len({*reports[-1]}) == 1
     monkeypatch.setattr(tape, "MAX_HELD_BYTES", 1000)
     for name, runner in ("many", threads(7)), ("pool", Workers(core_of(small("plain")), 1)):
         run_on(runner, inputs, tmp_path / name)
         assert parts(tmp_path / name) == parts(tmp_path / "one")
-    core = core_of(small("plain"))
-    count = Count(core.spec, core.reference, inputs, JobOptions(**SHARDS)).run(threads(3))
-    assert count["tokens"] == summary["tokens"]
+    assert raytok.count(inputs, tokenizer=small("plain"), **SHARDS)["tokens"] == summary["tokens"]
 
 
 def test_one_compressed_file_is_read_once_and_keeps_every_thread_busy(tmp_path, out, monkeypatch):
@@ -101,7 +80,7 @@ def test_one_compressed_file_is_read_once_and_keeps_every_thread_busy(tmp_path, 
     barrier, honest, passed = threading.Barrier(4, timeout=60), tasks.encode_shard, []
 
     def encode_shard(core, shard, **others):
-        if int(shard.name.rpartition("-")[2]) < 4:
+        if shard.id.cut < 4:
             barrier.wait()
         return honest(core, shard=shard, **others)
 
@@ -116,26 +95,34 @@ def test_one_compressed_file_is_read_once_and_keeps_every_thread_busy(tmp_path, 
     assert sum(passed) == (tmp_path / "a.jsonl").stat().st_size
 
 
-def test_an_interrupted_job_keeps_even_the_parts_that_had_no_number_yet(inputs, tmp_path):
+def test_an_interrupted_job_keeps_the_parts_after_a_stream_that_has_not_ended(inputs, tmp_path):
     inputs[0].write_bytes(inputs[0].read_bytes() + gzip.compress(b"{broken\n"))
     inputs[-1].write_text(inputs[-1].read_text() + "too,many\n")
     options = {"format": "megatron", "skip_bad_rows": True}
     whole = run_on(threads(1), inputs, tmp_path / "whole", **options)
     assert read_rejected(tmp_path / "whole")[0]["line"] == 91
-    runner, waited = Workers(core_of(small("plain")), 1), 0
+    runner = Workers(core_of(small("plain")), 1)
     for steps in range(1, whole["shards"] + 4, 2):
         with pytest.raises(KeyboardInterrupt):
             run_on(runner, inputs, out := tmp_path / str(steps), stop_after(steps), **options)
-        numbered = len(parts(out)) // 2
+        finished = parts(out)
         summary = run_on(threads(2), inputs, out, **options)
-        waited += summary["resumed_shards"] - numbered
+        assert summary["resumed_shards"] >= len(finished) // 2 >= steps - 6
         assert parts(out) == parts(tmp_path / "whole") and not (out / "_work").exists()
         assert read_rejected(out) == read_rejected(tmp_path / "whole")
-    assert waited > 10
 
-    (out / "part-00002.bin").write_bytes(b"damage")
+    (out / "part-00000x00002.bin").write_bytes(b"damage")
     assert run_on(threads(2), inputs, out, **options)["resumed_shards"] == whole["shards"] - 1
     assert parts(out) == parts(tmp_path / "whole")
+
+
+def test_a_stream_that_has_ended_is_not_read_again(inputs, out, monkeypatch):
+    with pytest.raises(KeyboardInterrupt):
+        run_on(threads(1), inputs, out, stop_after(9))
+    read, honest = [], streams._slices
+    monkeypatch.setattr(streams, "_slices", lambda s, o: read.append(s.id.number) or honest(s, o))
+    run_on(threads(1), inputs, out)
+    assert read and 0 not in read and read_ids(out) == expected(small("plain"), TEXTS)
 
 
 def test_a_stream_that_is_cut_short_is_never_taken_for_whole(tmp_path, out):
@@ -156,20 +143,30 @@ def test_a_kept_type_that_shows_late_is_that_of_every_part(tmp_path, out, late, 
     summary = run(source, out, keep="id", shard_bytes=50_000)
     wanted = [str(row["id"]) if late == "a" else row["id"] for row in rows]
     assert (ids := read_table(out)["id"]).type == kind and ids.to_pylist() == wanted
-    assert json.loads((out / "_manifest.json").read_text())["streams"] == (late == 7)
     assert run(source, out, keep="id", shard_bytes=50_000)["resumed_shards"] == summary["shards"]
 
 
-def test_a_folder_that_was_planned_by_reading_through_resumes_that_way(
-    inputs, tmp_path, monkeypatch
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
+def test_parts_are_given_the_wider_type_in_place_however_that_is_interrupted(
+    tmp_path, name, monkeypatch
 ):
-    with monkeypatch.context() as earlier:
-        earlier.setattr(encode, "streaming_if_possible", lambda write: write(False))
-        run_on(threads(1), inputs, tmp_path / "whole")
+    monkeypatch.setattr(jsonl, "SAMPLE_BYTES", 500)
+    rows = [{"text": text, "id": n} for n, text in enumerate(TEXTS[:60])] + [{"text": "", "id": ""}]
+    source = write_rows(tmp_path / "a.jsonl", rows)
+    source = compressed(source) if name.endswith(".gz") else source
+    calls = []
+    run_on(threads(1), source, tmp_path / "whole", lambda *_: calls.append(1), keep="id")
+    assert read_table(tmp_path / "whole")["id"].to_pylist() == [str(row["id"]) for row in rows]
+    for stop in range(len(calls)):
         with pytest.raises(KeyboardInterrupt):
-            run_on(threads(1), inputs, tmp_path / "out", stop_after(3))
-    assert run_on(threads(3), inputs, tmp_path / "out")["resumed_shards"] == 3
-    assert parts(tmp_path / "out") == parts(tmp_path / "whole")
+            run_on(threads(1), source, out := tmp_path / str(stop), stop_after(stop), keep="id")
+        names = set(parts(out))
+
+        def check(*_, names=names, out=out):
+            assert names <= set(parts(out))
+
+        run_on(threads(2), source, out, check, keep="id")
+        assert parts(out) == parts(tmp_path / "whole")
 
 
 @pytest.mark.parametrize("first", [{"indent": 2}, {"separators": (",\n", ":")}, {}])
@@ -192,5 +189,5 @@ def test_a_worker_joins_a_stream_only_while_that_would_gain():
     backlog = Backlog([stream(2)])
     assert [backlog.take(slot) for slot in "abcda"] == [0, 1, 2, None, 3]
     assert backlog.take("d", joins_any=True) == 4
-    assert backlog.finish(3, Streamed("a", 3, 0, None)) == 0
+    assert backlog.finish(3, Streamed(None, 0, is_end=True)) == 0
     assert backlog.take("a") is None and not backlog

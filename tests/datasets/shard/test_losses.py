@@ -46,7 +46,7 @@ def test_a_shard_with_no_ids_has_no_flat_files(tmp_path, out):
     merge(out, tmp_path / "all")
     [_, ids] = rows = read_megatron(tmp_path / "all")[1]
     assert rows == expected(small("plain"), ["", "tide"], False)
-    assert pack(out, tmp_path / "rows", length=9)["tokens"] == len(ids)
+    assert pack(out, tmp_path / "rows", length=9, allow_unmarked=True)["tokens"] == len(ids)
 
 
 def test_a_damaged_part_of_the_right_size_is_written_again(tmp_path, out):

@@ -6,11 +6,12 @@ import pyarrow.parquet as pq
 import pytest
 import xxhash
 
+import raytok
 from raytok import DatasetError, SettingsError
 from raytok.datasets.jobs.merge import merge
 from tests.assets import expected, field_report, folder, oracle
 from tests.hard_text import prose
-from tests.jobs import read_ids, read_megatron, read_table, run, write_jsonl
+from tests.jobs import read_ids, read_megatron, read_table, run, snapshot, write_jsonl
 from tests.small_tokenizers import small
 
 TEXTS = [prose(40 * n, seed=n) for n in range(12)]
@@ -59,7 +60,7 @@ def test_kept_columns_of_parquet_and_csv_are_unchanged(tmp_path, out):
 def test_the_manifest_describes_every_part(source, out):
     summary = run(source, out, shard_bytes=900)
     manifest = json.loads((out / "_manifest.json").read_text())
-    assert (manifest["format_version"], manifest["complete"]) == (2, True)
+    assert (manifest["format_version"], manifest["complete"]) == (3, True)
     files = [file for shard in manifest["shards"] for file in shard["files"]]
     assert sorted(path.name for path in out.iterdir()) == [
         "_manifest.json",
@@ -72,8 +73,27 @@ def test_the_manifest_describes_every_part(source, out):
     assert pq.read_table(out).num_rows == len(TEXTS)
 
 
-def test_an_empty_input_gives_a_complete_job_with_no_parts(tmp_path, out):
-    assert run(write_jsonl(tmp_path / "in.jsonl", []), out)["shards"] == 0
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        *(("a.jsonl", ""), ("a.jsonl", "\n \n"), ("a.json", "[]")),
+        *(("a.csv", "id,text\n"), ("a.txt", "")),
+    ],
+)
+def test_an_input_with_no_rows_is_refused_and_costs_no_folder(tmp_path, out, name, content):
+    (empty := tmp_path / name).write_text(content)
+    with pytest.raises(DatasetError, match="has no rows"):
+        raytok.count(empty, tokenizer=small("plain"))
+    with pytest.raises(DatasetError, match="has no rows"):
+        run(empty, out)
+    run(good := write_jsonl(tmp_path / "good.jsonl", ["one"]), out)
+    before = snapshot(out)
+    for flag in "overwrite", "append":
+        with pytest.raises(DatasetError, match="has no rows"):
+            run(empty, out, **{flag: True})
+    assert snapshot(out) == before
+    run([empty, good], out, overwrite=True, text_unit="line")
+    assert read_ids(out) == expected(small("plain"), ["one"])
 
 
 def with_eod(rows, texts=TEXTS):

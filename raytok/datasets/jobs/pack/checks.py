@@ -9,9 +9,10 @@ from raytok.datasets.backlog import Task
 from raytok.datasets.formats import TABLE_FORMATS
 from raytok.datasets.options import PackOptions
 from raytok.datasets.output.finished import Finished, Part
-from raytok.datasets.output.manifest import Manifest, add_up
+from raytok.datasets.output.manifest import Manifest
 from raytok.datasets.output.store import Store
-from raytok.datasets.runner import Runner
+from raytok.datasets.records import add_up
+from raytok.datasets.runner import Runner, run_each
 from raytok.errors import DatasetError, SettingsError
 from raytok.options import option
 from raytok.training.options import IDS_COLUMN, LABELS_COLUMN, TYPES_COLUMN
@@ -45,17 +46,24 @@ def check_folders(folders: list[Finished], outputs: Iterable[Store], options: Pa
                 f"only one of {folders[0].store} and {folder.store} ends its completions with EOS; "
                 "encode the other again"
             )
-        counts = add_up(manifest.shards, ("documents", "chats"))
-        is_marked = manifest.tokenizer.before or manifest.tokenizer.after
-        if options.format == "megatron" and not (
-            is_marked or has_labels or counts["chats"] == counts["documents"]
-        ):
-            raise DatasetError(
-                f"the documents of {folder.store} have no BOS, EOS or EOD, so packed Megatron "
-                "files would lose their boundaries; encode them with " + option("append_eod", ...)
-            )
     if has_labels and options.format not in TABLE_FORMATS:
         raise DatasetError(f"{options.format} files hold no labels; choose another format")
+    # A Megatron file has no room for the lengths of a row's documents.
+    joins = options.strategy == "concat" or options.format == "megatron"
+    for folder in folders if joins and not (options.allow_unmarked or has_labels) else ():
+        if not _marks_documents(folder.manifest):
+            raise DatasetError(
+                f"the documents of {folder.store} have no BOS, EOS or EOD, so packed rows would "
+                f"lose their boundaries; encode them with {option('append_eod', ...)}, or pass "
+                f"{option('allow_unmarked', True)}"
+            )
+
+
+def _marks_documents(manifest: Manifest) -> bool:
+    """A chat's template marks its beginning and its end."""
+    counts = add_up(manifest.shards)
+    are_chats = counts["chats"] == counts["documents"]
+    return bool(manifest.tokenizer.before or manifest.tokenizer.after or are_chats)
 
 
 def _ends_no_completion(manifest: Manifest) -> bool:
@@ -70,10 +78,11 @@ def _ends_no_completion(manifest: Manifest) -> bool:
 def refuse_overlong(folders: list[Finished], length: int, runner: Runner) -> None:
     """A piece of an example would be learned without its prompt."""
     count = partial(_overlong, length=length)
-    parts = [part for folder in folders for part in folder.parts if part.record["tokens"] > length]
-    tasks = [Task(p.record["name"], partial(count, part=p), 0, n) for n, p in enumerate(parts)]
-    found = [result for _, result in runner.run(tasks)]
-    if total := sum(number for number, _ in found):
+    parts = [part for folder in folders for part in folder.parts if part.record.tokens > length]
+    tasks = [Task(part.record.name, partial(count, part=part)) for part in parts]
+    found = run_each(runner, tasks)
+    total = sum(number for number, _ in found)
+    if total:
         raise DatasetError(
             f"{total:,} examples are longer than {length:,} ids, and the longest has "
             f"{max(longest for _, longest in found):,}; raise {option('length')}, or pass "
@@ -83,6 +92,6 @@ def refuse_overlong(folders: list[Finished], length: int, runner: Runner) -> Non
 
 
 def _overlong(_: object, part: Part, length: int) -> tuple[int, int]:
-    """How many there are, and the longest."""
+    """Returns how many examples are too long, and the length of the longest."""
     lengths = np.concatenate([[0], *(np.diff(rows.offsets) for [rows] in part.read([IDS_COLUMN]))])
     return int((lengths > length).sum()), int(lengths.max())

@@ -16,7 +16,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from raytok.datasets.backlog import Task
-from raytok.datasets.jobs.pack.scatter import Scatter, Source
+from raytok.datasets.jobs.pack.sources import Placer, Source
 from raytok.datasets.runner import Progress, Runner, run_all
 
 TRAINING, VALIDATION, DROPPED, DUPLICATE = range(4)
@@ -32,12 +32,12 @@ Entries = NDArray[Any]
 
 
 def make_index(
-    sources: Sequence[Source], step: Scatter, runner: Runner, progress: Progress | None
+    sources: Sequence[Source], placer: Placer, runner: Runner, progress: Progress | None
 ) -> Entries:
-    count = step.order.documents
+    count = placer.order.documents
     with ExitStack() as files:
         index = np.memmap(files.enter_context(TemporaryFile()), _ENTRY, "w+", shape=count + 1)
-        wanted = min(count // DOCUMENTS_PER_RANGE + 1, MAX_RANGES) * step.options.dedup
+        wanted = min(count // DOCUMENTS_PER_RANGE + 1, MAX_RANGES) * placer.options.dedup
         ranges = [files.enter_context(TemporaryFile()) for _ in range(wanted)]
 
         def take(result: tuple[int, Entries, NDArray[np.uint64]]) -> None:
@@ -47,9 +47,9 @@ def make_index(
                 numbers = np.arange(first, first + len(entries), dtype=np.uint64)
                 _deal(np.column_stack([hashes, numbers])[entries["fate"] != DROPPED], ranges)
 
-        measure = partial(_measure, step=step)
+        measure = partial(_measure, placer=placer)
         tasks = [
-            Task(f"index-{n}", partial(measure, source=source), 4 * source.weight, n)
+            Task(f"index-{n}", partial(measure, source=source), 4 * source.weight)
             for n, source in enumerate(sources)
         ]
         run_all(runner, tasks, take, progress)
@@ -58,14 +58,15 @@ def make_index(
     return index
 
 
-def _measure(_: object, step: Scatter, source: Source) -> tuple[int, Entries, NDArray[np.uint64]]:
+def _measure(_: object, placer: Placer, source: Source) -> tuple[int, Entries, NDArray[np.uint64]]:
     entries, done, digests = np.zeros(source.documents, _ENTRY), 0, list[bytes]()
-    for batch in step.batches(source, will_read_again=True):
-        rows, are_kept = step.cut(batch, Counter())
-        own = entries[done : (done := done + len(rows))]
+    for batch in source.read():
+        rows, are_kept = placer.cut(batch, Counter())
+        own = entries[done : done + len(rows)]
+        done += len(rows)
         own["length"] = np.diff(rows.offsets)
-        own["fate"] = np.where(are_kept, step.order.are_held_out(batch[0]) * VALIDATION, DROPPED)
-        if step.options.dedup:
+        own["fate"] = np.where(are_kept, placer.order.are_held_out(batch[0]) * VALIDATION, DROPPED)
+        if placer.options.dedup:
             digests += (xxhash.xxh3_128_digest(ids.data) for ids in batch[0])
     hashes = np.frombuffer(b"".join(digests), np.uint64).reshape(-1, 2)
     return source.documents_before, entries[:done], hashes

@@ -10,8 +10,8 @@ import numpy as np
 from raytok.data.rows import Offsets, offsets_of
 from raytok.datasets.jobs.pack.index import DUPLICATE, TRAINING, VALIDATION, Entries
 from raytok.datasets.jobs.pack.order import DOCUMENT_WEIGHT
-from raytok.datasets.jobs.pack.scatter import Source
 from raytok.datasets.jobs.pack.shares import MAX_BUCKET_BITS, Buckets, Draw, Share
+from raytok.datasets.jobs.pack.sources import Source
 from raytok.datasets.options import PackOptions
 from raytok.errors import DatasetError
 from raytok.options import option

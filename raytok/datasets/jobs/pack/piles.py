@@ -1,27 +1,30 @@
-"""Packs one pile into the drafts of one part. This is a task, and runs on a worker."""
+"""The second pass of `pack`: lays each pile into rows, and writes it as one part."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any, cast
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
 from raytok.data.rows import Rows, offsets_of, runs_within
+from raytok.datasets.backlog import Task
 from raytok.datasets.jobs.pack.held import Held
 from raytok.datasets.jobs.pack.spills import Placed, Run, read_runs
 from raytok.datasets.jobs.pack.strategies import best_fit, concat
 from raytok.datasets.options import LENGTHS_COLUMN, PackOptions
-from raytok.datasets.output.drafts import Drafts
-from raytok.datasets.output.manifest import COUNTS
+from raytok.datasets.output.drafts import Draft, Drafts
+from raytok.datasets.output.folder import OutputFolder
+from raytok.datasets.output.journal import Done
 from raytok.datasets.output.store import Store
+from raytok.datasets.records import Record, ShardId
+from raytok.datasets.runner import Progress, Runner, run_all
 from raytok.datasets.writers import format_called, paths_of
 from raytok.datasets.writers.writer import BATCH_IDS, Vocabulary
 from raytok.training.options import IDS_COLUMN, IGNORED, LABELS_COLUMN
 from raytok.training.recipe import IDS_TYPE
-
-PACK_COUNTS = ("rows", "documents", "sequences", "tokens", "learned")
 
 Runs = Sequence[Run] | Sequence[Held]
 
@@ -47,13 +50,30 @@ class Packer:
     vocabulary: Vocabulary
     spills: Store
 
-    def pack(self, _: object, name: str, pile: Pile, drafts: Drafts) -> dict[str, Any]:
+    def write(
+        self, piles: list[Pile], folder: OutputFolder, runner: Runner, progress: Progress | None
+    ) -> None:
+        """Writes a part for each pile that the folder lacks."""
+        if self.options.strategy == "concat":
+            piles = list(_chained(piles, self.options.length))
+        done = {record.id for record in folder.records if folder.has(record)}
+        tasks = []
+        for number, pile in enumerate(piles):
+            shard = ShardId(number)
+            if shard not in done:
+                run = partial(self._pack, shard=shard, pile=pile, drafts=folder.drafts)
+                tasks.append(Task(shard.name, run, 4 * pile.tokens))
+        with folder.committing() as commit:
+            run_all(runner, tasks, commit, progress, 4 * sum(pile.tokens for pile in piles))
+
+    def _pack(self, _: object, shard: ShardId, pile: Pile, drafts: Drafts) -> Draft:
+        """This is a task, and runs on a worker."""
         rows, lengths = self._rows(pile)
         names = [IDS_COLUMN, *[LABELS_COLUMN] * self.has_labels, LENGTHS_COLUMN]
         schema, files = pa.schema(dict.fromkeys(names, IDS_TYPE)), []
-        with drafts.attempt(name) as (folder, attempt):
+        with drafts.attempt(shard.name) as (folder, attempt):
             if len(rows):
-                paths = paths_of(folder / name, self.options.format)
+                paths = paths_of(folder / shard.name, self.options.format)
                 writer = format_called(self.options.format).writer(paths, schema, self.vocabulary)
                 with closing(writer):
                     for start, stop in runs_within(rows.offsets, BATCH_IDS):
@@ -67,8 +87,7 @@ class Packer:
             "tokens": len(rows.ids),
             "learned": int(np.count_nonzero(rows.ids >= 0)) if self.has_labels else 0,
         }
-        record = {"name": name, "files": files, **dict.fromkeys(COUNTS, 0), **counts}
-        return {"record": record, "drafts": attempt}
+        return Draft(attempt, Done(Record.of(shard, files, counts)))
 
     def _rows(self, pile: Pile) -> tuple[Rows, Rows]:
         length, seed = self.options.length, self.options.shuffle
@@ -83,7 +102,7 @@ class Packer:
         return concat(documents, length, pile.start, min(pile.tokens + missing, len(documents.ids)))
 
     def _sorted(self, runs: Runs, tokens: int | None = None) -> Rows:
-        """All of a pile's documents, or enough of its first for so many tokens."""
+        """Returns all of a pile's documents, or enough of its first for so many tokens."""
         if isinstance(runs[0], Held):
             return runs[0].read(tokens)
         placed = Placed.concatenate(list(read_runs(self.spills, cast(Sequence[Run], runs))))
@@ -104,3 +123,21 @@ class Packer:
             np.where(rows.ids < 0, np.int32(IGNORED), rows.ids),
         )
         return [Rows(ids, rows.offsets), Rows(labels, rows.offsets), lengths]
+
+
+def _chained(piles: list[Pile], length: int) -> Iterator[Pile]:
+    """With `concat`, a pile writes the rows that begin in it, and finishes the last of them with
+    the first ids of the piles that follow."""
+    position = 0
+    for index, pile in enumerate(piles):
+        start = -position % length
+        position += pile.tokens
+        missing = -position % length if start < pile.tokens else 0
+        following = []
+        for later in range(index + 1, len(piles)):
+            if missing <= 0:
+                break
+            if piles[later].tokens:
+                following.append(piles[later].runs)
+                missing -= piles[later].tokens
+        yield replace(pile, start=start, following=following)

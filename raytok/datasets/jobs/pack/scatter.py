@@ -1,156 +1,105 @@
-"""Sends documents towards their piles. These are tasks, and run on workers.
+"""The first pass of `pack`: spills the documents to disk, in runs that each belong to one pile.
 
 A task writes at most `FAN_OUT` runs for each batch, so that runs stay long enough to read quickly.
 With more piles than that, each range of piles is scattered again.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from raytok.data.rows import Offsets, Rows
-from raytok.datasets.jobs.pack.order import DOCUMENT_WEIGHT, Order
-from raytok.datasets.jobs.pack.shares import Draw, Share
+from raytok.datasets.backlog import Task
+from raytok.datasets.jobs.pack.sources import LOSSES, Placer, Source
 from raytok.datasets.jobs.pack.spills import Placed, Run, read_runs, write_runs
-from raytok.datasets.options import PackOptions
 from raytok.datasets.output.drafts import Drafts
-from raytok.datasets.output.finished import Part
-from raytok.errors import DatasetError
-from raytok.training.options import IDS_COLUMN, IGNORED, LABELS_COLUMN
+from raytok.datasets.output.folder import OutputFolder
+from raytok.datasets.output.journal import WORK, Spilled
+from raytok.datasets.runner import Progress, Runner, run_all
 
 FAN_OUT = 128
 
-LOSSES = ("dropped_documents", "dropped_tokens", "truncated_documents", "truncated_tokens")
+Weighed = TypeVar("Weighed", Source, Run)
 
-Flags = NDArray[np.bool_]
+
+def scatter(
+    sources: Sequence[Source],
+    placer: Placer,
+    folder: OutputFolder,
+    runner: Runner,
+    progress: Progress | None,
+) -> tuple[dict[int, list[Run]], dict[str, int]]:
+    """Returns each pile's runs, and what `overlong` has cost."""
+    order = placer.order
+    spans = [1]
+    while spans[0] * FAN_OUT < sum(order.pile_counts):
+        spans.insert(0, spans[0] * FAN_OUT)
+    runs: dict[int, list[Run]] = {}
+    losses = Counter(dict.fromkeys(LOSSES, 0))
+    for level, span in enumerate(spans):
+        step = _Step(placer, Drafts(folder.store, f"{WORK}/spills-{level}"), span)
+        step.spills.open()
+        if level:
+            groups = [g for pile in sorted(runs) for g in _grouped(runs[pile], order.pile_weight)]
+            tasks = _tasks(level, step.spill_runs, groups)
+        else:
+            tasks = _tasks(level, step.spill_sources, _grouped(sources, order.pile_weight))
+        missing = [task for task in tasks if task.name not in folder.spills]
+        run_all(runner, missing, folder.note, progress, 4 * order.weight)
+        (folder.store / f"{WORK}/spills-{level - 1}").remove_all()
+        runs = defaultdict(list)
+        for spilled in (folder.spills[task.name] for task in tasks):
+            losses.update(spilled.losses)
+            for run in map(Run._make, spilled.runs):
+                runs[run.first_pile].append(run)
+    return runs, dict(losses)
+
+
+def _tasks(level: int, work: Callable[..., Spilled], groups: list[list[Weighed]]) -> list[Task]:
+    tasks = []
+    for number, group in enumerate(groups):
+        name, nbytes = f"scatter-{level}-{number}", 4 * sum(each.weight for each in group)
+        tasks.append(Task(name, partial(work, task=name, inputs=group), nbytes))
+    return tasks
+
+
+def _grouped(items: Iterable[Weighed], limit: int) -> list[list[Weighed]]:
+    groups: list[list[Weighed]] = []
+    room = 0
+    for item in items:
+        if not groups or item.weight > room:
+            groups.append([])
+            room = limit
+        groups[-1].append(item)
+        room -= item.weight
+    return groups
 
 
 @dataclass(frozen=True)
-class Source:
-    part: Part
-    has_labels: bool
-    documents_before: int
-    weight_before: int
-    draw: Draw | None = None
-    """In a mix."""
+class _Step:
+    """One level of scattering. Its methods are tasks, and run on workers."""
 
-    @property
-    def name(self) -> str:
-        return f"{self.part.store}/{self.part.record['name']}"
-
-    @property
-    def documents(self) -> int:
-        return int(self.part.record["documents"])
-
-    @property
-    def most_tokens(self) -> int:
-        """That it gives the output."""
-        return self.draw.tokens if self.draw else int(self.part.record["tokens"])
-
-    @property
-    def weight(self) -> int:
-        return int(self.part.record["tokens"] + DOCUMENT_WEIGHT * self.documents)
-
-    def read(self) -> Iterator[list[Rows]]:
-        """Its ids, and any labels."""
-        if not self.part.store.is_remote:  # that would be a second download
-            self.part.check()
-        documents, tokens = self.documents, self.part.record["tokens"]
-        for batch in self.part.read([IDS_COLUMN, *[LABELS_COLUMN] * self.has_labels]):
-            documents, tokens = documents - len(batch[0]), tokens - len(batch[0].ids)
-            if documents < 0 or tokens < 0:
-                break
-            yield batch
-        if self.part.record["files"] and (documents or tokens):
-            raise DatasetError(f"{self.name} is not what its manifest lists")
-
-
-@dataclass(frozen=True)
-class Scatter:
-    options: PackOptions
-    order: Order
+    placer: Placer
     spills: Drafts
     span: int
     """How many piles share a run."""
-    remembered: dict[str, list[list[Rows]]] | None = None
-    """What a mix in one process has read for its index, so that it need not read it again."""
 
-    def parts(self, _: object, name: str, inputs: Sequence[Source]) -> dict[str, Any]:
+    def spill_sources(self, _: object, task: str, inputs: Sequence[Source]) -> Spilled:
         losses = Counter[str]()
-        placed = (each for source in inputs for each in self.read(source, losses))
-        return {"name": name, "runs": self._spill(name, placed), "losses": losses}
+        placed = (each for source in inputs for each in self.placer.read(source, losses))
+        runs = self._spill(task, placed)
+        return Spilled(task, runs, dict(losses))
 
-    def runs(self, _: object, name: str, inputs: Sequence[Run]) -> dict[str, Any]:
-        placed = read_runs(self.spills.store, inputs)
-        return {"name": name, "runs": self._spill(name, placed), "losses": {}}
+    def spill_runs(self, _: object, task: str, inputs: Sequence[Run]) -> Spilled:
+        return Spilled(task, self._spill(task, read_runs(self.spills.store, inputs)), {})
 
     def _spill(self, task: str, batches: Iterable[Placed]) -> list[Run]:
         runs: list[Run] = []
         with self.spills.attempt(task) as (folder, name), (folder / "runs").open("wb") as file:
-            for placed in _gathered(batches, self.order.pile_weight):
+            for placed in _gathered(batches, self.placer.order.pile_weight):
                 runs += write_runs(file, f"{name}/runs", placed, self.span)
         return runs
-
-    def batches(self, source: Source, will_read_again: bool = False) -> Iterable[list[Rows]]:
-        if self.remembered is None:
-            return source.read()
-        if will_read_again:
-            return self.remembered.setdefault(source.name, list(source.read()))
-        return self.remembered.pop(source.name)
-
-    def read(self, source: Source, losses: Counter[str]) -> Iterator[Placed]:
-        number, position, draw = source.documents_before, source.weight_before, source.draw
-        are_duplicates = draw.are_duplicates(source.documents) if draw else None
-        before = list(draw.before if draw else ())
-        for batch in self.batches(source):
-            counted = np.arange(len(whole := batch[0]))
-            numbers = number + counted
-            positions = position + whole.offsets[:-1] + DOCUMENT_WEIGHT * counted
-            number += len(whole)
-            position += len(whole.ids) + DOCUMENT_WEIGHT * len(whole)
-            rows, are_kept = self.cut(batch, losses)
-            if are_duplicates is not None:
-                are_copies = are_duplicates[numbers - source.documents_before]
-                _count(losses, "duplicate", np.diff(rows.offsets)[are_copies])
-                are_kept &= ~are_copies
-            placed = Placed(rows, *self.order.place(whole, numbers, positions))
-            if draw and draw.share:
-                is_training = are_kept & (placed.piles < self.order.pile_counts[0])
-                yield from self._passes(rows, numbers, is_training, draw.share, before)
-                are_kept &= ~is_training
-            yield placed.take(np.flatnonzero(are_kept))
-
-    def _passes(
-        self, rows: Rows, numbers: Offsets, is_training: Flags, share: Share, before: list[int]
-    ) -> Iterator[Placed]:
-        lengths = np.diff(rows.offsets)
-        own = np.flatnonzero(is_training & (lengths > 0))
-        count = self.order.pile_counts[0]
-        for chosen, keys, piles in share.place(numbers[own], lengths[own], before, count):
-            yield Placed(rows if len(chosen) == len(rows) else rows.take(own[chosen]), keys, piles)
-
-    def cut(self, batch: list[Rows], losses: Counter[str]) -> tuple[Rows, Flags]:
-        """The rows of a `Placed`, after `overlong`, and which of them stay."""
-        rows, *labels = batch
-        if labels:
-            rows = Rows(np.where(labels[0].ids == IGNORED, ~rows.ids, rows.ids), rows.offsets)
-        lengths, limit = np.diff(rows.offsets), self.options.length
-        are_kept = (lengths <= limit) | (self.options.overlong != "drop")
-        if self.options.overlong == "truncate":
-            _count(losses, "truncated", lengths[lengths > limit] - limit)
-            rows = rows.truncate(limit, "right")
-        if labels:
-            are_kept &= np.diff(np.searchsorted(np.flatnonzero(rows.ids >= 0), rows.offsets)) > 0
-        _count(losses, "dropped", np.diff(rows.offsets)[~are_kept])
-        return rows, are_kept
-
-
-def _count(losses: Counter[str], kind: str, lengths: Offsets) -> None:
-    losses.update({f"{kind}_documents": len(lengths), f"{kind}_tokens": int(lengths.sum())})
 
 
 def _gathered(batches: Iterable[Placed], weight: int) -> Iterator[Placed]:

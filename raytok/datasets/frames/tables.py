@@ -1,19 +1,20 @@
-"""Adds columns of ids to Arrow tables and batches, on the pool's workers."""
+"""Adds columns of ids to Arrow tables and batches, a chunk at a time, on threads or on a pool."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import ray
-from ray.exceptions import RayError
 
+from raytok.core.core import Core
 from raytok.data.documents import as_binary
 from raytok.data.rows import offsets_of, runs_within
-from raytok.datasets.jobs.tables import (
+from raytok.datasets.backlog import Task
+from raytok.datasets.frames.batches import (
     MAX_FRAGMENT_BYTES,
     Fragment,
     encode_columns,
@@ -23,10 +24,7 @@ from raytok.datasets.jobs.tables import (
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.reader import BYTES_PER_ROW
 from raytok.datasets.readers.selection import Selection
-from raytok.errors import InputError
-from raytok.pool.client.dispatcher import Call, Dispatcher
-from raytok.pool.client.retry import Retry
-from raytok.pool.protocol import Request
+from raytok.errors import InputError, message_of
 from raytok.settings import MIB
 from raytok.training.recipe import Recipe
 
@@ -37,14 +35,36 @@ RECORD_CHUNK_BYTES = MIB
 T = TypeVar("T")
 
 
+class Sender(Protocol):
+    """Runs tasks one by one as they come, which a reader of unknown length needs."""
+
+    @property
+    def capacity(self) -> int:
+        """So many tasks at a time keep it busy."""
+
+    def send(self, task: Task) -> Callable[[], Any]:
+        """Starts the task, and returns what waits for its result."""
+
+
+class ThreadSender:
+    """Its threads end once nothing refers to it, so a reader may outlive the call that made it."""
+
+    def __init__(self, core: Core) -> None:
+        self._core, self.capacity = core, core.settings.threads + 1
+        self._threads = ThreadPoolExecutor(core.settings.threads, "raytok-table")
+
+    def send(self, task: Task) -> Callable[[], Any]:
+        return self._threads.submit(task.run, self._core).result
+
+
 class TableEncoder:
     """Keeps a few chunks at each worker, and gives results in order. Null text gets null ids."""
 
-    def __init__(self, dispatcher: Dispatcher, recipe: Recipe[JobOptions]) -> None:
-        self._dispatcher, self.recipe = dispatcher, recipe
+    def __init__(self, sender: Sender, recipe: Recipe[JobOptions]) -> None:
+        self._sender, self.recipe = sender, recipe
 
     def sources(self, schema: pa.Schema) -> list[str]:
-        """The columns that the ids are made of."""
+        """Returns the columns that the ids are made of."""
         selection = Selection.of(schema, self.recipe.options)
         for field in self.recipe.fields:
             if field.name in schema.names:
@@ -63,7 +83,7 @@ class TableEncoder:
         return table
 
     def batches(self, batches: Iterable[pa.RecordBatch], row: int = 0) -> Iterator[pa.RecordBatch]:
-        """`row` is the number of the first."""
+        """`row` is the number of the first batch's first row."""
         return self._in_order(self._send_chunks(batches, row))
 
     def fragments(self, fragments: Iterable[Fragment]) -> Iterator[pa.RecordBatch]:
@@ -78,7 +98,7 @@ class TableEncoder:
         window: deque[Callable[[], T]] = deque()
         for fetch in sent:
             window.append(fetch)
-            while len(window) > sum(r.job_slots + 1 for r in self._dispatcher.policy.usable):
+            while len(window) > self._sender.capacity:
                 yield window.popleft()()
         while window:
             yield window.popleft()()
@@ -92,8 +112,7 @@ class TableEncoder:
             for start, stop in _chunks(sources, selection):
                 chunk = pa.concat_batches([sources[start:stop]])  # a slice would take it all
                 run = partial(encode_columns, batch=chunk, recipe=self.recipe)
-                name = f"the rows from {row + start} on"
-                fetch = self._send(Request("run_task", run, chunk.nbytes), name)
+                fetch = self._send(Task(f"the rows from {row + start} on", run, chunk.nbytes))
                 yield partial(self._finish_chunk, fetch, batch[start:stop])
             row += len(batch)
 
@@ -105,29 +124,29 @@ class TableEncoder:
         if fragment.nbytes > MAX_FRAGMENT_BYTES:
             return lambda: (fragment, None)
         run = partial(encode_fragment, fragment=fragment, recipe=self.recipe)
-        fetch = self._send(Request("run_task", run, fragment.nbytes), fragment.source.path)
-        return lambda: (fragment, (got := fetch()) and (pa.concat_batches([b]) for b in got))
+        fetch = self._send(Task(fragment.source.path, run, fragment.nbytes))
 
-    def _send(self, request: Request, name: str) -> Callable[[], Any]:
-        """Returns what waits for the result."""
-        dispatcher = self._dispatcher
+        def finish() -> tuple[Fragment, Any]:
+            batches = fetch()
+            return fragment, batches and (pa.concat_batches([batch]) for batch in batches)
 
-        def fetch(call: Call) -> Any:
-            retry = Retry(dispatcher, name)
-            while True:
-                try:
-                    return ray.get(call.ref)
-                except InputError as error:
-                    raise InputError(f"in {name}, {getattr(error, 'cause', error)}") from None
-                except RayError as error:
-                    retry.after(call.worker, error)
-                call = dispatcher.send_to(dispatcher.choose(request.nbytes), request)
+        return finish
 
-        return partial(fetch, dispatcher.send_to(dispatcher.choose(request.nbytes), request, False))
+    def _send(self, task: Task) -> Callable[[], Any]:
+        wait = self._sender.send(task)
+
+        def fetch() -> Any:
+            try:
+                return wait()
+            except InputError as error:
+                raise InputError(f"in {task.name}, {message_of(error)}") from None
+
+        return fetch
 
 
 def _chunks(sources: pa.RecordBatch, selection: Selection) -> Iterator[tuple[int, int]]:
-    if selection.is_text and isinstance(text := selection.values(sources), pa.Array):
+    text = selection.values(sources) if selection.is_text else None
+    if isinstance(text, pa.Array):
         sizes = pc.binary_length(as_binary(text)).fill_null(0)
         return runs_within(offsets_of(np.asarray(sizes)), CHUNK_BYTES, BYTES_PER_ROW)
     step = max(len(sources) * RECORD_CHUNK_BYTES // max(sources.nbytes, 1), 1)

@@ -1,4 +1,4 @@
-"""Gives Arrow batches their ids, for `encode_dataset`. This half runs on a worker."""
+"""Gives Arrow batches their ids. These are tasks, and run on workers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Fragment:
 
 
 def fragments_of(dataset: Any) -> Iterator[Fragment] | None:
-    """None unless it is a dataset of files that another process can open."""
+    """Returns None unless it is a dataset of files that another process can open."""
     system = getattr(dataset, "filesystem", None)
     try:
         files = dataset.get_fragments()
@@ -56,8 +56,8 @@ def _divide(file: Any, schema: pa.Schema) -> Iterator[Fragment]:
     if not hasattr(file, "row_groups"):
         yield Fragment(file, schema, size, version)
         return
-    run, nbytes = [], 0
-    for group in (groups := file.row_groups):
+    run, nbytes, groups = [], 0, file.row_groups
+    for group in groups:
         run.append(group.id)
         nbytes += group.total_byte_size
         if nbytes >= FRAGMENT_BYTES or group is groups[-1]:
@@ -73,7 +73,7 @@ def _version(file: Any) -> tuple[int, int]:
 def encode_fragment(
     core: Core, fragment: Fragment, recipe: Recipe[JobOptions]
 ) -> list[pa.RecordBatch] | None:
-    """None if this node does not have the caller's file."""
+    """Returns None if this node does not have the caller's file."""
     try:
         if _version(fragment.source) != fragment.version:
             return None
@@ -85,7 +85,7 @@ def encode_fragment(
 
 
 def encode_columns(core: Core, batch: pa.RecordBatch, recipe: Recipe[JobOptions]) -> list[pa.Array]:
-    """The recipe's fields. Null text gets null ids, and so does a row with nothing to learn."""
+    """Returns the recipe's fields. Null text, and a row with nothing to learn, get null ids."""
     selection = Selection.of(batch.schema, recipe.options)
     values = selection.values(batch)
     if not len(batch):

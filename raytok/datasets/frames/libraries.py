@@ -1,4 +1,4 @@
-"""`encode_dataset`: takes Arrow data out of whatever holds it, and puts the ids back in."""
+"""Takes Arrow data out of whatever holds it, and puts the ids back in."""
 
 import json
 import sys
@@ -8,10 +8,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raytok.datasets.jobs.tables import fragments_of
+from raytok.data.rows import Side
+from raytok.datasets.frames.batches import fragments_of
+from raytok.datasets.frames.tables import TableEncoder
+from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.columns import find_column
 from raytok.errors import InputError
-from raytok.pool.client.tables import TableEncoder
+from raytok.loading.reference import Reference
+from raytok.loading.spec import Spec
+from raytok.training.options import ExampleOptions
+from raytok.training.recipe import Recipe
+
+
+def recipe_for(
+    spec: Spec, reference: Reference, column: str, side: Side, options: dict[str, object]
+) -> Recipe[JobOptions]:
+    """Data in memory takes the options about a row's ids, and none about files."""
+    checked = ExampleOptions.of(options | {"column": column})
+    return Recipe.of(spec, reference, JobOptions.of(vars(checked)), side)
 
 
 def encode_dataset(
@@ -20,7 +34,7 @@ def encode_dataset(
     """`in_ray_task` does what `encoder.table` does, but can be pickled."""
 
     def is_a(module: str, name: str) -> bool:
-        """Without importing a library that the caller is not using."""
+        """Checks the data's class without importing a library that the caller is not using."""
         return isinstance(data, getattr(sys.modules.get(module), name, ()))
 
     names = [field.name for field in encoder.recipe.fields]
