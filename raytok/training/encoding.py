@@ -1,7 +1,7 @@
 """Encodes examples into the columns that a job writes: ids, labels, or a preference pair."""
 
 from collections import Counter
-from itertools import pairwise
+from collections.abc import Collection
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,13 +12,13 @@ from raytok.core.input_options import InputOptions
 from raytok.core.inputs import Inputs
 from raytok.data.documents import Documents
 from raytok.data.rows import Offsets, Rows
-from raytok.loading.reference import Reference
-from raytok.tokens import Ids, shared_length
+from raytok.tokens import shared_length
 from raytok.training.bare import Bare
 from raytok.training.kinds import ExampleBatch, Kind
 from raytok.training.masks import learned_tokens
 from raytok.training.options import IGNORED, PAIR_COLUMNS, ExampleOptions
 from raytok.training.recipe import Recipe
+from raytok.training.special import count_inside, special_ids
 
 Flags = NDArray[np.bool_]
 
@@ -77,20 +77,6 @@ def _filtered(options: ExampleOptions, columns: list[Rows]) -> dict[str, Flags]:
     }
 
 
-class _SpecialIds:
-    """Finds a tokenizer's special tokens among ids. They lie at the ends of most vocabularies, so
-    two comparisons rule out nearly every id."""
-
-    def __init__(self, reference: Reference) -> None:
-        self._ids = sorted(t["id"] for t in reference.layout["added_tokens"] if t["special"])
-        gaps = pairwise([-1, *self._ids, reference.id_limit])
-        self._low, self._high = max(gaps, key=lambda gap: gap[1] - gap[0])
-
-    def find(self, ids: Ids) -> Offsets:
-        candidates = np.flatnonzero((ids <= self._low) | (ids >= self._high))
-        return candidates[np.isin(ids[candidates], self._ids)]
-
-
 class _Encoder:
     """Encodes rows of one kind, and adds to `counts`."""
 
@@ -111,15 +97,12 @@ class _Encoder:
         is_quick = self._kind is Kind.TEXT and self._options.max_length is None
         ids = self._framed_at_once(batch) if is_quick else self._unlabelled(batch)
         if self._kind is Kind.TEXT:
-            self._count_special_tokens(ids)
+            found = self._count_inside(ids, self._core.derived(special_ids))
+            self._counts["special_tokens"] += int(found.sum())
         return [ids], np.zeros(len(ids), bool)
 
-    def _count_special_tokens(self, rows: Rows) -> None:
-        """Counts those that the documents' own text has put there."""
-        places = self._core.derived(_SpecialIds).find(rows.ids)
-        starts = places.searchsorted(rows.offsets[:-1] + len(self._options.before))
-        stops = places.searchsorted(rows.offsets[1:] - len(self._options.after))
-        self._counts["special_tokens"] += int(np.maximum(stops - starts, 0).sum())
+    def _count_inside(self, rows: Rows, token_ids: Collection[int]) -> Offsets:
+        return count_inside(rows, self._options, token_ids, self._core.reference.id_limit)
 
     def _sentence_pairs(self, batch: ExampleBatch) -> list[Rows]:
         options = cast(InputOptions, self._recipe.for_sentence_pairs)
@@ -131,11 +114,9 @@ class _Encoder:
     def _framed_at_once(self, batch: ExampleBatch) -> Rows:
         """The engine adds the special tokens. Few documents have any, and those are done again."""
         framed = self._core.encode_documents(batch.documents, self._options)
-        if not (frame := self._options.before + self._options.after):
+        if not (self._options.before or self._options.after):
             return framed
-        are_odd = self._options.doubles(framed)
-        for token_id in self._boundaries:
-            are_odd |= framed.count(token_id) > frame.count(token_id)
+        are_odd = self._options.doubles(framed) | (self._count_inside(framed, self._boundaries) > 0)
         rows = np.flatnonzero(are_odd).tolist()
         return framed.replace(rows, self._unlabelled(batch.take(rows))) if rows else framed
 

@@ -35,7 +35,7 @@ class Recipe(Generic[Given]):
     adds_eod: bool
     """To text, besides any EOS."""
     boundaries: frozenset[int]
-    """With an EOD, the ids that mark where documents begin and end. Inside one they are text."""
+    """With an EOD, the added tokens that go around documents. Inside one they are text."""
 
     @classmethod
     def of(cls, spec: Spec, reference: Reference, options: Given, side: Side = "right") -> Self:
@@ -57,7 +57,8 @@ class Recipe(Generic[Given]):
         for_pairs = (
             InputOptions.of(spec, True, adds, splits, length, side) if options.pair_column else None
         )
-        boundaries = frozenset(for_text.before + for_text.after if eod else ())
+        added = frozenset(token["id"] for token in reference.layout["added_tokens"])
+        boundaries = added.intersection(for_text.before + for_text.after if eod else ())
         return cls(options, for_text, for_answers, for_chats, for_pairs, adds_eod, boundaries)
 
     def for_kind(self, kind: Kind) -> EncodeOptions:

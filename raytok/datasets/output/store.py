@@ -29,7 +29,8 @@ _UPLOAD_BLOCK_BYTES = 8 << 20
 
 
 def store_at(location: Location) -> Store:
-    if "://" not in (given := os.fspath(location)):
+    given = os.fspath(location)
+    if "://" not in given:
         return Disk(os.path.abspath(os.path.expanduser(given)))
     if given.startswith(HUB):
         raise DatasetError(f"{given}: the hub is only for the input files of encode and count")
@@ -58,7 +59,7 @@ class Store(ABC):
 
     @property
     def place(self) -> str:
-        """The same for every way to name it."""
+        """It is the same for every way to name the folder."""
         return str(self) if self.is_remote else os.path.realpath(self.path)
 
     def sibling(self, suffix: str) -> Store:
@@ -109,7 +110,7 @@ class Store(ABC):
                 raise
 
     def sizes(self) -> dict[str, int | None]:
-        """Of what is directly inside. A folder has none."""
+        """Returns the size of each thing that is directly inside. A folder has none."""
         listing = self._system.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return {info.base_name: info.size for info in listing}
 
@@ -135,7 +136,7 @@ class Store(ABC):
 
     @abstractmethod
     def lines(self, name: str) -> list[bytes]:
-        """In order. One may have been cut short."""
+        """Returns the lines that were added, in order. One may have been cut short."""
 
     @abstractmethod
     def filling(self) -> contextlib.AbstractContextManager[Path]:
@@ -156,7 +157,8 @@ class Disk(Store):
         shutil.rmtree(self.path, ignore_errors=True)
 
     def write(self, name: str, content: Iterable[bytes]) -> None:
-        (path := Path(self.path, name)).parent.mkdir(parents=True, exist_ok=True)
+        path = Path(self.path, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft, draft.open("wb") as file:
             file.writelines(content)
 
@@ -177,7 +179,8 @@ class Disk(Store):
 
     @contextlib.contextmanager
     def filling(self) -> Iterator[Path]:
-        (path := Path(self.path)).mkdir()
+        path = Path(self.path)
+        path.mkdir()
         yield path
 
     @contextlib.contextmanager
@@ -195,7 +198,7 @@ class Disk(Store):
                 self.remove(LOCK)
 
     def check_lock(self) -> None:
-        """No one can take it away."""
+        """No one can take a lock on a disk away."""
 
 
 class Bucket(Store):
@@ -209,7 +212,8 @@ class Bucket(Store):
 
     def write(self, name: str, content: Iterable[bytes]) -> None:
         with TemporaryDirectory() as folder:  # a stream that is dropped would publish what it had
-            with (path := Path(folder, "content")).open("wb") as file:
+            path = Path(folder, "content")
+            with path.open("wb") as file:
                 file.writelines(content)
             self._upload(path.open("rb"), name)
 
@@ -222,13 +226,14 @@ class Bucket(Store):
         try:
             self._system.move(f"{self.path}/{name}", f"{self.path}/{new_name}")
         except OSError:
-            if (source := self.open(name)).size() <= MAX_COPY_BYTES:
+            source = self.open(name)
+            if source.size() <= MAX_COPY_BYTES:
                 raise
             self._upload(source, new_name)
             self.remove(name)
 
     def make_durable(self, name: str) -> None:
-        """It is."""
+        """An object is durable once it has been uploaded."""
 
     def add_line(self, name: str, line: bytes) -> None:
         self.write(f"{name}/{time.time_ns()}-{os.urandom(4).hex()}", [line])
@@ -263,7 +268,7 @@ class Bucket(Store):
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write to. It takes the place of `path` only once it is whole."""
+    """Gives a draft to write to. It takes the place of `path` only once it is whole."""
     draft = path.with_name(f".{path.name}.draft")
     try:
         yield draft

@@ -112,7 +112,7 @@ def _check_array_size(stream: Text) -> None:
 
 
 class _Lenient:
-    """Ignores faults while the survey looks for types. They are reported when rows are encoded."""
+    """Ignores faults while types are looked for. They are reported when rows are encoded."""
 
     def reject(self, place: int, cause: str, content: str | bytes) -> None:
         return None

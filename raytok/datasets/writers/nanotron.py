@@ -18,13 +18,15 @@ def _id_type(vocabulary: Vocabulary) -> np.dtype[Any]:
 
 
 def _writer(paths: list[Path], schema: pa.Schema, vocabulary: Vocabulary) -> FlatWriter:
+    kind = _id_type(vocabulary)
+
     def write_index(lengths: Offsets) -> None:
         offsets = offsets_of(lengths)
         paths[1].write_bytes(offsets[1:].astype("<u8").tobytes())
         heading, count = f"{vocabulary.tokenizer_name}|{kind.itemsize}", offsets[-1]
         paths[2].write_text(f"{heading}\n{count}\n{count:,} tokens")  # the last is for people
 
-    return FlatWriter(paths[0], kind := _id_type(vocabulary), write_index)
+    return FlatWriter(paths[0], kind, write_index)
 
 
 def _read(

@@ -47,7 +47,8 @@ class ParquetWriter(Writer):
         self._groups: list[list[_Chunk]] = []
 
     def write(self, columns: list[Rows], nulls: Nulls, kept: list[pa.Array]) -> None:
-        if count := len(nulls):
+        count = len(nulls)
+        if count:
             arrays = kept + [Rows.empty(count).to_arrow()] * len(columns)
             self._others.write_batch(pa.record_batch(arrays, schema=self._others.schema), count)
             self._groups.append([self._write_chunk(rows, nulls) for rows in columns])
@@ -93,7 +94,7 @@ def _point_at(chunks: list[_Chunk], group: thrift.Struct) -> None:
 
 
 def _pages(rows: Rows, nulls: Nulls) -> Iterator[tuple[int, Any]]:
-    """Each with its count of levels. Only a row that is longer than a page spans two."""
+    """Gives each page with its count of levels. Only a row longer than a page spans two."""
     for first, stop in runs_within(rows.offsets, PAGE_IDS, 1):
         some = rows.slice(first, stop)
         for start in range(0, max(len(some.ids), 1), PAGE_IDS):
@@ -108,7 +109,7 @@ def _pages(rows: Rows, nulls: Nulls) -> Iterator[tuple[int, Any]]:
 
 
 def _runs(counts: Offsets, levels: Offsets) -> Any:
-    """Their size, and for each run a varint of twice its count, and a byte for its level."""
+    """Writes their size, and for each run a varint of twice its count and a byte for its level."""
     heads = 2 * counts[:, None] >> np.array([0, 7, 14])
     table = np.c_[heads & 127 | (heads > 127) * 128, levels].astype(np.uint8)
     runs = table[np.c_[heads, counts] > 0]

@@ -21,11 +21,11 @@ MAX_PASSES = 10_000
 
 class Mix(NamedTuple):
     sources: list[Source]
-    """Each with its `Draw`."""
+    """Each has its `Draw`."""
     weight: int
-    """Of the documents for training."""
+    """What the documents for training weigh together."""
     report: list[dict[str, Any]]
-    """On each folder."""
+    """It says what is taken of each folder."""
 
 
 def plan_mix(by_name: dict[str, list[Source]], index: Entries, options: PackOptions) -> Mix:
@@ -75,7 +75,7 @@ class _Folder:
         return np.array(self._index[source.documents_before :][: source.documents])
 
     def _training(self) -> Iterator[tuple[Offsets, Offsets]]:
-        """For each part, the numbers and the lengths of its documents for training."""
+        """Gives the numbers and the lengths of each part's documents for training."""
         for source in self._sources:
             entries = self._entries(source)
             rows = np.flatnonzero((entries["fate"] == TRAINING) & (entries["length"] > 0))
@@ -98,7 +98,8 @@ class _Folder:
         last = int(whole.cumsum().searchsorted(rest, "right"))
         found = []
         for numbers, lengths in self._training():
-            own = buckets.of(keys := buckets.keys(numbers)) == last
+            keys = buckets.keys(numbers)
+            own = buckets.of(keys) == last
             found.append((keys[own], lengths[own]))
         keys, lengths = map(np.concatenate, zip(*found, strict=True))
         order = np.argsort(keys)

@@ -97,7 +97,8 @@ class Packer:
         if self.options.strategy == "best-fit":
             return best_fit(documents, length, None if seed is None else seed + pile.number)
         missing = (pile.start - pile.tokens) % length
-        if heads := [self._sorted(runs, missing) for runs in pile.following]:
+        if pile.following:
+            heads = [self._sorted(runs, missing) for runs in pile.following]
             documents = Rows.joined([documents, *heads])
         return concat(documents, length, pile.start, min(pile.tokens + missing, len(documents.ids)))
 
