@@ -1,7 +1,6 @@
 """Encodes examples into the columns that a job writes: ids, labels, or a preference pair."""
 
 from collections import Counter
-from collections.abc import Collection
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -101,7 +100,7 @@ class _Encoder:
             self._counts["special_tokens"] += int(found.sum())
         return [ids], np.zeros(len(ids), bool)
 
-    def _count_inside(self, rows: Rows, token_ids: Collection[int]) -> Offsets:
+    def _count_inside(self, rows: Rows, token_ids: frozenset[int]) -> Offsets:
         return count_inside(rows, self._options, token_ids, self._core.reference.id_limit)
 
     def _sentence_pairs(self, batch: ExampleBatch) -> list[Rows]:

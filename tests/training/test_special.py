@@ -10,7 +10,7 @@ IDS = st.integers(0, 11)
 FRAMES = st.lists(IDS, max_size=2).map(tuple)
 
 
-@given(st.lists(st.lists(IDS, max_size=6)), FRAMES, FRAMES, st.sets(IDS, max_size=4))
+@given(st.lists(st.lists(IDS, max_size=6)), FRAMES, FRAMES, st.frozensets(IDS, max_size=4))
 def test_the_counts_are_those_of_looking_at_every_id(rows, before, after, wanted):
     ids = np.array([token for row in rows for token in row], np.int32)
     batch = Rows(ids, offsets_of(list(map(len, rows))))

@@ -1,4 +1,7 @@
-"""Lets a shard's next batch be read, and its last one be written, while one is being encoded."""
+"""Lets a shard's next batch be read, and its last one be written, while one is being encoded.
+
+Only a GPU worker does this, because its cores would otherwise wait for the card.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor

@@ -1,7 +1,7 @@
 """Input that fits in memory is read once into one array, and piles are taken straight from that.
 
-This takes the place of `scatter.py` in one process. It saves two fifths of the time of a shuffled
-pack of Megatron files, even against spills in a memory file system.
+This takes the place of `scatter.py` in one process. On an idle machine it saves two fifths or more
+of the time of a shuffled pack of Megatron files. It gains little where fresh memory is slow to get.
 """
 
 from collections import Counter
