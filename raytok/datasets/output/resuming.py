@@ -114,13 +114,9 @@ def _other_settings(old: Manifest, new: Manifest) -> str | None:
 
 
 def _other_inputs(old_inputs: Sequence[Input], new_inputs: Sequence[Input]) -> str | None:
-    # The hub's other files may have changed, and with them the revision.
-    old, new = (
-        {each.name: replace(each, revision=None) for each in inputs}
-        for inputs in (old_inputs, new_inputs)
-    )
+    old, new = ({each.name: each for each in inputs} for inputs in (old_inputs, new_inputs))
     for name in old:
-        if name in new and old[name] != new[name]:
+        if name in new and _has_changed(old[name], new[name]):
             return f"the input {name} before it changed"
     for name in new:
         if name not in old:
@@ -129,3 +125,8 @@ def _other_inputs(old_inputs: Sequence[Input], new_inputs: Sequence[Input]) -> s
         if name not in new:
             return f"the input {name} as well"
     return "the same inputs in another order" if list(old) != list(new) else None
+
+
+def _has_changed(old: Input, new: Input) -> bool:
+    """A revision changes with the dataset's other files, and an older input may have no sample."""
+    return old != replace(new, revision=old.revision, sample=old.sample and new.sample)

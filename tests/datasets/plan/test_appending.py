@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -79,6 +80,15 @@ def test_an_append_that_does_not_fit_changes_nothing(files, out, tmp_path):
     with pytest.raises(DatasetError, match="before it changed"):
         run(files, out, append=True)
     assert (parts(out), (out / "_manifest.json").read_text()) == before
+
+
+def test_a_change_shows_even_if_the_size_and_the_time_are_kept(files, out):
+    run(files[0], out)
+    before = files[0].stat()
+    files[0].write_text(files[0].read_text().upper().replace("TEXT", "text"))
+    os.utime(files[0], ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(DatasetError, match="before it changed"):
+        run(files, out, append=True)
 
 
 def test_kept_columns_keep_their_type(tmp_path, out):
