@@ -78,8 +78,9 @@ def verdict(path, spec, theirs):
             index for index, message in enumerate(messages) if message["role"] == "assistant"
         ]
         try:
-            template.check(variables := template.variables(messages, tools), answers, True)
-            text, spans = template.labeller.render(variables, answers)
+            variables = template.variables(template.read(messages), tools)
+            judged = template.check(variables, answers, True)
+            text, spans = template.labeller.render(template.fitted(variables, judged), answers)
         except raytok.LoadError:
             return "refused"
         except raytok.InputError:

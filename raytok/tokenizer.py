@@ -66,6 +66,8 @@ class Tokenizer:
         add_bos: Override = None,
         add_eos: Override = None,
         added_tokens: AddedTokens = "config",
+        chat_template: files.Source | None = None,
+        pad_token: str | None = None,
         revision: str | None = None,
         cache_dir: files.Source | None = None,
         token: str | bool | None = None,
@@ -78,12 +80,15 @@ class Tokenizer:
         that it would finish sooner. BOS and EOS follow the file's post-processor,
         unless `add_bos` or `add_eos` is True, False, or `"config"` to follow
         `tokenizer_config.json`. Tokens that only that file lists are whole, as in transformers
-        and vLLM, unless `added_tokens="file"`. `revision`, `cache_dir` and `token` go to the hub
-        client.
+        and vLLM, unless `added_tokens="file"`. `chat_template` is a template's text or file, and
+        takes the place of the model's own. `pad_token` names the token to pad with. `revision`,
+        `cache_dir` and `token` go to the hub client.
         """
         settings, kinds = settings or Settings(), candidates(engine)
         found = files.find(source, revision, cache_dir, token)
-        spec, reference = load(found, settings, add_bos, add_eos, added_tokens)
+        spec, reference = load(
+            found, settings, add_bos, add_eos, added_tokens, chat_template, pad_token
+        )
         return cls(Core(spec, settings, kinds, engine, reference))
 
     @property
@@ -191,7 +196,8 @@ class Tokenizer:
         `"only_second"`. `padding` is to the `"longest"` row or to `"max_length"`, on the config's
         side unless `padding_side` says. A `stride` gives every window and not only the first, each
         sharing so many ids with the last, and `overflow_to_sample_mapping` says whose each row is.
-        `offsets` adds `offset_mapping`, in characters.
+        `offsets` adds `offset_mapping`, in characters. Without a `max_length`, a row that is longer
+        than the model takes is refused.
 
         >>> tokenizer = Tokenizer.load("google-bert/bert-base-uncased")
         >>> tokenizer.encode_padded(["When?", "Tide"], ["Six", "Low"])["input_ids"].tolist()
@@ -227,7 +233,7 @@ class Tokenizer:
         self,
         messages: Records,
         tools: Tools | None = None,
-        add_generation_prompt: bool = True,
+        add_generation_prompt: bool | None = None,
         sanitize_control_tokens: bool | None = None,
         *,
         continue_final_message: bool | str = False,
@@ -236,16 +242,19 @@ class Tokenizer:
         max_length: int | None = None,
         truncation_side: Side = "right",
         drop: Collection[str] = (),
+        image_tokens: Sequence[int] | None = None,
         **variables: object,
     ) -> TokenIds:
         """Render the model's chat template as transformers does, and encode the result.
 
-        A special token in a user's or a tool's message is ordinary text. With
+        A generation prompt follows, unless the last message is the assistant's. A special token in
+        a user's or a tool's message, a tool's description or a document is ordinary text. With
         `sanitize_control_tokens=True` so is any added token, anywhere in the chat, and with False
         none is. A chat that the template would leave something out of is refused, unless `drop`
         has its kind: `"messages"`, `"tools"` or `"reasoning"`. `continue_final_message` leaves the
         last message open. `chat_template` is the name of one of the model's templates, or a
-        template's text. Other keywords are variables for the template.
+        template's text. `image_tokens` says how many ids each image takes. Other keywords are
+        variables for the template.
 
         >>> tokenizer = Tokenizer.load("HuggingFaceTB/SmolLM2-135M-Instruct")
         >>> tokenizer.decode(tokenizer.encode_chat([{"role": "system", "content": "Hi"}]))
@@ -255,7 +264,7 @@ class Tokenizer:
             self._core.spec, messages, tools, add_generation_prompt, sanitize_control_tokens,
             continue_final_message=continue_final_message, chat_template=chat_template,
             split_special_tokens=split_special_tokens, max_length=max_length,
-            truncation_side=truncation_side, drop=drop, **variables,
+            truncation_side=truncation_side, drop=drop, image_tokens=image_tokens, **variables,
         )  # fmt: skip
         return TokenIds(encode_unmeasured(self._core, chat))
 
@@ -263,7 +272,7 @@ class Tokenizer:
         self,
         messages: Records,
         tools: Tools | None = None,
-        add_generation_prompt: bool = True,
+        add_generation_prompt: bool | None = None,
         *,
         continue_final_message: bool | str = False,
         chat_template: str | None = None,
@@ -286,7 +295,7 @@ class Tokenizer:
             **cast(Any, variables),
         )  # fmt: skip
         template = chat.template_of(spec)
-        return template.render(chat.checked_variables(template), chat.continued_field)
+        return template.render(chat.prepare(template)[0], chat.continued_field)
 
     def encode_openai(
         self,
@@ -314,16 +323,15 @@ class Tokenizer:
     ) -> Rollout:
         """A `Rollout` that has the ids of this chat, up to its generation prompt.
 
-        The keywords are variables for the template, and `chat_template`, `drop`,
+        The keywords are variables for the template, and `chat_template`, `drop`, `image_tokens`,
         `sanitize_control_tokens` and `split_special_tokens` as in `encode_chat`.
         """
         for name in variables.keys() & _NOT_FOR_ROLLOUTS:
             raise InputError(
                 f"a rollout is never cut, and ends in a generation prompt; drop {name}"
             )
-        return Rollout(
-            self._core, Chat.of(self._core.spec, messages, tools, **cast(Any, variables))
-        )
+        chat = Chat.of(self._core.spec, messages, tools, True, **cast(Any, variables))
+        return Rollout(self._core, chat)
 
     def decode(
         self, ids: IdsLike, skip_special_tokens: bool = False, *, skip_unknown: bool = False

@@ -118,9 +118,13 @@ class Requests(random.Random):
         del self.text_share
         for message in body["messages"]:
             for call in message.get("tool_calls") or ():
-                call["function"]["arguments"] = self.choice([{"port": "Brest", "n": None}, "{}"])
+                call["function"]["arguments"] = self.choice([{"port": "Brest", "n": None}, {}])
+            if not message["content"] and "refusal" in message:  # transformers would lose it
+                message["content"] = message.pop("refusal")
             if message["content"] is None:
                 del message["content"]
+            if message.get("tool_calls") == []:  # and some templates would write this as a call
+                del message["tool_calls"]
         options = {name: body[name] for name in ("tools", "documents") if name in body}
         options["continue_final_message"] = body.get("continue_final_message", False)
         options["add_generation_prompt"] = body.get("add_generation_prompt", True)

@@ -158,12 +158,11 @@ def test_an_unfinished_pack_of_version_2_resumes(tmp_path):
         assert read_ids(Path(f"{out}{split}")) == read_ids(tmp_path / f"new{split}")
 
 
-@pytest.mark.parametrize(("name", "options"), [("text", TEXT), ("chats", CHATS)])
-def test_a_lost_part_of_version_2_is_written_again(tmp_path, name, options):
-    sources, out = copy_of(SECOND / name, tmp_path)
+def test_a_lost_part_of_version_2_is_written_again(tmp_path):
+    sources, out = copy_of(SECOND / "text", tmp_path)
     os.remove(out / "part-00001.parquet")
-    assert run(sources, out, SECOND, **options)["resumed_shards"] == 1
-    assert read_table(out) == read_table(SECOND / name)
+    assert run(sources, out, SECOND, **TEXT)["resumed_shards"] == 1
+    assert read_table(out) == read_table(SECOND / "text")
 
 
 @pytest.mark.parametrize(
@@ -186,10 +185,16 @@ def test_a_folder_of_version_2_is_appended_to_again(tmp_path, name, shard_bytes,
     assert parts(SECOND / name).items() < parts(out).items()
 
 
-def test_chats_are_appended_to_version_2(tmp_path):
-    _, out = copy_of(SECOND / "chats", tmp_path)
+def test_chats_are_not_appended_to_version_2_which_read_some_otherwise(tmp_path):
+    sources, out = copy_of(SECOND / "chats", tmp_path)
+    before = snapshot(out)
     more = write_rows(tmp_path / "more.jsonl", [{"messages": [U("a"), A("b")]}])
-    assert run(more, out, SECOND, append=True, **CHATS)["documents"] == 5
+    with pytest.raises(DatasetError, match=r"earlier release.*overwrite=True"):
+        run(more, out, SECOND, append=True, **CHATS)
+    assert snapshot(out) == before and run(sources, out, SECOND, **CHATS)["documents"] == 4
+    os.remove(out / "part-00001.parquet")
+    with pytest.raises(DatasetError, match="earlier release"):
+        run(sources, out, SECOND, **CHATS)
 
 
 def test_version_2_is_not_appended_to_where_a_bos_is_now_text(tmp_path):

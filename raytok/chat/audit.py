@@ -1,180 +1,182 @@
-"""Finds what a template leaves out of a chat, by rendering a marked copy of it.
+"""Checks that all that a chat says reaches its render. Every chat, of any caller, is checked here.
 
-A template treats chats of one shape alike, so that is done once for each shape. Requests and
-training rows are both checked here.
+The chat is marked as it was read, and only then fitted to the template and rendered. So a mark is
+missing whichever of the two has lost its text. That is done once for each shape of chat.
 """
 
-import contextlib
 import math
-import re
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import compress, pairwise
-from typing import Any
+from operator import is_
 
-from raytok.chat.drops import Loss, refusal
-from raytok.chat.marks import THINK_END, Marked, is_parts, mark, properties_of, text_of
-from raytok.chat.template import MAX_TEMPLATES, Template
+from raytok.chat.drops import Cause, Loss, Policy
+from raytok.chat.fitting import Fit, unchanged
+from raytok.chat.habits import Habits
+from raytok.chat.marks import PRINTED, Marked, kind_of, mark
+from raytok.chat.media import Placeholder, placeholder_of
+from raytok.chat.memo import Memo
+from raytok.chat.message import MEDIA, Variables, is_parts, looks_like_parts
+from raytok.chat.shapes import part_shape, shape_of
+from raytok.chat.tags import TAG
+from raytok.chat.template import MAX_TEMPLATES
 from raytok.errors import InputError
 
-MAX_REMEMBERED_SHAPES = 4096
 MAX_KINDS_OF_PART = 32
 """By role and type. Checking one may take a render."""
 MAX_EXACT_MESSAGES = 32
-"""A longer request is known by which shapes of message follow which, so that a conversation is not
-rendered twice each time that it grows."""
+"""A longer request is known by a rougher shape, so that a conversation is not rendered twice each
+time that it grows."""
 
 
-def find_losses(template: Template, variables: dict[str, Any]) -> list[Loss]:
-    marked = Marked(variables)
-    try:
-        text = template.render(marked.variables)
-    except InputError:
-        template.render(variables)  # which most likely fails too, and says why
-        return [Loss("messages", None, "what cannot be checked, as it fails on altered text")]
-    found = set(re.findall(mark(r"y\d+"), text.lower()))
-    losses = [Loss(*each[1:]) for each in marked.marks if each.text not in found]
-    return list(dict.fromkeys(losses + _lost_parts(template, variables)))
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """What happens to chats of one shape. They all get the same object, which can be a key."""
+
+    fit: Fit
+    losses: list[Loss]
+    placeholders: frozenset[Placeholder] = frozenset()
+    """What the template writes for the chat's images and other media."""
 
 
-def _lost_parts(template: Template, variables: dict[str, Any]) -> list[Loss]:
-    """Parts are lost if they are printed as Python. An image has no text to mark: it is lost if the
-    chat reads the same without it."""
-    losses, messages = [], variables["messages"]
-    alike = {
-        (message["role"], _part_shape(part)): (index, number)
-        for index, message in reversed(list(enumerate(messages)))
-        if is_parts(message.get("content"))
-        for number, part in enumerate(message["content"])
-    }
-    if len(alike) > MAX_KINDS_OF_PART:
-        raise InputError(f"the chat has more than {MAX_KINDS_OF_PART} kinds of content part")
-    text = template.render(variables) if alike else ""
-    for index, number in sorted(alike.values()):
-        parts, place = messages[index]["content"], f"messages[{index}].content"
-        if str(parts) in text:
-            losses.append(Loss("messages", index, f"the parts of {place}, but as Python's text"))
-        elif text_of(parts[number]) is None and "thinking" not in parts[number]:
-            without = messages[index] | {"content": [*parts[:number], *parts[number + 1 :]]}
-            others = [*messages[:index], without, *messages[index + 1 :]]
-            if template.shows(variables | {"messages": others}, text):
-                losses.append(Loss("messages", index, f"{place}[{number}], which is not text"))
-    return losses
+def check(
+    habits: Habits,
+    variables: Variables,
+    fits: Sequence[Fit],
+    policy: Policy,
+    *,
+    answer: int | None = None,
+    first: int = 0,
+    name: str = "",
+) -> Finding:
+    """Chooses among the fits, and refuses the chat if it loses more than the policy allows.
+
+    `answer` is the index of the one message whose reasoning must be kept. `first` is as in
+    `Marked`. `name` is what an error calls the template.
+    """
+    max_exact = math.inf if policy.is_for_training or first else MAX_EXACT_MESSAGES
+    from_end = None if answer is None else len(variables["messages"]) - answer
+    key: Hashable = shape_of(variables, habits.template, max_exact), fits, from_end, first
+    finding = _findings_of(habits).get(key, _best, habits, variables, fits, answer, first)
+    if finding.losses and not all(map(policy.allows, finding.losses)):
+        if len(variables["messages"]) > max_exact:  # the indices may be another chat's
+            finding = _best(habits, variables, fits, answer, first)
+        policy.enforce(finding.losses, name or habits.template.name)
+    return finding
 
 
-class Audit:
-    """Of the requests that one template gets."""
+@lru_cache(MAX_TEMPLATES)
+def _findings_of(habits: Habits) -> Memo[Finding]:
+    return Memo()
 
-    def __init__(self, template: Template) -> None:
-        self._template = template
-        self._findings: dict[object, tuple[bool, frozenset[str]]] = {}
-        """By shape: whether parts must be joined into text, and the kinds that are lost."""
 
-    def needs_text(self, variables: dict[str, Any], drop: frozenset[str]) -> bool:
-        """Whether parts must be joined for the template. Refuses a chat that would lose more."""
-        joins, kinds = self._findings.get(
-            shape := shape_of(variables, MAX_EXACT_MESSAGES), (False, None)
-        )
-        if kinds is None or not kinds <= drop:
-            joins, losses = self._examine(variables)
-            if len(self._findings) >= MAX_REMEMBERED_SHAPES:
-                self._findings.clear()
-            self._findings[shape] = joins, frozenset(loss.kind for loss in losses)
-            for loss in losses:
-                if loss.kind not in drop:
-                    raise refusal(self._template.name, loss)
-        return joins
-
-    def _examine(self, variables: dict[str, Any]) -> tuple[bool, list[Loss]]:
-        as_text, not_text = with_parts_joined(variables)
-        if as_text == variables:
-            return False, self._losses(variables)
+def _best(
+    habits: Habits, variables: Variables, fits: Sequence[Fit], answer: int | None, first: int
+) -> Finding:
+    """Returns the first of the fits that lose least."""
+    findings, tried, refusal = [], [], None
+    for fit in fits:
+        fitted = fit(variables, habits)
+        if fitted in tried:
+            continue
+        tried.append(fitted)
         try:
-            if not (losses := self._losses(variables)):
-                return False, []
+            findings.append(_Comparison(habits, variables, fit, first).finding(answer))
+        except InputError as error:
+            refusal = error
+            continue
+        if all(map(is_, fitted["messages"], variables["messages"])):  # so later chats can skip it
+            findings[-1] = replace(findings[-1], fit=unchanged)
+        if _harm(findings[-1]) == (0, 0):
+            break
+    if refusal and not findings:
+        raise refusal
+    return min(findings, key=_harm)
+
+
+def _harm(finding: Finding) -> tuple[int, int]:
+    causes = Counter(loss.cause for loss in finding.losses)
+    return causes[Cause.PRINTED], causes[Cause.LEFT_OUT]
+
+
+class _Comparison:
+    """Compares one chat with its render under one fit."""
+
+    def __init__(self, habits: Habits, variables: Variables, fit: Fit, first: int) -> None:
+        self._habits, self._variables, self._fit, self._first = habits, variables, fit, first
+        self._marked = Marked(variables, first)
+        self._placeholders: set[Placeholder] = set()
+
+    def finding(self, answer: int | None) -> Finding:
+        try:
+            text, printed = self._render(self._marked.variables)
         except InputError:
-            return True, not_text + self._losses(as_text)
-        with contextlib.suppress(InputError):
-            others = not_text + self._losses(as_text)
-            if len(others) < len(losses) or any("Python" in loss.name for loss in losses):
-                return True, others
-        return False, losses
+            self._render(self._variables)  # which most likely fails too, and says why
+            unchecked = Loss("messages", "what cannot be checked, as it fails on altered text")
+            return Finding(self._fit, [unchecked])
+        losses = printed + self._wordless(text)
+        for loss in self._marked.missing_from(text):
+            is_earlier = loss.kind == "reasoning" and loss.message != answer
+            losses.append(loss._replace(cause=Cause.EARLIER) if is_earlier else loss)
+        return Finding(self._fit, losses, frozenset(self._placeholders))
 
-    def _losses(self, variables: dict[str, Any]) -> list[Loss]:
-        """Templates leave out the reasoning of earlier turns by design."""
-        latest = None if variables["add_generation_prompt"] else len(variables["messages"]) - 1
-        losses = find_losses(self._template, variables)
-        return [loss for loss in losses if loss.kind != "reasoning" or loss.message == latest]
+    def _render(self, variables: Variables) -> tuple[str, list[Loss]]:
+        """Also returns the lists of parts that the template writes out as JSON or as Python."""
+        fitted = self._fit(variables, self._habits)
+        messages, signs = list(fitted["messages"]), {}
+        for index, message in enumerate(messages[self._first :]):
+            content = message.get("content")
+            if is_parts(content, message["role"]):
+                signs[index] = mark(f"p{index}")
+                parts = [part | {PRINTED: signs[index]} for part in content]
+                messages[self._first + index] = message | {"content": parts}
+            elif content and looks_like_parts(content):  # a tool's data, which may be JSON
+                signs[index] = str(content)
+        text = self._habits.template.render(fitted | {"messages": messages})
+        name = "the parts of messages[{}].content, but for a printed list of them"
+        printed = (index for index, sign in signs.items() if sign in text)
+        return text, [Loss("messages", name.format(i), i, Cause.PRINTED) for i in printed]
 
+    def _wordless(self, text: str) -> list[Loss]:
+        """An image or a number takes no mark. It is lost if the render is the same without it."""
+        alike: dict[Hashable, tuple[int, int | None]] = {}
+        for index, message in enumerate(self._marked.variables["messages"][self._first :]):
+            content, role = message.get("content"), message["role"]
+            if is_parts(content, role):
+                for number, part in enumerate(content or ()):
+                    alike.setdefault((role, part_shape(part)), (index, number))
+            elif not isinstance(content, str | None):
+                alike.setdefault((role, type(content).__name__), (index, None))
+        if len(alike) > MAX_KINDS_OF_PART:
+            raise InputError(f"the chat has more than {MAX_KINDS_OF_PART} kinds of content part")
+        return list(filter(None, (self._lost(text, *place) for place in alike.values())))
 
-audit_of = lru_cache(MAX_TEMPLATES)(Audit)
-
-
-def with_parts_joined(variables: dict[str, Any]) -> tuple[dict[str, Any], list[Loss]]:
-    """With one text in place of each list of parts, and the parts that have none."""
-    messages, losses = list(variables["messages"]), []
-    for index, message in enumerate(messages):
-        if type(parts := message.get("content")) is not str and is_parts(parts):
-            texts = list(map(text_of, parts))
-            messages[index] = message | {"content": "\n".join(filter(None, texts))}
-            if None in texts:
-                name = f"messages[{index}].content[{texts.index(None)}], which is not text"
-                losses.append(Loss("messages", index, name))
-    return variables | {"messages": messages}, losses
-
-
-def shape_of(variables: dict[str, Any], max_exact_messages: float = math.inf) -> Hashable:
-    """This runs for every chat, so the usual message is known by its role alone."""
-    shapes: list[Hashable] = []
-    for message in variables["messages"]:
-        role, text = message["role"], message.get("content")
-        if (
-            type(text) is not str
-            or text.isspace()
-            or (role == "assistant" and "<" in text and THINK_END in text)
-        ):
-            shapes.append(_shape(message))
-        elif text and len(message) == 2:
-            shapes.append(role)
+    def _lost(self, text: str, index: int, number: int | None) -> Loss | None:
+        """`number` is that of a part, or None for a content that is data."""
+        messages = list(self._marked.variables["messages"])
+        message, place = messages[self._first + index], f"messages[{index}].content"
+        content, medium = message["content"], None
+        if number is None:
+            if content in ({}, []) or (type(content) is list and {*map(type, content)} == {str}):
+                return None
+            loss, rest = Loss(kind_of(message["role"]), f"{place}, which is not text", index), ""
         else:
-            calls = message.get("tool_calls")
-            calls = map(_call_shape, calls) if type(calls) is list else ()
-            shapes.append((role, *compress(message, message.values()), *calls))
-    if (count := len(shapes)) > max_exact_messages:
-        instructions = shapes.count("system") + shapes.count("developer")
-        pairs = frozenset(pairwise(shapes))
-        shapes = [*shapes[:2], pairs, instructions, count.bit_length(), *shapes[-3:]]
-    if type(tools := variables["tools"]) is list:
-        shapes += map(_tool_shape, tools)
-    return *shapes, *variables, *map(bool, variables.values()), tools is None
-
-
-def _shape(message: dict[str, Any]) -> Hashable:
-    content: Any = message.get("content") or None
-    if type(content) is str:
-        content = tuple(not text.strip() for text in content.split(THINK_END, 3))
-    elif content:
-        content = tuple(map(_part_shape, content)) if is_parts(content) else type(content)
-    calls = message.get("tool_calls")
-    calls = tuple(map(_call_shape, calls)) if type(calls) is list else None
-    return message["role"], content, calls, *compress(message, message.values())
-
-
-def _part_shape(part: Any) -> Hashable:
-    text = text_of(part) or ""
-    return isinstance(part, str) or str(part.get("type")), not text.strip(), THINK_END in text
-
-
-def _call_shape(call: Any) -> Hashable:
-    if type(call) is dict and type(function := call.get("function", call)) is dict:
-        return function is call, type(arguments := function.get("arguments")) is dict, not arguments
-    return None
-
-
-def _tool_shape(tool: Any) -> Hashable:
-    if type(tool) is dict and type(function := tool.get("function", tool)) is dict:
-        described = (
-            type(p) is dict and "description" in p for p in properties_of(function).values()
-        )
-        return function is tool, not function.get("description"), max(described, default=None)
-    return None
+            if content[number]["type"] in ("text", "thinking"):
+                return None
+            medium = MEDIA.get(str(content[number]["type"]))
+            loss = Loss("messages", f"{place}[{number}], which is not text", index)
+            rest = [*content[:number], *content[number + 1 :]]  # type: ignore[assignment]
+        messages[self._first + index] = message | {"content": rest}
+        try:
+            without, _ = self._render(self._marked.variables | {"messages": messages})
+        except InputError:
+            without = ""
+        if medium is None:
+            return loss if without == text else None
+        added = Counter(TAG.findall(text)) - Counter(TAG.findall(without))
+        placeholder = placeholder_of(medium, added)
+        if placeholder is None:
+            return loss
+        self._placeholders.add(placeholder)
+        return None

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from raytok.chat.masking import ControlTokens
+from raytok.chat.media import with_images
 from raytok.chat.request import Chat
+from raytok.chat.truncation import text_before_ending
 from raytok.core.core import Core
 from raytok.core.prompt import Prompt
 from raytok.data.rows import Rows
@@ -12,6 +14,8 @@ from raytok.engines.options import EncodeOptions
 from raytok.errors import EngineError, InputError
 from raytok.forks import importing
 from raytok.tokens import Ids, shared_length
+
+_BARE = EncodeOptions()
 
 
 def encode(core: Core, request: Prompt | Chat) -> Ids:
@@ -49,25 +53,37 @@ def _prepared(core: Core, chat: Prompt | Chat) -> tuple[Prompt, Callable[[Ids], 
     if isinstance(chat, Prompt):
         return chat, None
     options, template = chat.options, chat.template_of(core.spec)
+    variables, finding = chat.prepare(template)
     variables, sanitizer = core.derived(ControlTokens).mask(
-        template, chat.checked_variables(template), chat.sanitize, options.split_special_tokens
+        template, variables, chat.sanitize, options.split_special_tokens
     )
     text = template.render(variables, chat.continued_field)
-    if not sanitizer and options.max_length is None:
+    has_images = finding.placeholders or chat.image_tokens
+    if not (sanitizer or has_images) and options.max_length is None:
         return Prompt((text,), options, len(text), "chat"), None
 
-    def finish(ids: Ids) -> Ids:
-        ids, ending = sanitizer.checked(ids, text) if sanitizer else ids, 0
-        keeps = chat.keeps_generation_prompt and variables["add_generation_prompt"]
-        if keeps and options.would_cut(Rows.one(ids)).any():
-            rest = template.render(variables | {"add_generation_prompt": False})
-            others = (
-                sanitizer.encode(core, rest)
-                if sanitizer
-                else core.encode_text(rest, EncodeOptions())
+    def count_ending(ids: Ids) -> int:
+        """Returns how many of the last ids truncation must spare."""
+        is_continued = chat.continued_field is not None
+        if (chat.is_for_vllm and "messages" in chat.drop) or (
+            is_continued and options.truncation_side == "left"
+        ):
+            return 0
+        rest = text_before_ending(template, variables, text, is_continued)
+        others = sanitizer.encode(core, rest) if sanitizer else core.encode_text(rest, _BARE)
+        return len(ids) - shared_length(ids, others)
+
+    def finish(bare: Ids) -> Ids:
+        bare = sanitizer.checked(bare, text) if sanitizer else bare
+        ids = with_images(bare, finding.placeholders, chat.image_tokens, core.reference)
+        is_cut = options.would_cut(Rows.one(ids)).any()
+        if is_cut and has_images:
+            raise InputError(
+                f"a chat with images cannot be cut, and its {len(ids)} ids are over "
+                f"max_length={options.max_length}; leave out some of its messages"
             )
-            ending = len(ids) - shared_length(ids, others)
+        ending = count_ending(ids) if is_cut else 0
         return options.join([ids], spares_bos=True, spared_ending=ending)
 
     parts = tuple(sanitizer.parts(core, text)) if sanitizer else (text,)
-    return Prompt(parts, EncodeOptions(), len(text), "chat"), finish
+    return Prompt(parts, _BARE, len(text), "chat"), finish

@@ -1,149 +1,193 @@
 """Ends each text of a chat with a mark that no other text has, to see where a template puts it."""
 
+import re
 import secrets
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from raytok.chat.template import REASONING_FIELDS, TOOL_ROLES
+from raytok.chat.drops import Kind, Loss
+from raytok.chat.keys import is_a_note, kind_by_name, said_by_other_keys, said_in_part
+from raytok.chat.message import (
+    REASONING_FIELDS,
+    THINK_END,
+    TOOL_ROLES,
+    Message,
+    Variables,
+    fields_of,
+    function_of,
+    is_parts,
+)
 
-THINK_END = "</think>"
-"""An answer may hold its reasoning itself, before this."""
+SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+"""Where a tool describes its arguments."""
+SUBSCHEMA_KEYS = ("items", "anyOf", "oneOf", "allOf")
+NAMED_SCHEMA_KEYS = ("properties", "$defs")
 
 _SECRET = secrets.token_hex(6)
 
-
-class Mark(NamedTuple):
-    text: str
-    kind: str
-    """One of `DROPS`."""
-    message: int | None
-    """Its index."""
-    name: str
-    """Of what it is on, for a message."""
+End = Callable[[Any], Any]
+"""Returns a copy of a value in which each text ends with a mark."""
 
 
 def mark(label: object) -> str:
     return f"m{_SECRET}x{label}x"
 
 
-def is_parts(content: Any) -> bool:
-    """As opposed to data, such as a tool may return."""
-    return isinstance(content, list | tuple) and all(
-        isinstance(part, str) or (isinstance(part, dict) and ("type" in part or "text" in part))
-        for part in content
-    )
+PRINTED = mark("printed")
+"""A key to put in a part. It shows only where a template writes the part out as data."""
+_TEXT_MARK = re.compile(mark(r"y\d+"), re.IGNORECASE)
 
 
-def text_of(part: str | dict[str, Any]) -> str | None:
-    """None for an image, say."""
-    text = part if isinstance(part, str) else part.get("text", part.get("refusal"))
-    return text if isinstance(text, str) else None
+class Mark(NamedTuple):
+    text: str
+    loss: Loss
+    """What it means if the mark is missing."""
+
+
+def last_mark_end(text: str) -> int | None:
+    return max((found.end() for found in _TEXT_MARK.finditer(text)), default=None)
 
 
 class Marked:
-    """A copy of a chat's variables."""
+    """A marked copy of a chat that has been read.
 
-    def __init__(self, variables: dict[str, Any]) -> None:
+    With `first`, only the messages from that one on are marked, and they are numbered from there.
+    """
+
+    def __init__(self, variables: Variables, first: int = 0) -> None:
         self.marks: list[Mark] = []
-        messages = [self._message(each, index) for index, each in enumerate(variables["messages"])]
-        self.variables = variables | {"messages": messages}
-        if isinstance(tools := variables.get("tools"), list | tuple):
-            self.variables["tools"] = [self._tool(each, n) for n, each in enumerate(tools)]
-        if isinstance(documents := variables.get("documents"), list | tuple):
-            texts = [each.get("text") if isinstance(each, dict) else each for each in documents]
-            self.variables["documents"] = [
-                each | {"text": ended} if isinstance(each, dict) and ended else ended or each
-                for each, ended in zip(
-                    documents, self._end(texts, "messages", None, "documents"), strict=True
-                )
-            ]
+        earlier, own = variables["messages"][:first], variables["messages"][first:]
+        messages = [self._message(message, index) for index, message in enumerate(own)]
+        self.variables = variables | {"messages": earlier + messages}
+        for name, marked in ("tools", self._tool), ("documents", self._document):
+            if not first and isinstance(variables.get(name), list | tuple):
+                self.variables[name] = [marked(each, n) for n, each in enumerate(variables[name])]
 
-    def _end(self, value: Any, kind: str, index: int | None, name: str) -> Any:
-        """Each text in a value."""
+    def missing_from(self, text: str) -> list[Loss]:
+        found = {each.lower() for each in _TEXT_MARK.findall(text)}
+        return list(dict.fromkeys(each.loss for each in self.marks if each.text not in found))
+
+    def _ender(self, kind: Kind, name: str, index: int | None = None) -> End:
+        return partial(self._end, loss=Loss(kind, name, index))
+
+    def _end(self, value: Any, loss: Loss) -> Any:
         if isinstance(value, dict):
-            return {key: self._end(item, kind, index, name) for key, item in value.items()}
+            return {key: self._end(item, loss) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._end(item, kind, index, name) for item in value]
+            return [self._end(item, loss) for item in value]
         if not isinstance(value, str) or not value.strip():
             return value
-        self.marks.append(Mark(mark(f"y{len(self.marks)}"), kind, index, name))
+        self.marks.append(Mark(mark(f"y{len(self.marks)}"), loss))
         return value + self.marks[-1].text
 
-    def _message(self, message: dict[str, Any], index: int) -> dict[str, Any]:
-        copy, place = dict(message), f"messages[{index}]"
+    def _message(self, message: Message, index: int) -> dict[str, Any]:
+        fields, place = fields_of(message), f"messages[{index}]"
+        copy = dict(fields)
         if "content" in message:
             copy["content"] = self._content(message["content"], index, message["role"])
-        reasoning = [field for field in REASONING_FIELDS if message.get(field)]
-        for field in reasoning[:1]:
-            ended = self._end(message[field], "reasoning", index, f"the reasoning of {place}")
-            copy |= dict.fromkeys(reasoning, ended)
-        if isinstance(calls := message.get("tool_calls"), list | tuple):
+        end = self._ender("reasoning", f"the reasoning of {place}", index)
+        thoughts = {repr(fields[name]): fields[name] for name in REASONING_FIELDS if name in fields}
+        ended = {key: end(thought) for key, thought in thoughts.items()}  # a copy is not lost
+        copy |= {name: ended[repr(fields[name])] for name in REASONING_FIELDS if name in fields}
+        if "tool_calls" in message:
+            calls = enumerate(message["tool_calls"])
             copy["tool_calls"] = [
-                self._call(call, index, f"{place}.tool_calls[{n}]") for n, call in enumerate(calls)
+                self._call(c, index, f"{place}.tool_calls[{n}]") for n, c in calls
             ]
-        if call := message.get("function_call"):
-            copy["function_call"] = self._call(call, index, f"{place}.function_call")
+        if fields.get("function_call"):
+            name = f"{place}.function_call"
+            copy["function_call"] = self._call(fields["function_call"], index, name)
+        for key, kind in said_by_other_keys(message).items():
+            end = self._ender(kind, f"{place}.{key!s:.40}", index)
+            copy[key] = _without_notes(fields[key], end)
         return copy
 
     def _content(self, content: Any, index: int, role: str) -> Any:
         place = f"messages[{index}]"
-        kind = "tools" if role in TOOL_ROLES else "messages"
-        if is_parts(content):
-            return [self._part(part, index, role) for part in content]
+        if is_parts(content, role):
+            return [self._part(part, index, role, n) for n, part in enumerate(content)]
         if role == "assistant" and isinstance(content, str) and THINK_END in content:
             *thoughts, answer = content.split(THINK_END)
-            thoughts = [
-                self._end(text, "reasoning", index, f"the reasoning of {place}")
-                if text.strip() != "<think>"
-                else text
-                for text in thoughts
-            ]
+            end = self._ender("reasoning", f"the reasoning of {place}", index)
+            thoughts = [text if text.strip() == "<think>" else end(text) for text in thoughts]
             return THINK_END.join([*thoughts, self._content(answer, index, role)])
-        return self._end(content, kind, index, f"{place}, whose role is {role!r:.40}")
+        return self._ender(kind_of(role), f"{place}, whose role is {role!r:.40}", index)(content)
 
-    def _part(self, part: Any, index: int, role: str) -> Any:
-        if isinstance(part, str):
-            return self._content(part, index, role)
-        ended = {f: self._content(part[f], index, role) for f in ("text", "refusal") if f in part}
-        if "thinking" in part:
-            name = f"the reasoning of messages[{index}]"
-            ended["thinking"] = self._end(part["thinking"], "reasoning", index, name)
-        return part | ended
+    def _part(self, part: dict[str, Any], index: int, role: str, number: int) -> dict[str, Any]:
+        copy = dict(part)
+        for key in said_in_part(part):
+            if key == "text" and type(part[key]) is str:
+                copy[key] = self._content(part[key], index, role)
+            elif key == "thinking":
+                end = self._ender("reasoning", f"the reasoning of messages[{index}]", index)
+                copy[key] = end(part[key])
+            else:
+                name = f"messages[{index}].content[{number}].{key!s:.40}"
+                copy[key] = _without_notes(part[key], self._ender(kind_of(role), name, index))
+        return copy
 
     def _call(self, call: Any, index: int, name: str) -> Any:
-        if not isinstance(call, dict):
-            return self._end(call, "tools", index, name)
-        if isinstance(call.get("function"), dict):
-            return call | {"function": self._call(call["function"], index, name)}
-        ended = {"name": self._end(call["name"], "tools", index, name)} if "name" in call else {}
-        end = partial(self._end, kind="tools", index=index, name=f"the arguments of {name}")
-        if isinstance(arguments := call.get("arguments"), dict):
-            ended["arguments"] = {end(key): end(value) for key, value in arguments.items()}
-        elif arguments not in (None, "{}"):
-            ended["arguments"] = end(arguments)
-        return call | ended
+        end, function = self._ender("tools", name, index), function_of(call)
+        if "name" not in function:
+            return _without_notes(call, end)
+        copy = function | {"name": end(function["name"])}
+        end = self._ender("tools", f"the arguments of {name}", index)
+        for key, value in function.items():
+            if kind_by_name(key):  # `arguments`, or another name for them
+                copy[key] = _with_keys(value, end) if value != "{}" else value
+        return copy if function is call else call | {"function": copy}
 
     def _tool(self, tool: Any, number: int) -> Any:
-        end = partial(self._end, kind="tools", index=None, name=f"tools[{number}]")
-        if not isinstance(tool, dict):
+        end, function = self._ender("tools", f"tools[{number}]"), function_of(tool)
+        if not function:
             return end(tool)
-        if isinstance(tool.get("function"), dict):
-            return tool | {"function": self._tool(tool["function"], number)}
-        ended = {key: end(tool[key]) for key in ("name", "description") if key in tool}
-        if properties := properties_of(tool):
-            end = partial(end, name=f"the parameters of tools[{number}]")
-            described = {
-                end(key): each | {"description": end(each["description"])}
-                if isinstance(each, dict) and "description" in each
-                else each
-                for key, each in properties.items()
-            }
-            ended["parameters"] = tool["parameters"] | {"properties": described}
-        return tool | ended
+        copy = function | {k: end(function[k]) for k in ("name", "description") if k in function}
+        end = self._ender("tools", f"the parameters of tools[{number}]")
+        for key in SCHEMA_KEYS:
+            if type(schema := function.get(key)) is dict:
+                # Pydantic repeats the tool's description here.
+                own = {k: v for k, v in schema.items() if k == "description"}
+                copy[key] = _schema({k: v for k, v in schema.items() if k not in own}, end) | own
+        return copy if function is tool else tool | {"function": copy}
+
+    def _document(self, document: Any, number: int) -> Any:
+        return _without_notes(document, self._ender("messages", f"documents[{number}]"))
 
 
-def properties_of(function: dict[str, Any]) -> dict[str, Any]:
-    match function:
-        case {"parameters": {"properties": dict(properties)}}:
-            return properties
-    return {}
+def kind_of(role: str) -> Kind:
+    return "tools" if role in TOOL_ROLES else "messages"
+
+
+def _without_notes(value: Any, end: End) -> Any:
+    """Marks a value of an unknown form. A template may test its `type`, or leave out its `id`."""
+    if isinstance(value, dict):
+        return {k: v if is_a_note(k) else _without_notes(v, end) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_notes(item, end) for item in value]
+    return end(value)
+
+
+def _with_keys(value: Any, end: End) -> Any:
+    """An argument that is a number can be followed only by its name."""
+    if isinstance(value, dict):
+        return {end(key): end(item) for key, item in value.items()}
+    return end(value)
+
+
+def _schema(schema: Any, end: End) -> Any:
+    """Marks the names, descriptions and choices in a JSON schema, at any depth."""
+    if type(schema) is list:
+        return [_schema(each, end) for each in schema]
+    if type(schema) is not dict:
+        return schema
+    copy = dict(schema)
+    for key, value in schema.items():
+        if key in ("description", "enum"):
+            copy[key] = end(value)
+        elif key in SUBSCHEMA_KEYS:
+            copy[key] = _schema(value, end)
+        elif key in NAMED_SCHEMA_KEYS and type(value) is dict:
+            names = map(end, value) if key == "properties" else value
+            copy[key] = dict(zip(names, (_schema(v, end) for v in value.values()), strict=True))
+    return copy

@@ -6,11 +6,20 @@ from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct, ValidationError, convert
 
-from raytok.chat.drops import Loss, checked_drops, refusal
-from raytok.chat.messages import convert_chat, convert_tool
+from raytok.chat.drops import Loss, checked_drops
+from raytok.chat.marks import SCHEMA_KEYS
+from raytok.chat.message import function_of
 from raytok.chat.plain import plain
-from raytok.chat.request import CHAT_OPTIONS, MAX_FIELDS, Chat, refuse_unread, resembled
+from raytok.chat.request import (
+    CHAT_OPTIONS,
+    MAX_FIELDS,
+    Chat,
+    checked_messages,
+    refuse_unread,
+    resembled,
+)
 from raytok.chat.template import Template
+from raytok.chat.vllm import convert_tool, without_billing_headers
 from raytok.core.prompt import Prompt
 from raytok.data.rows import Side
 from raytok.engines.options import CUTS_ADDED_TOKENS, EncodeOptions, as_vllm_truncates
@@ -63,6 +72,8 @@ def checked(body: object, kind: type[Fields]) -> Fields:
     except ValidationError as error:
         cause, _, path = str(error).partition(" - at `$.")
         raise InputError(f"{path.removesuffix('`') or 'body'}: {cause}") from None
+    except UnicodeEncodeError:
+        raise InputError("body: a field's name or a choice has a lone surrogate") from None
 
 
 def read_body(body: Any) -> Body:
@@ -164,12 +175,12 @@ def _chat(spec: Spec, body: Body, options: EncodeOptions, drop: frozenset[str]) 
         )
     variables, template = _variables(body), body.chat_template or None
     chosen = Template.of(spec, template, variables["tools"] is not None)
-    messages = convert_chat(body.messages, chosen.source, chosen.takes_parts)
+    messages = without_billing_headers(checked_messages(body.messages))
+    last = messages[-1]
+    if is_continued and not any(map(last.get, ("content", "value", "refusal"))):
+        messages[-1] = last | {"content": ""}  # vLLM goes on from nothing
     given_names = (body.chat_template_kwargs or {}).items()
     refuse_unread({k: v for k, v in given_names if k not in CHAT_OPTIONS}, chosen)
-    for loss in _unconverted(body):
-        if loss.kind not in drop:
-            raise refusal("vLLM's conversion", loss)
     return Chat(
         variables | {"messages": messages, "add_generation_prompt": prompts_generation},
         template,
@@ -177,22 +188,23 @@ def _chat(spec: Spec, body: Body, options: EncodeOptions, drop: frozenset[str]) 
         body.sanitize_control_tokens,
         options,
         drop,
-        keeps_generation_prompt="messages" not in drop,
+        is_for_vllm=True,
+        unread=tuple(_unread(body)),
     )
 
 
-def _unconverted(body: Body) -> Iterator[Loss]:
-    """What never reaches the template."""
+def _unread(body: Body) -> Iterator[Loss]:
     if body.functions:
-        yield Loss("tools", None, "functions, which are the older form of tools")
+        yield Loss("tools", "functions, which are the older form of tools")
     if body.system:
-        yield Loss("messages", None, "system, which is no message")
-    for index, message in enumerate(body.messages):
-        if len(message) > 2 or "content" not in message:
-            if message.get("function_call"):
-                yield Loss("tools", index, f"messages[{index}].function_call, an older form")
-            if message.get("tool_calls") and message["role"] != "assistant":
-                yield Loss("tools", index, f"messages[{index}].tool_calls, as it is no answer")
+        yield Loss("messages", "system, which is no message")
+    for number, tool in enumerate(body.tools or ()):
+        function = function_of(tool)
+        for key in SCHEMA_KEYS if function is not tool else ():
+            if key != "parameters" and function.get(key):
+                yield Loss(
+                    "tools", f'the {key} of tools[{number}], which is not called "parameters"'
+                )
 
 
 def _variables(body: Body) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 import dataclasses
 import inspect
+import marshal
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from raytok.data.documents import utf8_size
 from raytok.errors import InputError
@@ -52,10 +54,12 @@ def _copy(value: Any, room: list[int], depth: int) -> Any:
     if room[0] < 0:
         raise InputError(f"the chat's lists and dicts have more than {MAX_CHAT_ITEMS} items")
     copy = value.copy()
-    for key, item in value.items() if kind is dict else enumerate(value):
-        if type(key) not in _SCALARS:
+    is_dict = kind is dict
+    for key, item in value.items() if is_dict else enumerate(value):
+        if is_dict and type(key) is not str and type(key) not in _SCALARS:
             return _copy({_key(key): item for key, item in value.items()}, room, depth)
-        if (inner := type(item)) in _SCALARS:
+        inner = type(item)
+        if inner is str or inner in _SCALARS:
             continue
         if inner is dict and len(item) <= room[0] and depth < MAX_NESTING:
             for name, each in item.items():
@@ -68,7 +72,7 @@ def _copy(value: Any, room: list[int], depth: int) -> Any:
         try:
             copy[key] = _copy(item, room, depth + 1)
         except _Fault as fault:
-            raise fault.within(key, kind is dict) from None
+            raise fault.within(key, is_dict) from None
     return copy
 
 
@@ -95,6 +99,11 @@ def _simplified(value: Any) -> Any:
     if hasattr(value, "model_dump") and not isinstance(value, type):  # Pydantic
         return value.model_dump()
     raise _Fault(f"is {type(value).__name__}; expected something that JSON can hold")
+
+
+def digest(value: Any) -> int:
+    """Hashes a plain copy, without a walk in Python. Version 2 writes equal values alike."""
+    return xxhash.xxh3_128_intdigest(marshal.dumps(value, 2))
 
 
 def text_bytes(variables: dict[str, Any]) -> int:

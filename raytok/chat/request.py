@@ -8,10 +8,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from raytok.chat.audit import audit_of, with_parts_joined
-from raytok.chat.drops import checked_drops
+from raytok.chat.audit import Finding, check
+from raytok.chat.drops import Loss, Policy, checked_drops
+from raytok.chat.fitting import CHAT_FITS
+from raytok.chat.habits import habits_of
+from raytok.chat.media import checked_counts
+from raytok.chat.message import Variables
 from raytok.chat.plain import plain, text_bytes, with_schemas
+from raytok.chat.reading import read_chat, role_of
 from raytok.chat.template import Template, left_open
+from raytok.chat.vllm import VLLM_FITS
 from raytok.core.prefix_cache import MIN_PROMPT_CHARACTERS
 from raytok.core.prompt import HASHED_CHARACTERS, PrefixHashes
 from raytok.data.rows import Side
@@ -23,7 +29,7 @@ from raytok.loading.spec import Spec
 CHAT_OPTIONS = (
     *("messages", "tools", "add_generation_prompt", "sanitize_control_tokens"),
     *("continue_final_message", "chat_template", "split_special_tokens"),
-    *("max_length", "truncation_side", "drop"),
+    *("max_length", "truncation_side", "drop", "image_tokens"),
 )
 """The arguments of `encode_chat` that are not just variables for the template."""
 MAX_FIELDS = 256
@@ -42,19 +48,21 @@ _NOT_HONOURED: dict[str, tuple[bool | None, str]] = {
 """Keywords of transformers, each with the value that asks for nothing, and what to do."""
 
 
-@dataclass(frozen=True)
+@dataclass  # nothing changes one, but a frozen one takes a microsecond longer to make
 class Chat:
-    """A conversation that has not been rendered yet."""
+    """A conversation as it was given. It is read and rendered where it is encoded."""
 
-    variables: dict[str, Any]
-    """All that the template gets from the caller, `messages` and `tools` included."""
+    variables: Variables
     template: str | None
     continued_field: str | None
     sanitize: bool | None
     options: EncodeOptions
     drop: frozenset[str] = frozenset()
-    keeps_generation_prompt: bool = True
-    """When it is truncated."""
+    image_tokens: tuple[int, ...] | None = None
+    is_for_vllm: bool = False
+    """Whether it must get the ids that vLLM gives it, and not those that transformers does."""
+    unread: tuple[Loss, ...] = ()
+    """What its request has beside the messages, and no template is given."""
 
     @classmethod
     def of(
@@ -63,7 +71,7 @@ class Chat:
         /,
         messages: Any,
         tools: Any = None,
-        add_generation_prompt: bool = True,
+        add_generation_prompt: bool | None = None,
         sanitize_control_tokens: bool | None = None,
         *,
         continue_final_message: bool | str = False,
@@ -72,15 +80,17 @@ class Chat:
         max_length: int | None = None,
         truncation_side: Side = "right",
         drop: Collection[str] = (),
+        image_tokens: Any = None,
         **variables: Any,
     ) -> Chat:
         copy = plain(variables | {"messages": messages, "tools": with_schemas(tools)})
         copy["messages"] = checked_messages(copy["messages"])
         continued = "content" if continue_final_message is True else continue_final_message or None
-        copy["add_generation_prompt"] = bool(add_generation_prompt) and not continued
+        copy["add_generation_prompt"] = False if continued else add_generation_prompt
         options = EncodeOptions.of(spec, False, split_special_tokens, max_length, truncation_side)
         sanitize = None if sanitize_control_tokens is None else bool(sanitize_control_tokens)
-        chat = cls(copy, chat_template, continued, sanitize, options, checked_drops(drop))
+        counts = checked_counts(image_tokens)
+        chat = cls(copy, chat_template, continued, sanitize, options, checked_drops(drop), counts)
         if variables:
             refuse_unread(variables, chat.template_of(spec))
         return chat
@@ -98,19 +108,32 @@ class Chat:
     def template_of(self, spec: Spec) -> Template:
         return Template.of(spec, self.template, self.variables["tools"] is not None)
 
-    def checked_variables(self, template: Template) -> dict[str, Any]:
-        """Refuses a chat that the template would leave something out of."""
-        audited = self.variables
+    def prepare(self, template: Template) -> tuple[Variables, Finding]:
+        """Reads the chat, checks that nothing of it is lost, and fits it to the template."""
+        habits, policy = habits_of(template), Policy(self.drop)
+        given, is_prompted = self.variables["messages"], self.variables["add_generation_prompt"]
+        messages, losses = read_chat(given, habits, is_for_vllm=self.is_for_vllm)
+        is_prompted = messages[-1]["role"] != "assistant" if is_prompted is None else is_prompted
+        variables = self.variables | {
+            "messages": messages,
+            "add_generation_prompt": bool(is_prompted),
+        }
+        audited = variables
         if self.continued_field:  # as it will be rendered
-            *earlier, last = audited["messages"]
-            audited = audited | {"messages": [*earlier, left_open(last, self.continued_field)]}
-        needs_text = audit_of(template).needs_text(audited, self.drop)
-        return with_parts_joined(self.variables)[0] if needs_text else self.variables
+            opened = left_open(messages[-1], self.continued_field)
+            audited = variables | {"messages": [*messages[:-1], opened]}
+        if losses or self.unread:
+            policy.enforce(self.unread, "vLLM")
+            policy.enforce(losses, template.name)
+        fits = VLLM_FITS if self.is_for_vllm else CHAT_FITS
+        answer = None if is_prompted else len(messages) - 1
+        finding = check(habits, audited, fits, policy, answer=answer)
+        return finding.fit(variables, habits), finding
 
     def prefix_hashes(self) -> PrefixHashes:
         marks, key, size, next_size = [], 0, 0, MIN_PROMPT_CHARACTERS
         for message in self.variables["messages"]:
-            content = str(message.get("content"))
+            content = str(message.get("content", message.get("value")))
             key, size = hash((key, content[:HASHED_CHARACTERS])), size + len(content)
             if size >= next_size:
                 marks.append((key, size))
@@ -123,7 +146,7 @@ def checked_messages(messages: Any) -> list[dict[str, Any]]:
         raise InputError(f"messages is {messages!r:.40}; expected a list of at least one")
     for index, message in enumerate(messages):
         if type(message) is not dict or type(message.get("role")) is not str:
-            raise InputError(f'messages[{index}] is {message!r:.40}, not a dict with a "role"')
+            role_of(message, index)  # which raises, unless the message is in another form
     return list(messages)
 
 

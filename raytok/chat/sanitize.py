@@ -36,6 +36,7 @@ from raytok.tokens import Ids
 _LAST_STAND_IN = 0x10FFFD
 # Templates compare these with constants, and no other text is joined to their end.
 _NAME_FIELDS = ("role", "type")
+_MAX_SEARCHED_WHOLE = 16
 
 
 class _Around(NamedTuple):
@@ -62,7 +63,9 @@ class Sanitizer:
         self._restore = str.maketrans({mask: first for first, mask in self._stand_ins.items()})
         self._first = re.compile("|".join(map(re.escape, firsts)) or "(?!)")
         self._stand_in = re.compile("|".join(self._stand_ins.values()) or "(?!)")
-        self._opening = re.compile("|".join({re.escape(t[:2]) for t in tokens}) or "(?!)")
+        # Markers such as `</think>` begin as HTML does, and there are only a few of them.
+        openings = tokens if len(tokens) <= _MAX_SEARCHED_WHOLE else {token[:2] for token in tokens}
+        self._opening = re.compile("|".join(map(re.escape, openings)) or "(?!)")
 
     def finds_any(self, texts: list[str]) -> bool:
         """Whether a token begins in one of them. A template may trim them and join them."""
@@ -80,12 +83,21 @@ class Sanitizer:
                     position = found.start() + 1
         return False
 
-    def mask(self, value: Any, only: Collection[str] | None = None, field: str = "") -> Any:
-        """A copy of some text or of a chat, with the tokens masked: all of them, or `only` some."""
+    def mask(
+        self,
+        value: Any,
+        only: Collection[str] | None = None,
+        spared: Collection[str] = (),
+        field: str = "",
+    ) -> Any:
+        """Copies some text or a chat, and masks `only` some tokens, or all but the `spared`."""
         if isinstance(value, list | tuple):
-            return type(value)(self.mask(item, only) for item in value)
+            return type(value)(self.mask(item, only, spared) for item in value)
         if isinstance(value, dict):
-            return {self.mask(k, only, "type"): self.mask(v, only, k) for k, v in value.items()}
+            return {
+                self.mask(key, only, spared, "type"): self.mask(item, only, spared, key)
+                for key, item in value.items()
+            }
         if not isinstance(value, str):
             return value
         if reserved := self._stand_in.search(value):
@@ -97,7 +109,7 @@ class Sanitizer:
             # A token may also begin at the end of one text and be finished by the next.
             rest = value[first.start() : min(end, first.start() + self._lengths[0])]
             unfinished = field not in _NAME_FIELDS and rest in self._beginnings
-            hides = (token or unfinished) if only is None else token in only
+            hides = (token or unfinished) and token not in spared if only is None else token in only
             return self._stand_ins[first[0]] if hides else first[0]
 
         return self._first.sub(masked, value)

@@ -8,20 +8,19 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from raytok.chat.message import REASONING_FIELDS, Message, Messages, fields_of, with_reasoning_names
 from raytok.errors import InputError, LoadError
 from raytok.forks import importing, lazy
 from raytok.loading.spec import Spec
+from raytok.options import option
 
 if TYPE_CHECKING:
     import jinja2
 
     from raytok.chat.jinja.tracing import Trace, TracedTemplate
 
-Messages = list[dict[str, Any]]
 Output = TypeVar("Output")
 
-REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
-TOOL_ROLES = ("tool", "function", "ipython")
 MAX_TEMPLATES = 64
 # The space shows whether the template trims the message.
 _CONTINUE_HERE = f"HERE{secrets.token_hex(8)} "
@@ -50,13 +49,6 @@ class Template:
             raise InputError(f"the template leaves out the {continued_field!r} to be continued")
         return head if tail.startswith(" ") else head.rstrip()
 
-    def shows(self, variables: dict[str, Any], text: str) -> bool:
-        """Whether it takes this chat, and writes this text."""
-        try:
-            return text in self.render(variables)
-        except InputError:
-            return False
-
     def trace(self, variables: dict[str, Any]) -> tuple[Trace, Messages]:
         """And the messages, as the trace knows them."""
         return self._run(self.traced.render, variables)
@@ -64,8 +56,10 @@ class Template:
     def _run(
         self, render: Callable[[dict[str, Any]], Output], variables: dict[str, Any]
     ) -> tuple[Output, Messages]:
-        messages = for_template(variables["messages"])
-        context = {"documents": None, **self.named_tokens, **variables, "messages": messages}
+        messages, context = (
+            variables["messages"],
+            {"documents": None, **self.named_tokens, **variables},
+        )
         try:
             return render(context), messages
         except Exception as error:  # a template is a program, and can raise anything
@@ -115,30 +109,13 @@ def _source(spec: Spec, wanted: str | None, has_tools: bool) -> str:
         return wanted
     raise LoadError(
         f"{spec.name} has no chat template called {wanted!r} (it has {list(templates) or 'none'}); "
-        "pass a name or a template's text as chat_template"
+        f"give a template as {option('chat_template')}, when loading or with the chat"
     )
 
 
-def for_template(messages: Messages) -> Messages:
-    """A key whose value is None counts as absent, unless it is the content. And templates and
-    clients have three names for a message's reasoning."""
-    prepared = list(messages)
-    for index, message in enumerate(messages):
-        if len(message) > 2 or "content" not in message:
-            if None in message.values():
-                message = {k: v for k, v in message.items() if v is not None or k == "content"}
-            for field in REASONING_FIELDS:
-                if field in message:
-                    reasoning = message[field]
-                    message = {"thinking": reasoning, **message, "reasoning_content": reasoning}
-                    break
-            prepared[index] = message
-    return prepared
-
-
-def left_open(message: dict[str, Any], field: str) -> dict[str, Any]:
-    """With a mark where its text is to be continued."""
-    [message] = for_template([copy.deepcopy(message)])
+def left_open(given: Message, field: str) -> dict[str, Any]:
+    """Returns a copy with a mark where its text is to be continued."""
+    message = fields_of(with_reasoning_names(copy.deepcopy(given)))
     value = message.get(field)
     if isinstance(value, str):
         for alias in REASONING_FIELDS if field in REASONING_FIELDS else [field]:

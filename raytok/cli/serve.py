@@ -13,6 +13,13 @@ def serve(
         list[str] | None,
         Option("--tokenizer", "-t", help="One or more, unless --name joins a pool."),
     ] = None,
+    served_model_name: Annotated[
+        list[str] | None,
+        Option(help="What requests call the model, or * for anything. Default: the tokenizer's."),
+    ] = None,
+    chat_template: Annotated[
+        str | None, Option(help="A template's file, in place of the model's own.")
+    ] = None,
     host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     api_key: Annotated[
@@ -52,6 +59,11 @@ def serve(
         raise SettingsError("--no-ray has no pool, so it takes no --name, --address or workers")
     if name is not None and len(sources) > 1:
         raise SettingsError("a pool has one tokenizer; with several, leave --name out")
+    names = tuple(dict.fromkeys(served_model_name or ()))
+    if len(sources) > 1 and names and (len(names) != len(sources) or "*" in names):
+        raise SettingsError("with several tokenizers, give each one --served-model-name, in order")
+    if chat_template is not None and len(sources) != 1:
+        raise SettingsError("--chat-template is for one --tokenizer")
     try:
         from raytok.server import process
         from raytok.server.limits import Limits
@@ -73,11 +85,13 @@ def serve(
         trust_request_chat_template,
         trust_control_tokens=trust_control_tokens,
         drop=checked_drops(",".join(drop) if drop else ()),
+        model_names=names,
     )
     may_be_reached = no_api_key or api_key is not None
     # Binding fails quickest.
     with process.bind(host, port, may_be_reached) as listener, ExitStack() as on_exit:
-        loaded = [load(files.find(s, revision), settings) for s in sources]
+        found = (files.find(source, revision) for source in sources)
+        loaded = [load(each, settings, chat_template=chat_template) for each in found]
         if no_ray:
             from raytok.server.local import start_service
 
@@ -89,4 +103,6 @@ def serve(
             services = start_services(
                 specs, name, address, gpu_workers, cpu_workers, on_exit, **maxima
             )
+            if chat_template and services[0].spec.chat_templates != specs[0].chat_templates:
+                raise SettingsError(f"the pool {name!r} runs another template than --chat-template")
             process.run(services, listener, limits)

@@ -83,8 +83,21 @@ def padded_call(
 
 def _encode_padded(core: Core, texts: list[Documents], options: InputOptions) -> dict[str, Column]:
     inputs = Inputs(core, texts, options)
+    if options.truncation is None:
+        _refuse_overlong(inputs, core.spec)
     names = ["input_ids", "attention_mask", "token_type_ids", *["offset_mapping"] * options.offsets]
     batch = {name: inputs.as_matrix(getattr(inputs, name)()) for name in names}
     if options.truncation and options.truncation.stride is not None:
         batch["overflow_to_sample_mapping"] = inputs.items
     return batch
+
+
+def _refuse_overlong(inputs: Inputs, spec: Spec) -> None:
+    """A model has no positions for the ids past its length, and fails or reads nonsense."""
+    limit = spec.model_max_length
+    if limit and inputs.lengths.max(initial=0) > limit:
+        row = int((inputs.lengths > limit).argmax())
+        raise InputError(
+            f"item {row} has {inputs.lengths[row]} ids, and {spec.name} takes {limit}; pass "
+            f"max_length={limit} to cut it, with a stride to keep all of it"
+        )

@@ -34,7 +34,7 @@ class Padding(NamedTuple):
             raise SettingsError("padding='max_length' needs a max_length")
         if spec.pad_id is None:
             raise SettingsError(
-                f'{spec.name} has no pad token; set "pad_token" in its tokenizer_config.json, '
+                f"{spec.name} has no pad token; load it with one as pad_token, "
                 "or use encode_batch, which does not pad"
             )
         length = max_length if kind == "max_length" else None

@@ -50,7 +50,9 @@ class Inputs:
                 start, sizes[run], are_later = windows[text]
                 starts[run] = bases[text] + self._rows[text].offsets[self.items] + start
                 types[run, are_later > 0] = slot.later_type_id
-        sizes[-1] = _padding(sizes[:-1].sum(axis=0), options.padding)
+        self.lengths = sizes[:-1].sum(axis=0)
+        """Of each row, without its padding."""
+        sizes[-1] = _padding(self.lengths, options.padding)
         added = np.array([slot.id for slot in slots] + [pad.id] * sizes[-1].max(initial=0), "i4")
         self._source: Ids = np.concatenate([*(rows.ids for rows in self._rows), added])
 

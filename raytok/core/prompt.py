@@ -38,12 +38,12 @@ class Prompt(NamedTuple):
     def of(cls, prompt: Any, options: EncodeOptions) -> Prompt:
         if isinstance(prompt, str):
             return cls((prompt,), options, utf8_size(prompt, "the prompt"))
-        if type(prompt) is tuple and len(prompt) > 1 and all(isinstance(p, str) for p in prompt):
-            raise InputError(
-                "the prompt is a tuple of strings, which would be glued together; join them "
-                "yourself, or pass a list of them to encode_batch"
-            )
         if isinstance(prompt, list | tuple):
+            if len(prompt) > 1 and all(isinstance(part, str) for part in prompt):
+                raise InputError(
+                    f"the prompt is a {type(prompt).__name__} of strings, which would be glued "
+                    "together; pass them to encode_batch, or join them yourself"
+                )
             parts = tuple(_parts(prompt))
         elif hasattr(prompt, "__len__") and not isinstance(prompt, bytes | bytearray | Mapping):
             parts = (_ids(prompt),)

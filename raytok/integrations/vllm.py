@@ -6,6 +6,8 @@ vLLM calls `register` in each of its processes, whatever the mode, so this file 
 from typing import Any
 
 MODE = "raytok"
+_MODES_ON_TRANSFORMERS = ("hf", "hy_v4", "inkling", "kimi_k3", "qwen4")
+"""vLLM's other modes have a tokenizer class of their own, which raytok cannot stand in for."""
 
 
 def register() -> None:
@@ -13,7 +15,18 @@ def register() -> None:
     from vllm.tokenizers.registry import TokenizerRegistry
 
     TokenizerRegistry.register(MODE, __name__, Loader.__name__)
-    RENDERER_REGISTRY.register(MODE, "vllm.renderers.hf", "HfRenderer")
+    RENDERER_REGISTRY.register(MODE, __name__, make_renderer.__name__)
+
+
+def make_renderer(config: Any, tokenizer: Any) -> Any:
+    """Returns the renderer that vLLM would choose without the plugin."""
+    from vllm.renderers.registry import RENDERER_REGISTRY
+
+    model = config.model_config
+    mode = _mode_for(list(model.architectures))
+    if mode == "hf" and getattr(model.hf_text_config, "unlimited_ocr2", False):
+        mode = "unlimited_ocr2"
+    return RENDERER_REGISTRY.load_renderer(mode, config, tokenizer)
 
 
 class Loader:
@@ -23,6 +36,22 @@ class Loader:
     def from_pretrained(cls, source: Any, download_dir: str | None = None, **options: Any) -> Any:
         from vllm.tokenizers.hf import get_cached_tokenizer
 
+        from raytok.errors import LoadError
         from raytok.integrations.transformers import from_pretrained
+        from raytok.loading import files, renderers
 
+        found = files.find(source, options.get("revision"), download_dir, options.get("token"))
+        mode = _mode_for(renderers.architectures_of(found))
+        if mode not in _MODES_ON_TRANSFORMERS:
+            raise LoadError(
+                f"vLLM serves {source} with a tokenizer and a renderer of its own, in the mode "
+                f"{mode}; leave out --tokenizer-mode {MODE}"
+            )
         return get_cached_tokenizer(from_pretrained(source, cache_dir=download_dir, **options))
+
+
+def _mode_for(architectures: object) -> str:
+    from raytok.loading.renderers import own_mode
+
+    found = own_mode(architectures)
+    return found[1] if found else "hf"

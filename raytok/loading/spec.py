@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 from raytok.errors import LoadError, SettingsError
 from raytok.loading.added_tokens import only_in_config, with_tokens
-from raytok.loading.files import CONFIG_FILE, Files
+from raytok.loading.files import CONFIG_FILE, Files, Source
 from raytok.loading.formats import read_definition
 from raytok.loading.post_processor import PostProcessor
 from raytok.loading.reference import Reference
 from raytok.loading.renderers import own_renderer
+from raytok.loading.templates import own_templates, template_text
 from raytok.settings import Settings
 
 Override = bool | Literal["config"] | None
@@ -43,6 +44,8 @@ class Spec:
     padding_side: Literal["left", "right"] = "right"
     own_renderer: str | None = None
     """What vLLM renders this model's chats with, if that is not the template."""
+    stop_ids: tuple[int, ...] = ()
+    """Those at which `generation_config.json` tells a sampler to stop."""
 
 
 def load(
@@ -51,6 +54,8 @@ def load(
     add_bos: Override = None,
     add_eos: Override = None,
     added_tokens: AddedTokens = "config",
+    chat_template: Source | None = None,
+    pad_token: str | None = None,
 ) -> tuple[Spec, Reference]:
     """The spec, and the reference that it was read from."""
     config = files.mapping(CONFIG_FILE)
@@ -64,6 +69,12 @@ def load(
     named_tokens = implied_tokens | (
         _named_tokens(config) or _named_tokens(files.mapping("special_tokens_map.json"))
     )
+    if pad_token is not None:
+        if not isinstance(pad_token, str) or reference.token_id(pad_token) is None:
+            raise SettingsError(
+                f"pad_token is {pad_token!r:.60}, which is no token of {files.name}"
+            )
+        named_tokens |= {"pad_token": pad_token}
 
     def overridden(role: str, override: Override, ids: tuple[int, ...]) -> tuple[int, ...]:
         if override == "config":
@@ -86,7 +97,9 @@ def load(
         return (token_id,)
 
     before, after = reference.frame
-    templates = _chat_templates(files, config)
+    templates = own_templates(files, config)
+    if chat_template is not None:  # it is then the only one, with or without tools
+        templates = {"default": template_text(chat_template, templates)}
     length = config.get("model_max_length")  # transformers writes 10**30 for "unknown"
     lacks_bos = config.get("bos_token", "") is None  # Qwen's config.json names one all the same
     side = config.get("padding_side") or reference.saved_padding.get("direction")
@@ -107,7 +120,8 @@ def load(
         eos_id=_special_id("eos", files, named_tokens, reference),
         pad_id=_pad_id(files, named_tokens, reference),
         padding_side="left" if side == "left" else "right",
-        own_renderer=own_renderer(files, reference, bool(templates)),
+        own_renderer=None if chat_template else own_renderer(files, reference, bool(templates)),
+        stop_ids=_stop_ids(files, reference) if templates else (),
     )
     return spec, reference
 
@@ -127,19 +141,10 @@ def _named_tokens(config: dict[str, Any]) -> dict[str, str]:
     return {name: token for name, token in tokens.items() if isinstance(token, str)}
 
 
-def _chat_templates(files: Files, config: dict[str, Any]) -> dict[str, str]:
-    """Template files take the place of those in the config, as in transformers."""
-    if (default := files.text("chat_template.jinja")) is not None:
-        folder = "additional_chat_templates"
-        names = sorted(name for name in files.list_folder(folder) if name.endswith(".jinja"))
-        others = {name.removesuffix(".jinja"): files.text(f"{folder}/{name}") for name in names}
-        return {"default": default} | {name: text for name, text in others.items() if text}
-    match config.get("chat_template") or files.mapping("chat_template.json").get("chat_template"):
-        case str(template):
-            return {"default": template}
-        case list(entries) if all(isinstance(e, dict) and "template" in e for e in entries):
-            return {entry.get("name", "default"): entry["template"] for entry in entries}
-    return {}
+def _stop_ids(files: Files, reference: Reference) -> tuple[int, ...]:
+    given = files.mapping("generation_config.json").get("eos_token_id")
+    ids = given if isinstance(given, list) else [given]
+    return tuple(each for each in ids if type(each) is int and 0 <= each < reference.id_limit)
 
 
 def _pad_id(files: Files, named: dict[str, str], reference: Reference) -> int | None:
@@ -151,7 +156,8 @@ def _pad_id(files: Files, named: dict[str, str], reference: Reference) -> int | 
 
 
 def _special_id(role: str, files: Files, named: dict[str, str], reference: Reference) -> int | None:
-    if token := named.get(f"{role}_token"):
+    token = named.get(f"{role}_token")
+    if token:
         return reference.token_id(token)
     found = files.mapping("config.json").get(f"{role}_token_id")
     return found if isinstance(found, int) and 0 <= found < reference.id_limit else None

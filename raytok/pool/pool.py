@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -84,6 +84,8 @@ class Pool:
         add_bos: Override = None,
         add_eos: Override = None,
         added_tokens: AddedTokens = "config",
+        chat_template: files.Source | None = None,
+        pad_token: str | None = None,
         revision: str | None = None,
         cache_dir: files.Source | None = None,
         token: str | bool | None = None,
@@ -97,7 +99,9 @@ class Pool:
             spec, reference = source, None
         else:
             found = files.find(source, revision, cache_dir, token)
-            spec, reference = load(found, settings, add_bos, add_eos, added_tokens)
+            spec, reference = load(
+                found, settings, add_bos, add_eos, added_tokens, chat_template, pad_token
+            )
         with ExitStack() as on_close, ExitStack() as on_failure:
             resources = cluster.private_resources(gpu_workers, cpu_workers, settings.cuda_emulator)
             on_close.enter_context(cluster.connection(address, **resources))
@@ -236,7 +240,7 @@ class Pool:
         self,
         messages: Records,
         tools: Tools | None = None,
-        add_generation_prompt: bool = True,
+        add_generation_prompt: bool | None = None,
         sanitize_control_tokens: bool | None = None,
         *,
         continue_final_message: bool | str = False,
@@ -245,6 +249,7 @@ class Pool:
         max_length: int | None = None,
         truncation_side: Side = "right",
         drop: Collection[str] = (),
+        image_tokens: Sequence[int] | None = None,
         **variables: object,
     ) -> ObjectRef[TokenIds]:
         """A ref to the ids of a chat, as `Tokenizer.encode_chat` gives them. The worker renders
@@ -253,7 +258,7 @@ class Pool:
             self._spec, messages, tools, add_generation_prompt, sanitize_control_tokens,
             continue_final_message=continue_final_message, chat_template=chat_template,
             split_special_tokens=split_special_tokens, max_length=max_length,
-            truncation_side=truncation_side, drop=drop, **variables,
+            truncation_side=truncation_side, drop=drop, image_tokens=image_tokens, **variables,
         )  # fmt: skip
         return self._client.send_prompt(chat)
 
@@ -298,7 +303,7 @@ class Pool:
         self,
         messages: Records,
         tools: Tools | None = None,
-        add_generation_prompt: bool = True,
+        add_generation_prompt: bool | None = None,
         sanitize_control_tokens: bool | None = None,
         *,
         continue_final_message: bool | str = False,
@@ -307,6 +312,7 @@ class Pool:
         max_length: int | None = None,
         truncation_side: Side = "right",
         drop: Collection[str] = (),
+        image_tokens: Sequence[int] | None = None,
         **variables: object,
     ) -> TokenIds:
         """`encode_chat` for servers, batched and retried as `encode_async` is."""
@@ -314,7 +320,7 @@ class Pool:
             Chat.of, self._spec, messages, tools, add_generation_prompt, sanitize_control_tokens,
             continue_final_message=continue_final_message, chat_template=chat_template,
             split_special_tokens=split_special_tokens, max_length=max_length,
-            truncation_side=truncation_side, drop=drop, **variables,
+            truncation_side=truncation_side, drop=drop, image_tokens=image_tokens, **variables,
         )  # fmt: skip
         return await self._client.async_encoder.read_and_encode(read)
 

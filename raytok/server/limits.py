@@ -33,6 +33,8 @@ class Limits:
     """How long a client may take none of its reply."""
     trust_control_tokens: bool = False
     drop: frozenset[str] = frozenset()
+    model_names: tuple[str, ...] = ()
+    """What requests call the models: any names for one tokenizer, or one for each of several."""
 
     def __post_init__(self) -> None:
         if self.api_key is not None and not (self.api_key.isascii() and self.api_key.strip()):

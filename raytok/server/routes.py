@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from http import HTTPStatus
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ from raytok.server.service import Service, off_loop_if_large
 from raytok.tokens import Ids, TokenIds
 
 JSON, RAW = "application/json", "application/octet-stream"
+ANY_MODEL = "*"
 MAX_PROMPTS = 1024
 """In one request."""
 REPLY_BODIES = 4
@@ -92,6 +94,10 @@ def make_app(services: Sequence[Service], limits: Limits) -> Starlette:
 class _Routes:
     def __init__(self, services: Sequence[Service], limits: Limits) -> None:
         self._services = {service.spec.name: service for service in services}
+        names = limits.model_names
+        self._takes_any_name = ANY_MODEL in names
+        named = zip(names, cycle(services))
+        self._listed = {name: each for name, each in named if name != ANY_MODEL} or self._services
         self._limits, self.admission, self._started = limits, Admission(limits), int(time.time())
 
     async def tokenize(self, request: Request) -> Response:
@@ -137,7 +143,7 @@ class _Routes:
 
     async def models(self, request: Request) -> Response:
         self.admission.check_key(request)
-        lengths = {name: self._limits.model_length(s.spec) for name, s in self._services.items()}
+        lengths = {name: self._limits.model_length(s.spec) for name, s in self._listed.items()}
         return _json(replies.models(lengths, self._started))
 
     async def health(self, request: Request) -> Response:
@@ -157,15 +163,20 @@ class _Routes:
                 )
 
     def _service(self, model: object) -> Service:
-        """A server with one tokenizer may stand for a model of any name."""
-        if len(self._services) == 1:
+        """Another model's ids would be wrong, so a name that is not served is refused."""
+        if len(self._services) == 1 and (model in (None, "") or self._takes_any_name):
             return next(iter(self._services.values()))
-        served = ", ".join(self._services)
+        served = ", ".join(self._listed)
         if not isinstance(model, str):
             raise InputError(f"model: name one of {served}")
-        if model not in self._services:
-            raise HTTPException(404, f"the model {model!r:.80} does not exist; there are {served}")
-        return self._services[model]
+        service = self._listed.get(model) or self._services.get(model)
+        if service is None:
+            raise HTTPException(
+                404,
+                f"the model {model!r:.80} does not exist; there are {served}. If it has the same "
+                "tokenizer as one of them, start the server with --served-model-name",
+            )
+        return service
 
     async def _encode(self, content: bytearray, needed: str | None = None) -> _Encoded:
         service, body, prompts = await off_loop_if_large(len(content), self._read, content, needed)

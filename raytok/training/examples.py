@@ -1,39 +1,42 @@
 """Makes a training example of a row: its text, and which of that is learned."""
 
-from itertools import takewhile
+from datetime import datetime
+from itertools import chain, islice, takewhile
 from typing import Any
 
 from cachetools import LRUCache
 
 from raytok.chat.masking import ControlTokens
+from raytok.chat.message import Messages, Variables
 from raytok.chat.request import refuse_unread
 from raytok.chat.sanitize import Sanitizer
-from raytok.chat.template import MAX_TEMPLATES, Messages, Template
+from raytok.chat.template import MAX_TEMPLATES, Template
 from raytok.core.core import Core
 from raytok.engines.options import Span, overrule_template
 from raytok.errors import InputError
 from raytok.options import option
-from raytok.training.chats import TrainingTemplate
+from raytok.training.chats import TrainingTemplate, answers_in
 from raytok.training.forms import (
     as_answer,
     as_chat,
     is_a_message,
     is_learned,
     json_value,
-    read_message,
     tools_of,
 )
 from raytok.training.kinds import Example, Kind, Record
 from raytok.training.options import ExampleOptions
+from raytok.training.recipe import Holds
 
 
 class Examples:
-    def __init__(self, core: Core, options: ExampleOptions) -> None:
+    def __init__(self, core: Core, options: ExampleOptions, holds: Holds | None = None) -> None:
         self._core, self._spec, self._options = core, core.spec, options
         self._templates: LRUCache[object, TrainingTemplate] = LRUCache(MAX_TEMPLATES)
         self._text_template = options.compiled("text_template")
         self._prompt_template = options.compiled("prompt_template")
-        self._has_labels, self._is_corpus = options.has_labels, options.is_corpus
+        self._has_labels = options.has_labels
+        self._is_corpus = options.is_corpus or holds == "documents"
         self._takes_one_message = options.has_prompt or bool(options.rejected_column)
         self._tokens = core.derived(ControlTokens)
         self._eod = self._tokens.all.intersection([options.append_eod])
@@ -99,29 +102,23 @@ class Examples:
     def _chat(self, prompt: Any, answer: Any, record: Record) -> Example:
         template, [variables], given = self._read(prompt, [answer], record)
         messages = variables["messages"]
-        learned = [index for index, each in enumerate(messages) if each["role"] == "assistant"]
+        learned = answers_in(variables)
         del learned[: sum(each["role"] == "assistant" for each in given)]
         if self._has_labels:
-            marked = [
-                i for i, each in enumerate(messages) if len(each) > 2 and not is_learned(each, i)
-            ]
+            marked = [i for i, each in enumerate(messages) if not is_learned(each, i)]
             learned = learned[-1 if self._options.labels == "last" else 0 :]
             learned = [index for index in learned if index not in marked] if marked else learned
+        else:
+            variables["add_generation_prompt"] = template.is_prompted(messages)
         verdict = template.check(variables, learned, self._has_labels)
-        variables, sanitizer = self._mask(template, variables)
+        variables, sanitizer = self._mask(template, template.fitted(variables, verdict))
         if self._has_labels:
-            text, spans = template.labeller.render(variables, verdict.learned)
+            text, spans = template.labeller.render(variables, verdict.fitted_answers)
         else:
             text, spans = template.template.render(variables), []
         text, spans = self._finished(text, spans, sanitizer)
-        return Example(
-            Kind.CHAT,
-            (text,),
-            spans,
-            sanitizer,
-            verdict.counts,
-            self._options.as_chat and not answer,
-        )
+        is_unanswered = self._options.as_chat and not answer
+        return Example(Kind.CHAT, (text,), spans, sanitizer, verdict.counts, is_unanswered)
 
     def _chat_pair(self, prompt: Any, answers: list[Any], record: Record) -> Example:
         template, both, given = self._read(prompt, answers, record)
@@ -129,22 +126,26 @@ class Examples:
         shared = _shared_count(*chats)
         if given and chats[0][: len(given)] == given:
             shared = min(shared, len(given))
-        verdicts = [
-            template.check(variables, _answers_from(shared, variables["messages"]), False)
-            for variables in both
-        ]
-        masked, sanitizer = self._mask(template, both[0] | {"messages": chats[0] + chats[1]})
-        first, second = masked["messages"][: len(chats[0])], masked["messages"][len(chats[0]) :]
+        verdicts = [template.check(each, answers_in(each, shared), False) for each in both]
 
-        def text_of(messages: Messages, is_prompt: bool = False) -> str:
-            variables = masked | {"messages": messages, "add_generation_prompt": is_prompt}
-            return self._finished(
-                template.template.render(variables), [], sanitizer, not is_prompt
-            )[0]
+        # All three are masked together, so that one sanitizer serves them.
+        three = zip([*chats, chats[0][:shared]], [*verdicts, verdicts[0]], strict=True)
+        fitted = [template.fitted(both[0] | {"messages": m}, v)["messages"] for m, v in three]
+        masked, sanitizer = self._mask(template, both[0] | {"messages": [*chain(*fitted)]})
+        remaining = iter(masked["messages"])
 
-        texts = text_of(first), text_of(second), text_of(first[:shared], True) if shared else ""
+        def next_text(count: int, is_prompt: bool = False) -> str:
+            own = {"messages": list(islice(remaining, count)), "add_generation_prompt": is_prompt}
+            text = template.template.render(masked | own) if count else ""
+            return text and self._finished(text, [], sanitizer, not is_prompt)[0]
+
+        texts = (
+            next_text(len(fitted[0])),
+            next_text(len(fitted[1])),
+            next_text(len(fitted[2]), True),
+        )
         is_answered = all(
-            any(chat[index]["content"] or len(chat[index]) > 2 for index in verdict.learned)
+            any(chat[index].get("content") or len(chat[index]) > 2 for index in verdict.answers)
             for chat, verdict in zip(chats, verdicts, strict=True)
         )
         counts = tuple({*verdicts[0].counts, *verdicts[1].counts})
@@ -152,20 +153,21 @@ class Examples:
 
     def _read(
         self, prompt: Any, answers: list[Any], record: Record
-    ) -> tuple[TrainingTemplate, list[dict[str, Any]], Messages]:
-        """The template, its variables for the prompt with each answer, and the prompt alone."""
+    ) -> tuple[TrainingTemplate, list[Variables], Messages]:
+        """Returns the template, its variables for the prompt with each answer, and the prompt."""
         tools, system = tools_of(record), record.get(self._options.system_column or "system")
         system = system.decode() if isinstance(system, bytes) else system
         template = self._template(
             tools is not None, json_value(record, "chat_template_kwargs", dict)
         )
-        opening = _as_messages(prompt, "user") if prompt else []
-        chats = [_as_messages(answer, "assistant") for answer in answers]
-        if not opening:
-            return template, [template.variables(chat, tools, system) for chat in chats], []
-        chats = [_joined(opening, chat) for chat in chats]
-        given = template.variables(opening, tools, system)["messages"]
-        return template, [template.variables(chat, tools, system) for chat in chats], given
+        opening = template.read(_as_messages(prompt, "user")) if prompt else []
+        chats = []
+        for answer in answers:
+            is_missing = opening and answer == []
+            messages = [] if is_missing else template.read(_as_messages(answer, "assistant"))
+            chats.append(template.variables(_joined(opening, messages), tools, system))
+        given = template.variables(opening, tools, system)["messages"] if opening else []
+        return template, chats, given
 
     def _template(self, has_tools: bool, variables: dict[str, Any] | None) -> TrainingTemplate:
         key, given = (has_tools, variables and repr(variables)), self._options.chat_template
@@ -173,7 +175,10 @@ class Examples:
             template = Template.of(self._spec, given, has_tools)
             name = option("chat_template") if given else template.name
             refuse_unread(variables or {}, template)
-            found = TrainingTemplate(template, name, variables or {}, self._options.drop)
+            variables = dict(variables or {})
+            if self._options.date:
+                variables["strftime_now"] = datetime.fromisoformat(self._options.date).strftime
+            found = TrainingTemplate(template, name, variables, self._options.drop)
             self._templates[key] = found
         return found
 
@@ -198,10 +203,9 @@ def _as_messages(value: Any, role: str) -> Any:
 
 def _joined(opening: Messages, answer: Messages) -> Messages:
     """Some sets repeat the prompt in each answer: at its start, or as one of its user's turns."""
-    said, repeated = (
-        [(m["role"], m.get("content")) for m in map(read_message, each, range(len(each)))]
-        for each in (opening, answer)
-    )
+    if not opening:
+        return answer
+    said, repeated = ([(m["role"], m.get("content")) for m in each] for each in (opening, answer))
     after_system = repeated[len(repeated) > 1 and repeated[0][0] == "system" :]
     is_one_turn = len(said) == 1 and said[0][0] == "user"
     if said in (repeated[: len(said)], after_system[: len(said)]):
@@ -211,10 +215,6 @@ def _joined(opening: Messages, answer: Messages) -> Messages:
         if str(said[0][1]).strip() in turns:
             return answer
     return opening + answer
-
-
-def _answers_from(start: int, messages: Messages) -> list[int]:
-    return [i for i in range(start, len(messages)) if messages[i]["role"] == "assistant"]
 
 
 def _shared_count(first: Messages, second: Messages) -> int:

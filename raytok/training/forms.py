@@ -1,12 +1,13 @@
-"""Reads chats in the forms that training sets have, into the one that templates take."""
+"""Reads what a training row has around its messages: JSON text, tools, a system prompt, marks."""
 
 import contextlib
 import json
 import re
 from typing import Any
 
-from raytok.chat.messages import convert
-from raytok.chat.template import TOOL_ROLES, Messages
+from raytok.chat.keys import is_a_learning_mark
+from raytok.chat.message import Message, Messages, fields_of, is_parts
+from raytok.chat.reading import role_of, usual_role
 from raytok.errors import InputError
 from raytok.training.kinds import Record
 
@@ -14,23 +15,13 @@ MAY_BE_A_CHAT = r"^\s*\[\s*\{"
 """For Python and for Arrow."""
 may_be_a_chat = re.compile(MAY_BE_A_CHAT).match
 
-MAX_JSON_LAYERS = 4
-
 _OPENS_AN_OBJECT = re.compile(r"\s*\{").match
 _OPENS_A_MESSAGE = re.compile(
     MAY_BE_A_CHAT + r"""\s*(["'](role|from)["']\s*:\s*["'](user|system|human)["']"""
     r"""|'(content|value)':(?s:.*)'(role|from)':)"""
 )
 """Also as Python prints one, which is how pandas saves it in a CSV file."""
-_ROLES = {
-    **{role: role for role in ("system", "developer", "user", "assistant", *TOOL_ROLES)},
-    "human": "user",
-    "gpt": "assistant",
-    "observation": "tool",
-}
-_MEDIA = ("image", "image_url", "audio", "input_audio", "video", "video_url")
 _LEARNING_KEYS = ("weight", "loss", "train", "training")
-_LIKE_A_LEARNING_KEY = re.compile("loss|train|weight|mask|learn|label|ignor|skip|supervis", re.I)
 _VERDICTS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
 
@@ -52,7 +43,7 @@ def as_answer(text: str) -> Any:
     if _OPENS_AN_OBJECT(text):
         with contextlib.suppress(ValueError, RecursionError):
             message = json.loads(text)
-            if is_a_message(message) and read_message(message, 0)["role"] == "assistant":
+            if is_a_message(message) and usual_role(role_of(message)) == "assistant":
                 return [message]
     return as_chat(text)
 
@@ -103,89 +94,27 @@ def with_system(messages: Messages, system: Any) -> Messages:
     return [messages[0] | {"content": system}, *messages[1:]]
 
 
-def is_learned(message: dict[str, Any], index: int) -> bool:
-    """Unless one of its keys says that it is not."""
+def is_learned(message: Message, index: int) -> bool:
+    """A message is learned unless one of its keys says that it is not."""
+    content = message.get("content")
+    has_parts = type(content) is list and is_parts(content, message["role"])
+    for number, part in enumerate(message["content"] if has_parts else ()):
+        if not _verdict(part, f"messages[{index}].content[{number}]"):
+            raise InputError(
+                f"messages[{index}].content[{number}] is marked as not learned, but only a whole "
+                'message can be; give that "weight": 0, or remove the mark'
+            )
+    return len(message) <= 2 or _verdict(fields_of(message), f"messages[{index}]")
+
+
+def _verdict(fields: dict[str, Any], place: str) -> bool:
     learned = True
-    for key, value in message.items() if len(message) > 2 else ():
-        if value is not None and _LIKE_A_LEARNING_KEY.search(key):
-            verdict = _VERDICTS.get(str(value).lower())
-            if key.lower() not in _LEARNING_KEYS or verdict is None:
-                raise InputError(
-                    f"messages[{index}] has {key!r:.40}: {value!r:.40}, which may say what is "
-                    'learned; write "weight": 0 or 1 instead, or remove it'
-                )
-            learned &= verdict
+    for key in filter(is_a_learning_mark, fields):
+        verdict = _VERDICTS.get(str(fields[key]).lower())
+        if key.lower() not in _LEARNING_KEYS or verdict is None:
+            raise InputError(
+                f"{place} has {key!r:.40}: {fields[key]!r:.40}, which may say what is learned; "
+                'write "weight": 0 or 1 instead, or remove it'
+            )
+        learned &= verdict
     return learned
-
-
-def read_message(message: Any, index: int) -> dict[str, Any]:
-    """With one of the usual roles, if it has another name for one."""
-    if type(message) is not dict or not isinstance(message.get("role"), str):
-        message = _from_sharegpt(message, index)
-    role = message["role"]
-    if (usual := _ROLES.get(role) or _ROLES.get(role.strip().lower(), role)) != role:
-        return message | {"role": usual}  # type: ignore[no-any-return]
-    return message  # type: ignore[no-any-return]
-
-
-def for_a_template(
-    message: dict[str, Any], index: int, takes_parts: bool, needs_parts: bool
-) -> dict[str, Any]:
-    """What is in a template's own form, and not in OpenAI's, reaches the template as it is."""
-    own, content = {"tool_calls": _calls(message, index)}, message.get("content")
-    parts = content if isinstance(content, list) else ()
-    has_media = any(isinstance(part, dict) and part.get("type") in _MEDIA for part in parts)
-    if isinstance(content, dict) or (takes_parts and has_media):
-        own["content"] = content
-    as_parts = takes_parts if isinstance(content, list) else needs_parts
-    converted = message | convert(message | dict.fromkeys(own), index, as_parts) | own
-    converted.pop("function_call", None)
-    if not converted["tool_calls"]:
-        del converted["tool_calls"]
-    return converted
-
-
-def _calls(message: dict[str, Any], index: int) -> Any:
-    if not (message.get("tool_calls") or message.get("function_call")):
-        return None
-    place = f"a call in messages[{index}]"
-    calls = _parsed(message.get("tool_calls"), place) or []
-    calls = calls if isinstance(calls, list) else [calls]
-    if older := _parsed(message.get("function_call"), place):
-        calls = [*calls, {"type": "function", "function": older}]
-    return [_call(_parsed(call, place), place) for call in calls]
-
-
-def _call(call: Any, place: str) -> dict[str, Any]:
-    if isinstance(call, dict) and isinstance(call.get("function"), dict):
-        return call | {"function": _call(call["function"], place)}
-    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
-        raise InputError(f"{place} names no function")
-    if call.get("arguments") is None and (others := call.keys() & {"parameters", "args", "input"}):
-        raise InputError(f'{place} has "{min(others)}"; call that "arguments"')
-    arguments = _parsed(call.get("arguments"), f"the arguments of {place}")
-    if not isinstance(arguments, dict | None):
-        raise InputError(f"the arguments of {place} are {arguments!r:.40}, not a JSON object")
-    return call | {"arguments": arguments or {}}
-
-
-def _parsed(value: Any, name: str) -> Any:
-    """Some programs encode JSON text again."""
-    for _ in range(MAX_JSON_LAYERS):
-        try:
-            value = json.loads(value.strip() or "null") if isinstance(value, str) else value
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{name} cannot be read as JSON: {error}") from None
-    return value
-
-
-def _from_sharegpt(message: Any, index: int) -> dict[str, Any]:
-    match message:
-        case {"from": "function_call", "value": value, **others}:
-            calls = _parsed(value, f"the function_call in messages[{index}]")
-            calls = calls if isinstance(calls, list) else [calls]
-            tool_calls = [{"type": "function", "function": call} for call in calls]
-            return {**others, "role": "assistant", "content": "", "tool_calls": tool_calls}  # type: ignore[dict-item]
-        case {"from": str(role), "value": content, **others}:
-            return {**others, "role": role, "content": content}  # type: ignore[dict-item]
-    raise InputError(f'messages[{index}] is {message!r:.40}, not a dict with a "role"')

@@ -2,7 +2,7 @@
 
 A trace says which text an assistant's message produced. Learned is what the model would have had to
 generate of it: from the end of the generation prompt, which is the role's header, to the end of the
-turn. Both are found by rendering a few small chats, once for each template.
+turn, which `endings.py` knows. Both are found once for each template, by rendering small chats.
 """
 
 from __future__ import annotations
@@ -11,12 +11,15 @@ import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from raytok.chat.marks import Marked, mark
-from raytok.chat.template import TOOL_ROLES, Messages, Template
+from raytok.chat.fitting import for_training
+from raytok.chat.habits import Habits
+from raytok.chat.marks import Mark, mark
+from raytok.chat.message import TOOL_ROLES, Messages, Variables
+from raytok.chat.tags import TAG, beginnings, shared_beginning
 from raytok.engines.options import Span
 from raytok.errors import InputError, LoadError
 from raytok.options import option
-from raytok.training.tags import TAG, beginnings, shared_beginning
+from raytok.training.endings import endings_of
 
 if TYPE_CHECKING:
     from raytok.chat.jinja.tracing import Segment, Trace
@@ -28,15 +31,14 @@ _CALL = {"id": "a1b2c3d4e", "type": "function", "function": {"name": "f", "argum
 class Labeller:
     """For one template, and one set of variables besides the messages and the tools."""
 
-    def __init__(
-        self, template: Template, name: str, variables: dict[str, Any], as_parts: bool
-    ) -> None:
-        self._template, self._name = template, name
-        self._variables, self._as_parts = variables, as_parts
+    def __init__(self, habits: Habits, name: str, variables: Variables) -> None:
+        self._habits, self._template = habits, habits.template
+        self._name, self._variables = name, variables
         self._headers: dict[str, list[str]] = {}
         """By the role of the message before. Each has its beginnings, the longest first."""
         if not self._template.traced.has_tags:
-            self._ending = self._find_ending()
+            self._check_turns()
+            self._ending = endings_of(self._template, variables).closing
             self._header_after("user")
 
     def render(self, variables: dict[str, Any], learned: Collection[int]) -> tuple[str, list[Span]]:
@@ -62,15 +64,21 @@ class Labeller:
                 previous = index
         return trace.text, [(start, stop) for start, stop in spans if start < stop]
 
-    def check(self, marked: Marked, learned: Collection[int]) -> None:
-        """That in a chat like this one, the marks of just those messages would be learned."""
+    def check(
+        self,
+        marked: Variables,
+        learned: Collection[int],
+        marks: list[Mark],
+        owners: Collection[int],
+    ) -> None:
+        """Refuses a marked chat unless the marks that would be learned are those of `owners`."""
         if self._template.traced.has_tags:
             return
-        text, spans = self.render(marked.variables, learned)
+        text, spans = self.render(marked, learned)
         inside = "\n".join(text[start:stop] for start, stop in spans)
-        for each in marked.marks:
-            if each.text in text and (each.text in inside) != (each.message in learned):
-                raise InputError(self._unsure(f"it mixes {each.name} with another message"))
+        for each in marks:
+            if each.text in text and (each.text in inside) != (each.loss.message in owners):
+                raise InputError(self._unsure(f"it mixes {each.loss.name} with another message"))
 
     def _tagged(
         self, trace: Trace, messages: Messages, indices: dict[int, int], learned: Collection[int]
@@ -101,9 +109,9 @@ class Labeller:
 
     # ---- What is learned about the template
 
-    def _find_ending(self) -> str:
-        """What the template writes after an answer."""
-        chat = [self._probe(role, n) for n, role in enumerate(_EXCHANGE)]
+    def _check_turns(self) -> None:
+        """Refuses a template in which an answer's turn runs on into the next."""
+        chat = [_probe(role, n) for n, role in enumerate(_EXCHANGE)]
         try:
             trace = self._trace(self._variables, chat)
         except InputError as error:
@@ -111,7 +119,6 @@ class Labeller:
         (opening, _), (_, ending), (header, _) = (self._around(trace, n) for n in range(len(chat)))
         if opening.strip() and not header.strip() and ending.rstrip().endswith(opening.split()[-1]):
             raise LoadError(self._unsure("it writes the user's header as part of an answer"))
-        return ending
 
     def _header_after(self, role: str) -> list[str]:
         if role not in self._headers:
@@ -123,11 +130,11 @@ class Labeller:
 
     def _find_header(self, previous_role: str) -> list[str]:
         leading = _LEADING_TO.get(previous_role, ("user", "assistant", previous_role))
-        before = [self._probe(role, n) for n, role in enumerate(leading)]
+        before = [_probe(role, n) for n, role in enumerate(leading)]
         if previous_role in TOOL_ROLES:
             before[1] = before[1] | {"tool_calls": [_CALL]}
             before[2] = before[2] | {"tool_call_id": _CALL["id"], "name": "f"}
-        chat = [*before, self._probe("assistant", len(before)), self._probe("user", "last")]
+        chat = [*before, _probe("assistant", len(before)), _probe("user", "last")]
         trace = self._trace(self._variables, chat)
         lead, _ = self._around(trace, len(before))
         if not before:
@@ -160,15 +167,10 @@ class Labeller:
                 return before, after
         raise LoadError(self._unsure("it does not write the messages out in a loop over them"))
 
-    def _probe(self, role: str, label: object) -> dict[str, Any]:
-        parts = [{"type": "text", "text": mark(label)}]
-        return {
-            "role": role,
-            "content": parts if self._as_parts and role != "tool" else mark(label),
-        }
-
-    def _trace(self, variables: dict[str, Any], messages: Messages) -> Trace:
-        return self._template.trace(variables | {"messages": messages})[0]
+    def _trace(self, variables: Variables, messages: list[dict[str, Any]]) -> Trace:
+        return self._template.trace(for_training(variables | {"messages": messages}, self._habits))[
+            0
+        ]
 
     def _unsure(self, cause: str) -> str:
         return (
@@ -185,6 +187,10 @@ _LEADING_TO = {
     "system": ("system",),
     "assistant": ("user", "assistant"),
 }
+
+
+def _probe(role: str, label: object) -> dict[str, Any]:
+    return {"role": role, "content": mark(label)}
 
 
 def _next_answer(messages: Messages, after: int) -> int:

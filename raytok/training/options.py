@@ -1,5 +1,6 @@
 """The options that decide what ids a row gets, and the columns that hold them."""
 
+import datetime
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -58,11 +59,15 @@ class ExampleOptions(Options):
     rejected_column: str | None = declare(
         "Write preference pairs. The other column is the chosen answer.", None, CHATS
     )
-    pairs: str = declare(
+    pairs: str | None = declare(
         "Write the prompt apart from the answers, for DPO, or in each, for a reward model.",
-        "split", CHATS, choices=("split", "whole"), metavar="split|whole",
+        None, CHATS, choices=("split", "whole"), metavar="split|whole",
     )  # fmt: skip
     chat_template: str | None = declare("A template's file. Default: the model's own.", None, CHATS)
+    date: str | None = declare(
+        "The day that the template takes for today. Default: that on which the job began.",
+        None, CHATS, metavar="YYYY-MM-DD",
+    )  # fmt: skip
     drop: tuple[str, ...] = declare(
         f"What the template may leave out, of {','.join(DROPS)}.", (), CHATS, choices=DROPS
     )
@@ -101,6 +106,17 @@ class ExampleOptions(Options):
             raise SettingsError(
                 f"{option('pairs', 'whole')} needs {option('rejected_column', ...)}"
             )
+        if self.rejected_column and not self.pairs:
+            raise SettingsError(
+                f"say how to write the pairs: {option('pairs', 'split')} for DPO, which takes the "
+                f"prompt apart from the answers, or {option('pairs', 'whole')} for a reward model"
+            )
+        vars(self)["pairs"] = self.pairs or "split"  # as every manifest has it for other rows
+        if self.date is not None:
+            try:
+                vars(self)["date"] = datetime.date.fromisoformat(str(self.date)).isoformat()
+            except ValueError:
+                self.expect("date", False, "a day such as 2026-03-31")
         if self.overlong == "drop" and self.max_length is None:
             raise SettingsError(f"{option('overlong', 'drop')} needs {option('max_length', ...)}")
         for name, most in ("max_length", None), ("min_length", self.max_length):

@@ -2,8 +2,8 @@
 
 import os
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Generic, Self, TypeVar, cast
+from datetime import date
+from typing import Any, Generic, Literal, Self, TypeVar, cast
 
 import pyarrow as pa
 
@@ -14,12 +14,14 @@ from raytok.errors import SettingsError
 from raytok.forks import importing
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
+from raytok.loading.templates import template_text
 from raytok.options import option
 from raytok.training.kinds import Kind
 from raytok.training.options import ExampleOptions
 
 IDS_TYPE = pa.large_list(pa.int32())
 
+Holds = Literal["documents", "chats"]
 Given = TypeVar("Given", bound=ExampleOptions)
 
 
@@ -36,12 +38,17 @@ class Recipe(Generic[Given]):
     """To text, besides any EOS."""
     boundaries: frozenset[int]
     """With an EOD, the added tokens that go around documents. Inside one they are text."""
+    holds: Holds | None = None
+    """What the column's strings are, once the job has seen its first rows. Until then, and where
+    no string can be a document, each is read as a chat if it is a chat's JSON."""
 
     @classmethod
     def of(cls, spec: Spec, reference: Reference, options: Given, side: Side = "right") -> Self:
         _ = options.sources  # refuses a broken text template
         if options.chat_template is not None:
             options = replace(options, chat_template=_template(spec, options.chat_template))
+        if options.date is None and _writes_the_date(spec, options):
+            options = replace(options, date=date.today().isoformat())
         eod = _eod_ids(options.append_eod, reference)
         length = options.max_length if options.overlong == "truncate" else None
         adds, splits = options.add_special_tokens, options.split_special_tokens
@@ -82,17 +89,17 @@ class Recipe(Generic[Given]):
 def _template(spec: Spec, given: str | os.PathLike[str]) -> str:
     with importing:  # Jinja is slow to import
         from raytok.chat.jinja.environment import compile_template
-    if (given := os.fspath(given)) in spec.chat_templates:
-        return given
-    if os.path.isfile(given) or "{" not in given:
-        try:
-            given = Path(given).expanduser().read_text("utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            raise SettingsError(f"cannot read the {option('chat_template')}: {error}") from None
-    if "{" not in given:
-        raise SettingsError(f"the file of {option('chat_template')} holds no Jinja template")
-    compile_template(given, option("chat_template"))
-    return given
+    if os.fspath(given) in spec.chat_templates:
+        return os.fspath(given)
+    text = template_text(given, {})
+    compile_template(text, option("chat_template"))
+    return text
+
+
+def _writes_the_date(spec: Spec, options: ExampleOptions) -> bool:
+    """A job gives all of its rows one date, even if it runs past midnight."""
+    sources = [options.chat_template or "", *spec.chat_templates.values()]
+    return any("strftime_now" in source for source in sources)
 
 
 def _eod_ids(token: str | None, reference: Reference) -> tuple[int, ...]:

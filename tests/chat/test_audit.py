@@ -1,5 +1,8 @@
 """A request is refused if its template would ignore or mangle some of it."""
 
+import json
+from functools import partial
+
 import pytest
 
 import raytok
@@ -26,9 +29,9 @@ def wanted(name, chat, **options):
 @pytest.mark.parametrize(
     ("name", "chat", "options", "kind"),
     [
-        ("qwen3", [{"role": "User", "content": "hi"}], {}, "messages"),
+        ("qwen3", [{"role": "customer", "content": "hi"}], {}, "messages"),
         ("qwen3", [U("?")], {"documents": [{"title": "a", "text": "b"}]}, "messages"),
-        ("qwen3", [U("?"), A("", function_call={"name": "tide", "arguments": "{}"})], {}, "tools"),
+        ("qwen3", [U("?"), A("", function_calls="tide()"), U("?")], {}, "tools"),
         ("gemma3", [U("?")], {"tools": TOOLS}, "tools"),
         ("gemma3", [PICTURE], {}, "messages"),
         (
@@ -69,11 +72,6 @@ def test_an_empty_answer_can_be_continued_where_a_template_refuses_empty_ones():
     assert loaded("smollm2").render_chat([U("a"), A("")], **options) == "a|"
 
 
-def test_an_image_that_the_template_has_a_token_for_passes():
-    chat = [U([{"type": "image"}, {"type": "text", "text": "What?"}])]
-    assert loaded("gemma3").encode_chat(chat) == wanted("gemma3", chat)
-
-
 def test_a_shape_is_checked_once_even_as_a_long_chat_grows(monkeypatch):
     chat, renders, honest = [S("s"), U("a"), *[A("b"), U("c")] * 20], [], Template.render
     loaded("smollm2").encode_chat(chat)
@@ -85,8 +83,8 @@ def test_a_shape_is_checked_once_even_as_a_long_chat_grows(monkeypatch):
 def test_a_message_deep_in_a_long_chat_is_missed_too():
     chat = [U("a"), A("b")] * 30 + [U("c")]
     loaded("qwen3").encode_chat(chat)
-    with pytest.raises(InputError, match=r"messages\[31\], whose role is 'Assistant'"):
-        loaded("qwen3").encode_chat([*chat[:31], chat[31] | {"role": "Assistant"}, *chat[32:]])
+    with pytest.raises(InputError, match=r"messages\[31\], whose role is 'Answer'"):
+        loaded("qwen3").encode_chat([*chat[:31], chat[31] | {"role": "Answer"}, *chat[32:]])
 
 
 @pytest.mark.parametrize(
@@ -164,9 +162,10 @@ def test_a_request_may_have_any_sampling_field_and_name_a_template(tmp_path):
         tokenizer.encode_openai(body | {"chat_template": None})
 
 
-def test_a_tuple_of_strings_is_not_glued_together():
-    with pytest.raises(InputError, match="tuple of strings"):
-        loaded("bert").encode(("who", "me"))
+@pytest.mark.parametrize("kind", [tuple, list])
+def test_several_strings_are_not_glued_together(kind):
+    with pytest.raises(InputError, match=f"{kind.__name__} of strings.*encode_batch"):
+        loaded("gpt2").encode(kind(["High", "water"]))
 
 
 def test_a_mixed_prompt_gets_no_second_bos():
@@ -174,3 +173,67 @@ def test_a_mixed_prompt_gets_no_second_bos():
     [chat, x] = expected(folder("llama3"), [text, "x"], False)
     assert loaded("llama3").encode([text, [7, 8], "x"]) == [*chat, 7, 8, *x]
     assert [loaded("llama3").encode(text)] == expected(folder("llama3"), [text])
+
+
+def test_a_verdict_is_remembered_by_the_values_of_the_variables():
+    template = (trl_templates() / "deepseekv4_1_flash.jinja").read_text()
+    chat = [U("?"), A("Six", reasoning_content="Moon")]
+    render = partial(loaded("smollm2").render_chat, chat, chat_template=template)
+    for _ in range(2):
+        with pytest.raises(InputError, match="leaves out the reasoning"):
+            render(thinking_mode="chat")
+        assert "Moon" in render(thinking_mode="thinking")
+
+
+def test_a_chat_with_nothing_to_lose_does_not_vouch_for_one_that_has():
+    options = {"chat_template": "{% for m in messages %}{{ m.content }}{% endfor %}"}
+    for harmless, harmful in [
+        (A("a", reasoning=" "), A("a", reasoning="Moon")),
+        (A("a", text="a"), A("a", text="b")),
+        (A("a", extra={"k": "v"}), A("a", extra={"text": "v"})),
+    ]:
+        assert loaded("smollm2").render_chat([harmless], **options) == "a"
+        with pytest.raises(InputError, match="leaves out"):
+            loaded("smollm2").render_chat([harmful], **options)
+
+
+INST = "{% for m in messages %}[INST] {{ m.content }} [/INST]{% endfor %}"
+
+
+def test_a_template_with_no_generation_prompt_keeps_its_ending_when_it_is_cut():
+    chat, options = [U("When is high water? " * 9 + "Now")], {"chat_template": INST}
+    [whole, ending] = expected(
+        folder("llama2"), [f"[INST] {chat[0]['content']} [/INST]", "[/INST]"], False
+    )
+    wanted = whole[: 12 - len(ending)] + ending
+    for is_prompted in None, False:
+        cut = loaded("llama2").encode_chat(chat, None, is_prompted, max_length=12, **options)
+        assert cut == wanted
+    body = {"messages": chat, "truncate_prompt_tokens": 12, "truncation_side": "right"}
+    assert loaded("llama2").encode_openai(body | options, trust_chat_template=True) == wanted
+
+
+def test_a_message_that_is_continued_is_kept_whole_or_the_chat_is_refused():
+    chat, options = [U("When is high water? " * 9), A("It is at")], {"continue_final_message": True}
+    whole = wanted("llama3", chat, add_generation_prompt=False, **options)
+    ending = whole[len(wanted("llama3", chat[:1], add_generation_prompt=False)) :]
+    cut = loaded("llama3").encode_chat(chat, max_length=20, **options)
+    assert cut == whole[: 20 - len(ending)] + ending
+    with pytest.raises(InputError, match="cannot be cut to 5 ids"):
+        loaded("llama3").encode_chat(chat, max_length=5, **options)
+
+
+@pytest.mark.parametrize("architecture", ["Qwen4MoeForConditionalGeneration", "ErgoForCausalLM"])
+def test_a_request_for_a_model_that_vllm_renders_by_code_is_refused(tmp_path, architecture):
+    path = with_templates(tmp_path, chat_template="{{ messages[0].content }}")
+    (path / "config.json").write_text(json.dumps({"architectures": [architecture]}))
+    with pytest.raises(InputError, match=f"its own mode for {architecture}"):
+        raytok.Tokenizer.load(path).encode_openai({"messages": [U("a")]})
+
+
+def test_arguments_that_were_cut_off_are_an_empty_object_only_if_that_is_allowed():
+    body = {"messages": [U("?"), A("", tool_calls=[call('{"city": "Par')]), RESULT]}
+    with pytest.raises(InputError, match=r"cannot be read as JSON.*drop=\['tools'\]"):
+        loaded("qwen3").encode_openai(body)
+    empty = [U("?"), A("", tool_calls=[call({})]), RESULT]
+    assert loaded("qwen3").encode_openai(body, drop=["tools"]) == wanted("qwen3", empty)

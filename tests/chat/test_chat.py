@@ -112,9 +112,9 @@ def test_field_report(kind):
 
 @pytest.mark.slow
 def test_a_truncated_chat_keeps_its_one_bos():
-    whole = loaded("llama3").encode_chat(TALK)
+    whole = loaded("llama3").encode_chat(TALK, None, True)
     assert list(whole).count(whole[0]) == 1
-    cut = loaded("llama3").encode_chat(TALK, max_length=6, truncation_side="left")
+    cut = loaded("llama3").encode_chat(TALK, None, True, max_length=6, truncation_side="left")
     assert cut == [whole[0], *whole[-5:]]
 
 
@@ -285,7 +285,7 @@ def test_generated_chats_render_or_fail_as_in_transformers(name):
 
 def test_a_key_whose_value_is_none_is_absent_unless_it_is_the_content():
     messages = [{"role": "assistant", "content": None, "tool_calls": None, "name": None}]
-    text = loaded("gpt2").render_chat(messages, chat_template="{{ messages | tojson }}")
+    text = loaded("gpt2").render_chat(messages, chat_template="{{ messages | tojson }}", drop=DROPS)
     assert json.loads(text) == [{"role": "assistant", "content": None}]
 
 

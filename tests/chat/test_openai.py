@@ -12,8 +12,13 @@ from tests.chat.test_chat import user, with_templates
 
 DUMP = "{{ messages | tojson }}"
 DUMP_PARTS = (
-    "{% for m in messages %}{% for _ in m.content if false %}{% endfor %}{% endfor %}" + DUMP
+    "[{% for m in messages %}{% if m.content is string %}{{ m | tojson }}{% else %}"
+    '{"role": {{ m.role | tojson }}, "content": [{% for part in m.content %}{ '
+    "{% for key in ('type', 'text', 'mood') if key in part %}"
+    '"{{ key }}": {{ part[key] | tojson }}{{ "," if not loop.last }}{% endfor %}'
+    '}{{ "," if not loop.last }}{% endfor %}]}{% endif %}{% endfor %}]'
 )
+"""It writes each part by itself, because a template that prints a whole list gets text."""
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +136,7 @@ def test_a_completion_is_truncated_from_the_left_and_keeps_its_special_tokens():
         ({"prompt": "a", "add_special_tokens": "yes"}, "add_special_tokens"),
         ({"messages": user([{"type": "image_url"}]), "chat_template": DUMP}, "must be text"),
         ({"messages": user("a\ud800"), "chat_template": DUMP}, r"messages\[0\].content"),
+        ({"prompt": "a", "truncation_side": "\ud800"}, "lone surrogate"),
         ({"messages": user("a"), "chat_template_kwargs": {"messages": []}}, "cannot set"),
     ],
 )

@@ -159,7 +159,7 @@ def test_rows_that_memory_cannot_hold_are_refused_before_they_are_made():
 
 
 def test_what_the_files_do_not_say_is_refused():
-    with pytest.raises(SettingsError, match='no pad token; set "pad_token"'):
+    with pytest.raises(SettingsError, match="no pad token; load it with one as pad_token"):
         raytok.Tokenizer.load(small("plain")).encode_padded(["a"])
     without_bos = raytok.Tokenizer.load(folder("bert"), add_bos=False)
     assert without_bos.encode_padded(["a"])["input_ids"].tolist() == [
@@ -169,3 +169,21 @@ def test_what_the_files_do_not_say_is_refused():
         without_bos.encode_batch(["a"], pairs=["b"])
     with pytest.raises(SettingsError, match="device=True"):
         loaded("bert").encode_batch(["a"], pairs=["b"], device=True)
+
+
+def test_a_row_that_is_longer_than_the_model_takes_is_refused_unless_it_is_cut():
+    texts = ["ebb", "tide " * 900]
+    with pytest.raises(InputError, match=r"item 1 has 902 ids.* takes 512; pass max_length=512"):
+        loaded("bert").encode_padded(texts)
+    assert loaded("bert").encode_padded(texts, max_length=1000)["input_ids"].shape == (2, 902)
+
+
+def test_a_pad_token_can_be_named_at_loading():
+    tokenizer = raytok.Tokenizer.load(folder("gpt2"), "cpu", pad_token="<|endoftext|>")
+    [short, long] = expected(folder("gpt2"), ["Hi", "Hi there"])
+    assert tokenizer.encode_padded(["Hi", "Hi there"])["input_ids"].tolist() == [
+        [*short, 50256],
+        long,
+    ]
+    with pytest.raises(SettingsError, match="no token of"):
+        raytok.Tokenizer.load(folder("gpt2"), pad_token="<pad>")

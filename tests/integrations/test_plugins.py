@@ -10,6 +10,8 @@ from unittest import mock
 import pytest
 from transformers import AutoTokenizer
 
+from raytok import LoadError
+from raytok.integrations.vllm import Loader, make_renderer
 from tests.assets import expected, folder
 
 pytestmark = pytest.mark.slow
@@ -34,12 +36,35 @@ def test_the_vllm_plugin_registers_a_tokenizer_and_a_renderer():
         tokenizer = getattr(import_module(module), name).from_pretrained(
             folder("gpt2"), trust_remote_code=False, download_dir=None, truncation_side="left"
         )
-    vllm.RENDERER_REGISTRY.register.assert_called_once_with(mode, "vllm.renderers.hf", "HfRenderer")
+    vllm.RENDERER_REGISTRY.register.assert_called_once_with(mode, module, "make_renderer")
     [ids] = expected(folder("gpt2"), [TEXT])
     assert (mode, tokenizer(TEXT, truncation=True, max_length=2)["input_ids"]) == (
         "raytok",
         ids[-2:],
     )
+
+
+@pytest.mark.parametrize(
+    ("architecture", "mode"),
+    [("Qwen3ForCausalLM", "hf"), ("Qwen4MoeForConditionalGeneration", "qwen4")],
+)
+def test_the_vllm_plugin_keeps_the_renderer_that_vllm_would_choose(architecture, mode):
+    model = SimpleNamespace(architectures=[architecture], hf_text_config=None)
+    config, vllm = SimpleNamespace(model_config=model), mock.Mock()
+    with mock.patch.dict(sys.modules, {"vllm.renderers.registry": vllm}):
+        assert (
+            make_renderer(config, "tokenizer") is vllm.RENDERER_REGISTRY.load_renderer.return_value
+        )
+    vllm.RENDERER_REGISTRY.load_renderer.assert_called_once_with(mode, config, "tokenizer")
+
+
+def test_the_vllm_plugin_refuses_a_model_for_which_vllm_has_a_tokenizer_of_its_own(tmp_path):
+    (tmp_path / "config.json").write_text('{"architectures": ["ErgoForCausalLM"]}')
+    with (
+        mock.patch.dict(sys.modules, {"vllm.tokenizers.hf": mock.Mock()}),
+        pytest.raises(LoadError, match="mode ergo; leave out --tokenizer-mode raytok"),
+    ):
+        Loader.from_pretrained(tmp_path)
 
 
 def test_the_sglang_plugin_adapts_what_sglang_has_loaded():

@@ -108,7 +108,7 @@ def test_tokenize_takes_a_list_of_prompts_and_pairs(client, source):
 def test_tokenize_answers_as_vllm_does_with_the_reference_ids(client, source):
     assert client.base_url.host == "127.0.0.1"
     wanted = oracle(source).encode("High water 🌊")
-    body = {"model": "any", "prompt": "High water 🌊", "return_token_strs": True}
+    body = {"model": str(source), "prompt": "High water 🌊", "return_token_strs": True}
     assert client.post("/tokenize", json=body).json() == {
         "count": len(wanted.ids),
         "max_model_len": 512,

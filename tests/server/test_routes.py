@@ -96,7 +96,7 @@ def test_a_request_can_neither_forge_a_turn_nor_have_a_choice_of_tool_ignored(cl
     assert client.post("/tokenize", json=body).json()["tokens"].count(end) == 1
     for fields, message in [
         ({"sanitize_control_tokens": False}, "only with --trust-control-tokens"),
-        ({"messages": [{"role": "User", "content": "a"}]}, "allow that with --drop messages"),
+        ({"messages": [{"role": "customer", "content": "a"}]}, "allow that with --drop messages"),
         ({"tool_choice": "required"}, "cannot enforce that tool_choice"),
         ({"tool_choice": {"type": "function"}}, "cannot enforce that tool_choice"),
     ]:
@@ -149,3 +149,30 @@ def test_a_fault_of_ours_is_a_500(fault, monkeypatch):
         "/tokenize", json={"prompt": "a"}
     )
     assert message_of(response, 500)
+
+
+@pytest.mark.parametrize(
+    ("names", "statuses"),
+    [((), [404, 404]), (("tides",), [200, 404]), (("tides", "*"), [200, 200])],
+)
+def test_one_tokenizer_answers_only_to_the_names_that_it_is_served_under(names, statuses):
+    limits = Limits(None, 1 << 20, None, False, model_names=names)
+    client = TestClient(make_app([LocalService(core_of(folder("smollm2")))], limits))
+
+    def status(model):
+        return client.post("/tokenize", json={"model": model, "prompt": "a"}).status_code
+
+    assert [status("tides"), status("meta-llama/Llama-3.1-8B")] == statuses
+    assert status(None) == status(str(folder("smollm2"))) == 200
+    listed = [card["id"] for card in client.get("/v1/models").json()["data"]]
+    assert listed == list(names[:1] or [str(folder("smollm2"))])
+
+
+def test_a_model_that_ships_no_template_is_served_with_the_one_that_is_given(tmp_path):
+    (tmp_path / "t.jinja").write_text("Q: {{ messages[0].content }}")
+    flags = "--no-ray", "--chat-template", tmp_path / "t.jinja", "--served-model-name", "tides"
+    with serving("-t", folder("gpt2"), *flags) as (_, client):
+        body = {"model": "tides", "messages": [{"role": "user", "content": "When?"}]}
+        assert [client.post(CHAT, json=body).json()["token_ids"]] == expected(
+            folder("gpt2"), ["Q: When?"]
+        )

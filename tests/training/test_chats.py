@@ -81,7 +81,7 @@ def test_sharegpts_function_calls_are_tool_calls(tmp_path):
     turns = [("human", CHAT[0]["content"]), ("function_call", call), ("observation", "noon")]
     rows = [{"messages": [{"from": role, "value": text} for role, text in turns]}]
     assert encoded(tmp_path, rows) == wanted(
-        "qwen3", [*calling(a=1), {"role": "tool", "content": "noon"}]
+        "qwen3", [*calling(a=1), {"role": "tool", "content": "noon"}], add_generation_prompt=True
     )
 
 

@@ -178,6 +178,7 @@ def test_an_example_is_measured_with_its_prompt(tmp_path, out, pairs):
         ({"pair_column": "b", "append_eod": "x"}, "pair_column and append_eod"),
         ({"pair_column": "b", "format": "megatron"}, "hold only ids"),
         ({"pairs": "whole"}, "needs rejected_column"),
+        ({"rejected_column": "b"}, "pairs='split' for DPO.* or pairs='whole' for a reward model"),
         ({"overlong": "drop"}, "needs max_length"),
         ({"min_length": -1}, "0 or more"),
         ({"min_length": 9, "max_length": 8}, "at most max_length"),

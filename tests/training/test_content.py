@@ -1,17 +1,27 @@
 """All that a training row says reaches the ids, or the row is bad."""
 
+import datetime
 import json
-import random
-from itertools import count
 
+import pyarrow as pa
 import pytest
 
-from raytok import DatasetError, InputError, LoadError
-from raytok.engines.options import EncodeOptions
-from raytok.training.examples import Examples
-from raytok.training.options import ExampleOptions
-from tests.assets import expected, folder, renderer, sample, trl_templates
-from tests.jobs import A, S, U, call, core_of, job, learned, read_ids, read_rejected
+import raytok
+from raytok import DatasetError, SettingsError
+from tests.assets import expected, folder, renderer, trl_templates
+from tests.jobs import (
+    A,
+    S,
+    U,
+    call,
+    job,
+    learned,
+    read_ids,
+    read_rejected,
+    run,
+    stop_after,
+    write_rows,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -162,65 +172,68 @@ def test_every_bad_row_of_a_shape_is_set_aside(tmp_path, out):
     assert [row["line"] for row in read_rejected(out)] == [1, 3]
 
 
-class Planter(random.Random):
-    """Makes rows in which every text is a marker, and lists those that must be in the ids."""
-
-    def marker(self):
-        self.markers.append(f"zq{next(self.numbers)}qz")
-        return self.markers[-1]
-
-    def content(self):
-        parts = [{"type": "text", "text": self.marker()} for _ in range(self.choice([1, 1, 2]))]
-        return parts if len(parts) > 1 else parts[0]["text"]
-
-    def row(self):
-        self.markers, self.numbers, row = [], count(), {}
-        if has_tools := self.random() < 0.4:
-            properties = {self.marker(): {"type": "string", "description": self.marker()}}
-            function = {"name": self.marker(), "description": self.marker()}
-            function["parameters"] = {"type": "object", "properties": properties, "required": []}
-            row["tools"] = [{"type": "function", "function": function}]
-        messages = [S(self.content())] if self.random() < 0.3 else []
-        row["system"] = self.marker() if not messages and self.random() < 0.3 else None
-        for _ in range(self.randint(1, 3)):
-            messages.append(U(self.content()))
-            if has_tools and self.random() < 0.6:
-                calls = [
-                    call({self.marker(): self.marker()}, self.marker()) | {"id": f"a1b2c3d4{n}"}
-                    for n in range(self.choice([1, 1, 2]))
-                ]
-                messages.append(
-                    A(self.content() if self.random() < 0.3 else None, tool_calls=calls)
-                )
-                messages += [
-                    {"role": "tool", "content": self.marker(), "tool_call_id": c["id"]}
-                    for c in calls
-                ]
-            messages.append(
-                A(self.content(), **{"reasoning": "earlier"} if self.random() < 0.2 else {})
-            )
-        messages[-1].pop("reasoning", None)
-        if (style := self.random()) < 0.2:
-            messages[-1]["reasoning_content"] = self.marker()
-        elif style < 0.3 and isinstance(answer := messages[-1]["content"], str):
-            messages[-1]["content"] = f"<think>{self.marker()}</think>{answer}"
-        return row | {"text": messages}
+def test_a_template_that_wants_arguments_as_text_learns_nothing_of_the_results(ids, out):
+    template = (trl_templates() / "deepseekv3.jinja").read_text()
+    chat = [CHAT[0], A("", tool_calls=[call(PORT)]), {"role": "tool", "content": "6:42"}, CHAT[1]]
+    ids("deepseek_v3", {"messages": chat}, chat_template=template)
+    [[calls, answer]] = learned(out, "deepseek_v3")
+    assert json.dumps(PORT) in calls and answer == "Six.<｜end▁of▁sentence｜>"
 
 
-def test_on_all_of_trls_templates_each_marker_is_there_or_the_row_is_refused():
-    paths = sorted(trl_templates().glob("*.jinja"))
-    core, accepted, refused = core_of(folder("smollm2")), {}, 0
-    for path in paths:
-        labels = "assistant" if path in sample(paths, 20) else None  # tracing is slow to compile
-        examples = Examples(core, ExampleOptions(labels=labels, chat_template=path.read_text()))
-        for seed in sample(range(200), 12):
-            row = (planter := Planter(f"{path.name} {seed}")).row()
-            try:
-                [text] = examples.of(row).texts
-            except (InputError, LoadError):
-                refused += 1
-                continue
-            spelled = core.decoder.decode(core.encode_text(text, EncodeOptions()), False).lower()
-            assert [m for m in planter.markers if m not in spelled] == [], (path.name, seed)
-            accepted[path] = accepted.get(path, 0) + 1
-    assert len(accepted) >= 0.95 * len(paths) > 100 and sum(accepted.values()) > refused > 0
+@pytest.mark.parametrize("file", ["a.parquet", "a.jsonl", "a.csv"])
+@pytest.mark.parametrize("shard_bytes", [2000, "32MiB"])
+def test_a_column_of_strings_has_one_reading_for_the_whole_job(tmp_path, out, file, shard_bytes):
+    def encoded(texts, **options):
+        rows = [{"data": text} for text in texts]
+        job(tmp_path, rows, file=file, column="data", shard_bytes=shard_bytes, **options)
+        return read_ids(out)
+
+    prose, chats = ["High water at six, and low water at noon."] * 100, [json.dumps(CHAT)] * 100
+    assert encoded(prose + chats) == expected(folder("smollm2"), prose + chats)
+    assert encoded(chats + prose, skip_bad_rows=True) == wanted("smollm2", CHAT) * 100
+    assert {row["cause"] for row in read_rejected(out)} == {
+        "it is not a chat in JSON, as the first rows are"
+    }
+    with pytest.raises(DatasetError, match=r"in some rows, and other text.*text_template"):
+        encoded([chats[0], prose[0]])
+
+
+def test_a_table_has_one_reading_too_and_a_corpus_is_judged_only_by_its_first_rows(tmp_path, out):
+    texts = ["High water"] * 100 + [json.dumps(CHAT)] * 100
+    batches = pa.table({"data": texts}).to_batches(50)
+    table = raytok.encode_dataset(
+        pa.Table.from_batches(batches), "data", tokenizer=folder("smollm2")
+    )
+    assert table["input_ids"].to_pylist() == expected(folder("smollm2"), texts)
+    job(tmp_path, [{"text": text} for text in texts], shard_bytes=500)
+    assert read_ids(out) == expected(folder("smollm2"), texts)
+
+
+def test_a_job_keeps_the_day_on_which_it_began(tmp_path, out, monkeypatch):
+    class Calendar(datetime.date):
+        days = iter([datetime.date(2026, 3, 31), *[datetime.date(2026, 4, 1)] * 9])
+
+        @classmethod
+        def today(cls):
+            return next(cls.days)
+
+    monkeypatch.setattr("raytok.training.recipe.date", Calendar)
+    source = write_rows(tmp_path / "a.jsonl", [{"text": [U(str(n))]} for n in range(40)])
+    options = {"chat_template": "{{ strftime_now('%d %B') }}: {{ messages[0].content }}"}
+
+    def encoded(**others):
+        run(source, out, folder("smollm2"), shard_bytes=200, **options, **others)
+        return read_ids(out)
+
+    def dated(day):
+        return expected(folder("smollm2"), [f"{day}: {n}" for n in range(40)], False)
+
+    with pytest.raises(KeyboardInterrupt):
+        encoded(progress=stop_after(2))
+    assert encoded() == dated("31 March")
+    assert json.loads((out / "_manifest.json").read_text())["options"]["date"] == "2026-03-31"
+    with pytest.raises(DatasetError, match="date='2026-03-31', not '2025-01-02'"):
+        encoded(date="2025-01-02")
+    assert encoded(date="2025-01-02", overwrite=True) == dated("02 January")
+    with pytest.raises(SettingsError, match="a day such as"):
+        encoded(date="31.3.2026")

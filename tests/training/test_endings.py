@@ -111,7 +111,7 @@ def test_a_pair_of_chats_uses_its_prompt_column_once(tmp_path, out, file, prompt
         "text": [*before, A("Six")],
         "worse": [*before, A("Ten")],
     }
-    job(tmp_path, [row], file=file, rejected_column="worse")
+    job(tmp_path, [row], file=file, rejected_column="worse", pairs="split")
     asked = f"<|im_start|>system\ns{EOS}\n<|im_start|>user\nWhen?{EOS}\n<|im_start|>assistant\n"
     assert pairs(out) == [[asked, f"Six{EOS}\n", f"Ten{EOS}\n"]]
 
@@ -119,7 +119,12 @@ def test_a_pair_of_chats_uses_its_prompt_column_once(tmp_path, out, file, prompt
 def test_a_prompt_column_that_names_one_turn_of_the_answers_adds_nothing(tmp_path, out):
     before = [S("s"), U("Hi"), A("Yes?"), U("When?")]
     row = {"text": [*before, A("Six")], "worse": [*before, A("Ten")]}
-    job(tmp_path, [row, row | {"prompt": "Hi"}, row | {"prompt": "When?"}], rejected_column="worse")
+    job(
+        tmp_path,
+        [row, row | {"prompt": "Hi"}, row | {"prompt": "When?"}],
+        rejected_column="worse",
+        pairs="split",
+    )
     assert [answers for _, *answers in pairs(out)] == [[f"Six{EOS}\n", f"Ten{EOS}\n"]] * 3
     assert len({prompt for prompt, *_ in pairs(out)}) == 1
 
@@ -127,7 +132,7 @@ def test_a_prompt_column_that_names_one_turn_of_the_answers_adds_nothing(tmp_pat
 @pytest.mark.parametrize("before", ["", "Tide:"])
 def test_a_pair_of_texts_uses_its_prompt_column_once_and_ends_each_answer(tmp_path, out, before):
     row = {"prompt": "Tide:", "text": before + " low", "worse": before + " high" + EOS}
-    job(tmp_path, [row], rejected_column="worse")
+    job(tmp_path, [row], rejected_column="worse", pairs="split")
     assert pairs(out) == [["Tide:", " low" + EOS, " high" + EOS]]
 
 
@@ -139,5 +144,5 @@ def test_a_pair_that_is_left_without_an_answer_is_dropped_and_counted(tmp_path, 
         {"prompt": "a", "text": [A("b")], "worse": [A("")]},
         {"prompt": "tide " * 99, "text": [A("b")], "worse": [A("c")]},
     ]
-    summary = job(tmp_path, rows, rejected_column="worse", max_length=60)
+    summary = job(tmp_path, rows, rejected_column="worse", pairs="split", max_length=60)
     assert pairs(out) == [["a", " b" + EOS, " c" + EOS]] and summary["unlearned"] == 4

@@ -118,7 +118,11 @@ def test_a_pair_is_a_prompt_and_two_answers_that_each_complete_it(tmp_path, out,
     before = [] if has_prompt else prompt
     rows = [{"q": prompt, "text": [*before, CHAT[1]], "worse": [*before, other]}]
     summary = job(
-        tmp_path, rows, rejected_column="worse", prompt_column="q" if has_prompt else None
+        tmp_path,
+        rows,
+        rejected_column="worse",
+        pairs="split",
+        prompt_column="q" if has_prompt else None,
     )
     asked = "<|im_start|>system\ns<|im_end|>\n<|im_start|>user\nHöchste 潮?<|im_end|>\n"
     asked += "<|im_start|>assistant\n"
@@ -133,7 +137,15 @@ def test_a_pair_of_texts_keeps_the_ids_of_each_whole_text(tmp_path, out):
         {"q": "The tide is ", "text": "high", "worse": "low"},
         {"q": "a", "text": None, "worse": "b"},
     ]
-    job(tmp_path, rows, "llama2", rejected_column="worse", prompt_column="q", append_eod="</s>")
+    job(
+        tmp_path,
+        rows,
+        "llama2",
+        rejected_column="worse",
+        pairs="split",
+        prompt_column="q",
+        append_eod="</s>",
+    )
     pair, null = read_table(out).to_pylist()
     assert pair["prompt_ids"] == expected(folder("llama2"), ["The tide is"])[0]
     for name, text in ("chosen_ids", "The tide is high"), ("rejected_ids", "The tide is low"):

@@ -24,8 +24,10 @@ def marked(source, chat=CHAT, learned=None):
         Template.of(core_of(small("plain")).spec, source, False), "the template", {}
     )
     answers = [index for index, message in enumerate(chat) if message["role"] == "assistant"]
-    template.check(variables := template.variables(chat, None), learned or answers, True)
-    text, spans = template.labeller.render(variables, learned or answers)
+    variables = template.variables(template.read(chat), None)
+    verdict = template.check(variables, learned or answers, True)
+    variables = template.fitted(variables, verdict)
+    text, spans = template.labeller.render(variables, verdict.fitted_answers)
     assert text == template.template.render(variables)
     for start, stop in reversed(spans):
         text = f"{text[:start]}⟦{text[start:stop]}⟧{text[stop:]}"

@@ -25,6 +25,9 @@ ITEM_CHARACTERS = 32
 MAX_NUMBER_BITS = 1 << 16
 
 _UNTIMED_S = 0.01  # reading the CPU clock is a system call, which most renders are spared
+_SCALARS = frozenset({str, int, bool, type(None)})
+_TEXTS, _OBJECTS = (str, bytes), (Namespace, Cycler)
+_SEQUENCES: tuple[Any, ...] = list, tuple, type({}.items()), type({}.values())
 _PADDERS = frozenset(
     "batch center expandtabs indent ljust rjust round slice to_bytes wordwrap zfill".split()  # noqa: SIM905
 )
@@ -110,7 +113,7 @@ class Budget(Context):
         """About that of its text. A value that holds another many times is not walked for ever."""
         size = -ITEM_CHARACTERS
         for leaf in _leaves(value):
-            size += ITEM_CHARACTERS + (len(leaf) if isinstance(leaf, str | bytes) else 0)
+            size += ITEM_CHARACTERS + (len(leaf) if isinstance(leaf, _TEXTS) else 0)
             if size > self.limit:
                 self._allow(size)
         return size
@@ -137,12 +140,15 @@ def _leaves(value: Any) -> Iterator[Any]:
     """It, and all that it holds."""
     left = [value]
     while left:
-        yield (value := left.pop())
+        value = left.pop()
+        yield value
+        if type(value) in _SCALARS:
+            continue
         if isinstance(value, dict):
             left += *value, *value.values()
-        elif isinstance(value, list | tuple | type({}.items()) | type({}.values())):
+        elif isinstance(value, _SEQUENCES):
             left += value
-        elif isinstance(value, Namespace | Cycler):
+        elif isinstance(value, _OBJECTS):
             left += vars(value).values()
 
 

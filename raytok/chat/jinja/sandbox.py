@@ -32,6 +32,11 @@ def _allowed_methods() -> dict[type, frozenset[str]]:
 
 _METHODS = _allowed_methods()
 _JSON_TYPES = frozenset({str, int, float, bool, type(None), list, dict})
+_TESTS = {
+    "string": ("isinstance(", ", str)"),
+    "defined": ("(not isinstance(", ", Undefined))"),
+}
+"""The commonest of Jinja's tests, as the Python that goes before and after their subject."""
 _LOOP_COUNTERS = frozenset({"index", "index0", "revindex", "revindex0", "first", "last", "length"})
 
 
@@ -54,7 +59,7 @@ class PlainNamespace(Namespace):
 
 
 class Generator(CodeGenerator):
-    """Looks a key, a loop's counter or a string's method up in line, with no call."""
+    """Looks up a key, a loop's counter or a string's method, and makes a test, with no call."""
 
     def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
         super().visit_Template(Accounting().visit(node).set_environment(self.environment), frame)
@@ -80,6 +85,15 @@ class Generator(CodeGenerator):
         else:
             super().visit_Getitem(node, frame)
 
+    def visit_Test(self, node: nodes.Test, frame: Frame) -> None:
+        if node.name not in _TESTS or node.args or node.kwargs or node.dyn_args or node.dyn_kwargs:
+            super().visit_Test(node, frame)
+            return
+        before, after = _TESTS[node.name]
+        self.write(before)
+        self.visit(node.node, frame)
+        self.write(after)
+
     def _attribute(self, node: nodes.Getattr, kind: str, frame: Frame) -> None:
         self.write(f"(held.{node.attr} if type(held := ")
         self.visit(node.node, frame)
@@ -90,6 +104,8 @@ class Generator(CodeGenerator):
         self.visit(holder, frame)
         self.write(f") is dict and {key!r} in held else held.__dict__[{key!r}] if ")
         self.write(f"type(held) is environment.namespace and {key!r} in held.__dict__ ")
+        if key not in _DICT_ATTRIBUTES:
+            self.write(f"else undefined(None, held, {key!r}) if type(held) is dict ")
         self.write(f"else environment.{otherwise}(held, {key!r}))")
 
 

@@ -91,7 +91,7 @@ def encode_columns(core: Core, batch: pa.RecordBatch, recipe: Recipe[JobOptions]
     if not len(batch):
         return [Rows.empty(0).to_arrow()] * len(recipe.fields)
     places = np.column_stack([np.zeros(len(batch), np.int64), np.arange(len(batch))])
-    checked = BatchMaker(core, recipe.options, _Strict()).make(values, [], places)
+    checked = BatchMaker(core, recipe.options, _Strict(), recipe.holds).make(values, [], places)
     columns, _, dropped = encode_rows(core, recipe, checked)
     nulls = checked.nulls | dropped
     return [rows.to_arrow(nulls if nulls.any() else None) for rows in columns]

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -24,6 +25,7 @@ from raytok.datasets.frames.batches import (
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.reader import BYTES_PER_ROW
 from raytok.datasets.readers.selection import Selection
+from raytok.datasets.shard.first_rows import FIRST_ROWS, first_values, what_they_hold
 from raytok.errors import InputError, message_of
 from raytok.settings import MIB
 from raytok.training.recipe import Recipe
@@ -62,6 +64,7 @@ class TableEncoder:
 
     def __init__(self, sender: Sender, recipe: Recipe[JobOptions]) -> None:
         self._sender, self.recipe = sender, recipe
+        self._awaits_first_rows = recipe.options.takes_text
 
     def sources(self, schema: pa.Schema) -> list[str]:
         """Returns the columns that the ids are made of."""
@@ -94,6 +97,17 @@ class TableEncoder:
                 row += len(batch)
                 yield batch
 
+    def _look_at(self, batches: Iterable[pa.RecordBatch]) -> None:
+        """Decides what the column's strings hold, if these are the first rows."""
+        if not self._awaits_first_rows:
+            return
+        options = self.recipe.options
+        heads = (Selection.of(each.schema, options).values(each[:FIRST_ROWS]) for each in batches)
+        values = first_values(heads, options)
+        if values:
+            self.recipe = replace(self.recipe, holds=what_they_hold(values, options))
+            self._awaits_first_rows = False
+
     def _in_order(self, sent: Iterable[Callable[[], T]]) -> Iterator[T]:
         window: deque[Callable[[], T]] = deque()
         for fetch in sent:
@@ -107,6 +121,7 @@ class TableEncoder:
         self, batches: Iterable[pa.RecordBatch], row: int
     ) -> Iterator[Callable[[], pa.RecordBatch]]:
         for batch in batches:
+            self._look_at([batch])
             selection = Selection.of(batch.schema, self.recipe.options)
             sources = batch.select(self.sources(batch.schema))
             for start, stop in _chunks(sources, selection):
@@ -123,6 +138,8 @@ class TableEncoder:
     def _send_fragment(self, fragment: Fragment) -> Callable[[], tuple[Fragment, Any]]:
         if fragment.nbytes > MAX_FRAGMENT_BYTES:
             return lambda: (fragment, None)
+        if not self.recipe.options.is_corpus:  # which is not worth reading here
+            self._look_at(fragment.batches())
         run = partial(encode_fragment, fragment=fragment, recipe=self.recipe)
         fetch = self._send(Task(fragment.source.path, run, fragment.nbytes))
 

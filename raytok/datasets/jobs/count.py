@@ -23,7 +23,7 @@ from raytok.datasets.readers.kept import WrongGuess
 from raytok.datasets.records import DROPPED_COUNTS, FATES, FILTERED_COUNTS, End
 from raytok.datasets.runner import Progress, StartRunner, run_all
 from raytok.datasets.shard.reader import ShardReader
-from raytok.datasets.shard.tasks import encode_batches
+from raytok.datasets.shard.tasks import by_first_rows, encode_batches
 from raytok.errors import DatasetError
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
@@ -67,6 +67,7 @@ def count(
     files = expand(inputs, options.input_format)
     with start_runner(sum(file.size for file in files)) as runner:
         plan = make_plan(runner, files, options)
+        recipe = by_first_rows(recipe, runner, plan)
 
         def tally_with(kept: Kept) -> Tally:
             tally, work = Tally(), partial(_count_shard, recipe=recipe, kept=kept)
@@ -98,7 +99,7 @@ def _report(tally: Tally, options: JobOptions) -> dict[str, Any]:
 
 
 def _count_shard(core: Core, recipe: Recipe[JobOptions], kept: Kept, shard: Shard) -> Tally:
-    tally, reader = Tally(), ShardReader(shard, recipe.options, kept, core)
+    tally, reader = Tally(), ShardReader(shard, recipe.options, kept, core, recipe.holds)
     for checked, (columns, counts, _) in encode_batches(core, recipe, reader, reader):
         counted = columns[: len(recipe.options.token_columns)]
         lengths = np.sum([np.diff(rows.offsets) for rows in counted], axis=0)[~checked.nulls]

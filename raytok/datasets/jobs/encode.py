@@ -1,5 +1,6 @@
 """The file job from start to end: plan, encode each shard that the folder lacks, and finish."""
 
+import dataclasses
 import logging
 import time
 from collections import Counter, defaultdict
@@ -28,7 +29,13 @@ from raytok.datasets.plan.types import Kept, guess_types, read_types
 from raytok.datasets.readers.kept import WrongGuess
 from raytok.datasets.records import Record, add_up, digest
 from raytok.datasets.runner import Progress, Runner, StartRunner, run_all, run_each
-from raytok.datasets.shard.tasks import encode_shard, is_cut_as_before, outline, try_first_rows
+from raytok.datasets.shard.tasks import (
+    by_first_rows,
+    encode_shard,
+    is_cut_as_before,
+    outline,
+    try_first_rows,
+)
 from raytok.errors import DatasetError, SettingsError
 from raytok.loading.reference import Reference
 from raytok.loading.spec import Spec
@@ -54,8 +61,10 @@ def encode_files(
         raise SettingsError(
             f"{option('append')} keeps a folder's parts, and {option('overwrite')} does not"
         )
-    recipe, store = Recipe.of(spec, reference, options), store_at(output)
-    pinned = appending.pinned_revisions(None if overwrite else read_manifest(store), append)
+    store = store_at(output)
+    old = None if overwrite else read_manifest(store)
+    recipe = _with_the_folders_date(Recipe.of(spec, reference, options), options, old)
+    pinned = appending.pinned_revisions(old, append)
     files = expand(inputs, options.input_format, store.path, pinned)
     manifest = _describe(spec, reference, recipe, files)
     with OutputFolder.locked(store) as folder:
@@ -88,7 +97,7 @@ def encode_files(
     }
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Job:
     folder: OutputFolder
     manifest: Manifest
@@ -102,6 +111,7 @@ class _Job:
         """Returns the parts that were there already, and the bytes that each engine encoded."""
         folder, options, settled = self.folder, self.recipe.options, self.manifest.settled
         plan = make_plan(self.runner, files, options, appending.first_number(folder, settled))
+        self.recipe = by_first_rows(self.recipe, self.runner, plan)
         kept = self._choose_types(plan)
         if not (is_resumed and self._has_the_same_plan(plan)):
             self._try_first_rows(plan)
@@ -198,10 +208,26 @@ def _describe(
     return Manifest.of(tokenizer, asdict(recipe.options), list(map(appending.describe, files)))
 
 
+def _with_the_folders_date(
+    recipe: Recipe[JobOptions], given: JobOptions, old: Manifest | None
+) -> Recipe[JobOptions]:
+    """A job that carries on in a folder takes the same day for today, unless it names one."""
+    if given.date or not (old and recipe.options.date):
+        return recipe
+    if old.format_version >= 3 and not old.options.get("date"):  # it was another job
+        return recipe
+    options = dataclasses.replace(recipe.options, date=old.options.get("date"))
+    return dataclasses.replace(recipe, options=options)
+
+
 def _check_rules(folder: OutputFolder, recipe: Recipe[JobOptions], is_resumed: bool) -> None:
-    """Beside an EOD, format version 2 left a BOS or an EOS inside a document as that token."""
-    have_changed = folder.old and folder.old.format_version == 2 and len(recipe.boundaries) > 1
-    if have_changed and not (is_resumed and (recipe.options.takes_text or folder.is_whole)):
+    """Format version 2 read some chats otherwise. And beside an EOD, it left a BOS or an EOS inside
+    a document as that token."""
+    if not folder.old or folder.old.format_version != 2 or (is_resumed and folder.is_whole):
+        return
+    has_chats = recipe.options.rejected_column or any(each.chats for each in folder.records)
+    has_inner_tokens = len(recipe.boundaries) > 1 and not (is_resumed and recipe.options.takes_text)
+    if has_chats or has_inner_tokens:
         resuming.refuse_older_rules(folder)
 
 

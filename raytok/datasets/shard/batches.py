@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,16 +12,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raytok.core.core import Core
-from raytok.data.documents import Documents, Utf8, as_binary
+from raytok.data.documents import Documents, as_binary
 from raytok.data.rows import offsets_of
 from raytok.datasets.options import JobOptions
 from raytok.datasets.readers.lines import not_utf8
 from raytok.datasets.readers.reader import BYTES_PER_ROW, Faults
-from raytok.errors import DatasetError, InputError, message_of
-from raytok.options import option
+from raytok.errors import InputError, message_of
 from raytok.training.examples import Examples
-from raytok.training.forms import as_chat
-from raytok.training.kinds import Example, ExampleBatch, Record
+from raytok.training.kinds import Example, ExampleBatch, Kind, Record
+from raytok.training.recipe import Holds
 
 
 @dataclass(frozen=True)
@@ -57,13 +55,19 @@ class Checked(ExampleBatch):
 
 
 class BatchMaker:
-    def __init__(self, core: Core, options: JobOptions, faults: Faults) -> None:
-        self._examples, self._options, self._faults = Examples(core, options), options, faults
+    def __init__(
+        self, core: Core, options: JobOptions, faults: Faults, holds: Holds | None
+    ) -> None:
+        self._examples, self._faults = Examples(core, options, holds), faults
+        self._holds_chats = holds == "chats"
 
     def make(
         self, values: Any, kept: list[pa.Array], places: NDArray[np.int64], is_valid: bool = False
     ) -> Checked:
         """`values` and `is_valid` are those of a `Batch`."""
+        if self._holds_chats:
+            items = as_binary(values).to_pylist() if isinstance(values, pa.Array) else values
+            return self._row_by_row(self._chat, items, kept, places)
         if isinstance(values, list) and dict in map(type, values):
             return self._row_by_row(self._example, values, kept, places)
         nulls = np.zeros(len(places), bool)
@@ -72,17 +76,6 @@ class BatchMaker:
         except InputError:
             items = as_binary(values).to_pylist() if isinstance(values, pa.Array) else values
             return self._row_by_row(self._text, items, kept, places, items is values)
-        is_a_column = not isinstance(values, list) or isinstance(values[0], str)
-        if (
-            is_a_column
-            and len(documents) > 1
-            and all(map(_is_a_chat, map(documents.row, range(len(documents)))))
-        ):
-            name = self._options.column
-            raise DatasetError(
-                f'the column "{name}" holds chats as JSON text; call it "messages" to render them, '
-                f"or pass {option('text_template', '{{' + name + '}}')} to keep the JSON"
-            )
         return Checked(documents, nulls, np.empty(len(nulls), object), kept, places)
 
     def _row_by_row(
@@ -131,11 +124,12 @@ class BatchMaker:
             return example._replace(texts=tuple(map(self._faults.mend, example.texts)))
         return example
 
-
-def _is_a_chat(utf8: Utf8) -> bool:
-    with contextlib.suppress(InputError):
-        return bytes(utf8[:1]) == b"[" and isinstance(as_chat(bytes(utf8).decode()), list)
-    return False
+    def _chat(self, item: Record | str | bytes | None) -> Example | str | None:
+        found = self._example(item) if isinstance(item, dict) else self._text(item)
+        is_text = isinstance(found, Example) and found.kind is Kind.TEXT
+        if is_text or (isinstance(found, str) and found.strip()):
+            raise InputError("it is not a chat in JSON, as the first rows are")
+        return found
 
 
 def _checked_text(

@@ -15,8 +15,11 @@ from raytok.datasets.readers import reader_of
 from raytok.datasets.readers.jsonl import ARRAY
 from raytok.datasets.readers.kept import as_type, check_guess
 from raytok.datasets.readers.reader import BATCH_BYTES, FULL_BATCH_BYTES, Batch, Slice
+from raytok.datasets.records import ShardId
 from raytok.datasets.shard.batches import BatchMaker, Checked
-from raytok.errors import DatasetError, as_keywords
+from raytok.datasets.shard.first_rows import first_values, what_they_hold
+from raytok.errors import DatasetError, InputError, as_keywords, message_of
+from raytok.training.recipe import Holds
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -24,9 +27,11 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 class ShardReader:
     """It is also the `Faults` of the readers that it calls."""
 
-    def __init__(self, shard: Shard, options: JobOptions, kept: Kept, core: Core) -> None:
+    def __init__(
+        self, shard: Shard, options: JobOptions, kept: Kept, core: Core, holds: Holds | None = None
+    ) -> None:
         self._shard, self._options, self._kept = shard, options, kept
-        self._maker = BatchMaker(core, options, self)
+        self._maker = BatchMaker(core, options, self, holds)
         self._index = 0
         self.rejected: list[dict[str, Any]] = []
         self.extents = [0] * len(shard.slices)
@@ -50,11 +55,28 @@ class ShardReader:
 
     def as_read(self) -> Iterator[Checked]:
         """Gives the batches without gathering small ones into larger ones."""
+        # A corpus is not read twice for this, since all that its first rows can do is stop the job.
+        is_first = self._options.is_corpus and self._shard.id == ShardId(0)
+        for batch, kept in self._all_batches():
+            if is_first and self._shard.slices[self._index].file.format != "text":
+                self.what_it_holds(first_values([batch.values], self._options))
+            is_first = False
+            places = np.column_stack([np.full(len(batch.places), self._index), batch.places])
+            yield self._maker.make(batch.values, kept, places, batch.is_valid)
+
+    def first_values(self) -> list[Any]:
+        return first_values((batch.values for batch, _ in self._all_batches()), self._options)
+
+    def what_it_holds(self, values: list[Any]) -> Holds | None:
+        try:
+            return what_they_hold(values, self._options)
+        except InputError as error:
+            raise DatasetError(message_of(error)) from None
+
+    def _all_batches(self) -> Iterator[tuple[Batch, list[pa.Array]]]:
         for index, part in enumerate(self._shard.slices):
             self._index = index
-            for batch, kept in self._batches(part):
-                places = np.column_stack([np.full(len(batch.places), index), batch.places])
-                yield self._maker.make(batch.values, kept, places, batch.is_valid)
+            yield from self._batches(part)
 
     def _batches(self, part: Slice) -> Iterator[tuple[Batch, list[pa.Array]]]:
         fields = list(self._kept.schema)

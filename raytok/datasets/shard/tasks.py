@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -12,14 +13,16 @@ import pyarrow as pa
 
 from raytok.core.core import Core
 from raytok.data.rows import Rows
+from raytok.datasets.backlog import Task
 from raytok.datasets.formats import TABLE_FORMATS
 from raytok.datasets.options import JobOptions
 from raytok.datasets.output.drafts import BAD_ROWS, Draft, Drafts
 from raytok.datasets.output.journal import Done, Outline
-from raytok.datasets.plan.shards import Shard
+from raytok.datasets.plan.shards import Plan, Shard
 from raytok.datasets.plan.streams import shards_of
 from raytok.datasets.plan.types import NOTHING_KEPT, Kept
 from raytok.datasets.records import Record
+from raytok.datasets.runner import Runner, run_each
 from raytok.datasets.shard.batches import Checked
 from raytok.datasets.shard.overlap import read_ahead, write_behind
 from raytok.datasets.shard.reader import ShardReader, place_name
@@ -27,13 +30,13 @@ from raytok.datasets.writers import format_called, paths_of
 from raytok.datasets.writers.writer import Vocabulary
 from raytok.errors import DatasetError, EngineError, InputError, message_of
 from raytok.training.encoding import Encoded, encode_rows
-from raytok.training.recipe import Recipe
+from raytok.training.recipe import Holds, Recipe
 
 
 def encode_shard(
     core: Core, recipe: Recipe[JobOptions], kept: Kept, shard: Shard, drafts: Drafts
 ) -> Draft:
-    reader, counts = ShardReader(shard, recipe.options, kept, core), Counter[str]()
+    reader, counts = ShardReader(shard, recipe.options, kept, core, recipe.holds), Counter[str]()
     schema = pa.schema([*kept.schema, *recipe.fields])
     vocabulary = Vocabulary(core.spec.name, core.reference.id_limit)
     with drafts.attempt(shard.id.name) as (folder, attempt):
@@ -60,11 +63,32 @@ def outline(shard: Shard) -> Outline:
     return [(part.file.name, place_name(part), part.start) for part in shard.slices]
 
 
+def by_first_rows(recipe: Recipe[JobOptions], runner: Runner, plan: Plan) -> Recipe[JobOptions]:
+    """Returns the recipe with what its column's strings hold, where they could hold either."""
+    options = recipe.options
+    for shard in plan.shards if options.takes_text and not options.is_corpus else ():
+        task = Task(shard.id.name, partial(_judge_first_rows, options=options, planned=shard))
+        [(has_rows, holds)] = run_each(runner, [task])
+        if has_rows:
+            return replace(recipe, holds=holds)
+    return recipe
+
+
+def _judge_first_rows(core: Core, options: JobOptions, planned: Shard) -> tuple[bool, Holds | None]:
+    for shard in shards_of(planned, options):
+        reader = ShardReader(shard, replace(options, skip_bad_rows=True), NOTHING_KEPT, core)
+        values = reader.first_values()
+        if values:
+            return True, reader.what_it_holds(values)
+    return False, None
+
+
 def try_first_rows(core: Core, recipe: Recipe[JobOptions], planned: Shard) -> bool:
     """Encodes the first batch, and returns whether there is a row. Raises if that fails, or if
     every row of the first shard that has any is skipped as bad."""
     for shard in shards_of(planned, recipe.options):
-        reader, has_rows = ShardReader(shard, recipe.options, NOTHING_KEPT, core), False
+        reader = ShardReader(shard, recipe.options, NOTHING_KEPT, core, recipe.holds)
+        has_rows = False
         for checked, encoded in encode_batches(core, recipe, reader.as_read(), reader):
             if len(checked.documents):
                 return True

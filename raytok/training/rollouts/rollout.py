@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 
 from raytok.arguments import IdsLike, Records
 from raytok.chat.encoding import encode_unmeasured
+from raytok.chat.media import checked_counts
 from raytok.chat.plain import plain, text_bytes
-from raytok.chat.request import Chat, checked_messages
+from raytok.chat.request import Chat
 from raytok.core.core import Core
 from raytok.core.travel import Traveller
 from raytok.errors import EngineError, InputError
 from raytok.tokens import Ids, TokenIds, as_ids
-from raytok.training.rollouts.stand_ins import Call
 from raytok.training.rollouts.turns import Turns
+from raytok.training.stand_ins import Call
 
 
 class Rollout:
@@ -57,36 +58,50 @@ class Rollout:
     @property
     def stop_ids(self) -> list[int]:
         """The ids at which the sampler should stop. Keep the one that it stops at."""
-        return self._turns.stop_ids
+        return list(self._turns.stop_ids)
 
     def add_sampled(self, ids: IdsLike, message: Mapping[str, Any] | None = None) -> None:
-        """Append these ids as they are, and mark them as learned. A second call goes on with the
-        same turn. `message` is the turn as you have parsed it; only the names and ids of its
-        `tool_calls` are read."""
-        self._turns.core.decoder.decode(more := as_ids(ids), False)  # refuses an unknown id
-        self._calls = (
-            self._calls if message is None else _calls_of(plain({"message": message})["message"])
-        )
+        """Append these ids as they are, and mark them as learned. Padding after the turn's end is
+        left out. A second call goes on with the same turn. `message` is the turn as you have parsed
+        it; only the names and ids of its `tool_calls` are read."""
+        more = as_ids(ids)
+        self._turns.core.decoder.decode(more, False)  # refuses an unknown id
+        if message is not None:
+            self._calls = _calls_of(plain({"message": message})["message"])
+        more = more[: len(more) - self._count_padding(more)]
         self._append(more, True)
         self._sampled += len(more)
 
-    def add_messages(self, messages: Records) -> None:
+    def _count_padding(self, more: Ids) -> int:
+        """A sampler fills a batch's shorter rows with one id: the pad token, a stop token, or 0."""
+        if not len(more):
+            return 0
+        stop_ids, filler = self._turns.stop_ids, int(more[-1])
+        start = len(more) - 1
+        while start and more[start - 1] == filler:
+            start -= 1
+        count = len(more) - start
+        before = more[:start] if start else self._ids[self._size - self._sampled : self._size]
+        is_a_pad = filler == self._turns.core.spec.pad_id
+        if len(before) and int(before[-1]) in stop_ids:
+            return count if is_a_pad or filler in (0, *stop_ids) or count > 1 else 0
+        if filler in stop_ids:  # the first of them ends the turn
+            return count - 1
+        return count if is_a_pad else 0
+
+    def add_messages(self, messages: Records, image_tokens: Sequence[int] | None = None) -> None:
         """Append the end of the sampled turn if it lacks one, these tool results or users' turns,
-        and the next generation prompt."""
+        and the next generation prompt. `image_tokens` is as in `encode_chat`, for their images."""
         if not self._sampled:
             raise InputError(
                 "these messages follow no sampled turn; call add_sampled first, and give all the "
                 "messages between two turns in one call"
             )
-        given = checked_messages(plain({"messages": messages})["messages"])
-        for index, message in enumerate(given):
-            if message["role"] == "assistant":
-                raise InputError(
-                    f"messages[{index}] is the assistant's; give its ids to add_sampled"
-                )
+        given, counts = plain({"messages": messages})["messages"], checked_counts(image_tokens)
+        read = self._turns.read(given, self._calls)
         sampled = self._ids[self._size - self._sampled : self._size]
         try:
-            self._append(self._turns.ids_after(sampled, self._calls, given), False)
+            self._append(self._turns.ids_after(sampled, self._calls, read, counts), False)
         except (InputError, EngineError):
             text_bytes({"messages": given})  # raises again, with the name of the message
             raise

@@ -1,25 +1,33 @@
 """Makes the ids between a sampled turn and the next generation prompt."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from raytok.chat.audit import find_losses, shape_of, with_parts_joined
-from raytok.chat.drops import refusal
+from raytok.chat.audit import Finding, check
+from raytok.chat.drops import Policy
+from raytok.chat.fitting import CHAT_FITS
+from raytok.chat.habits import habits_of
 from raytok.chat.masking import ControlTokens
+from raytok.chat.media import with_images
+from raytok.chat.memo import Memo
+from raytok.chat.message import TOOL_ROLES, Messages, Variables
+from raytok.chat.reading import read_chat
 from raytok.chat.request import Chat
 from raytok.chat.sanitize import Sanitizer
-from raytok.chat.template import TOOL_ROLES, Messages
+from raytok.chat.shapes import shape_of
 from raytok.core.core import Core
 from raytok.engines.options import EncodeOptions
 from raytok.errors import InputError, LoadError
+from raytok.forks import lazy
 from raytok.tokens import Ids
-from raytok.training.rollouts.endings import endings_of, last_tag
-from raytok.training.rollouts.stand_ins import (
+from raytok.training.endings import endings_of, last_tag
+from raytok.training.stand_ins import (
     CALL_FORMS,
     TEXT_FORMS,
     UNKNOWN_NAME,
+    AnswerLeftOut,
     Call,
     Form,
     tail_of,
@@ -33,7 +41,7 @@ class _Way(NamedTuple):
     """How to render some messages after a stand-in."""
 
     form: Form
-    joins_parts: bool = False
+    finding: Finding
     needs_opening: bool = True
     """Whether the tail depends on the first messages or the tools, which are slow to render."""
 
@@ -43,25 +51,41 @@ class Turns:
 
     def __init__(self, core: Core, chat: Chat) -> None:
         self.core, self.chat, self._template = core, chat, chat.template_of(core.spec)
-        self._variables = chat.checked_variables(self._template)
+        self._habits, self._policy = habits_of(self._template), Policy(chat.drop)
+        self._variables, _ = chat.prepare(self._template)
         self._lean_variables = self._variables | {"messages": None, "tools": None}
         self._endings = endings_of(self._template, self._lean_variables)
-        self._ways: dict[Hashable, _Way] = {}
+        self._ways: Memo[_Way] = Memo()
 
-    @property
+    @lazy
     def stop_ids(self) -> list[int]:
-        ids = [*map(self.core.reference.token_id, self._endings.stops), self.core.spec.eos_id]
+        spec, token_id = self.core.spec, self.core.reference.token_id
+        ids = [*map(token_id, self._endings.stops), spec.eos_id, *spec.stop_ids]
         return [each for each in dict.fromkeys(ids) if each is not None]
 
-    def ids_after(self, sampled: Ids, calls: list[Call], messages: Messages) -> Ids:
+    def read(self, given: Any, calls: list[Call]) -> Messages:
         """`calls` are those of the sampled turn, if the caller has named them."""
+        earlier: Any = [{"id": call.id, "name": call.name} for call in calls]
+        messages, losses = read_chat(given, self._habits, earlier_calls=earlier)
+        for index, message in enumerate(messages):
+            if message["role"] == "assistant":
+                raise InputError(
+                    f"messages[{index}] is the assistant's; give its ids to add_sampled"
+                )
+        self._policy.enforce(losses, self._template.name)
+        return messages
+
+    def ids_after(
+        self, sampled: Ids, calls: list[Call], messages: Messages, images: tuple[int, ...] | None
+    ) -> Ids:
+        """`images` are the counts of `image_tokens`."""
         sampled, endings = sampled[-MAX_ENDING_IDS:], self._endings
         text = self.core.decoder.decode(sampled, False)
         if not calls and endings.call != endings.text and text.endswith(endings.call):
             calls = [Call()] * (not _results(messages))
-        shape = shape_of({"messages": messages, "tools": None}), len(calls)
-        if (way := self._ways.get(shape)) is None:
-            way = self._ways[shape] = self._choose(calls, messages)
+        alone = {"messages": messages, "tools": None, "add_generation_prompt": True}
+        shape = shape_of(alone, self._template), len(calls)
+        way = self._ways.get(shape, self._choose, calls, messages)
         tail, sanitizer = self._tail(way, calls, messages)
         if UNKNOWN_NAME in tail:
             raise InputError(
@@ -69,14 +93,30 @@ class Turns:
                 "give add_sampled the message with its tool_calls"
             )
         tail, ending = endings.start_in(tail, way.form.has_calls)
-        for written, size in endings.ways_to_end(tail, ending):
-            token_id = self._added_id(tag := last_tag(written))
+        context, size = self._written_already(sampled, text, tail, ending)
+        ids = self._encode(context, tail[size:], sanitizer)
+        return with_images(ids, way.finding.placeholders, images, self.core.reference)
+
+    def _written_already(self, sampled: Ids, text: str, tail: str, ending: str) -> tuple[str, int]:
+        """Returns what the sampled ids end in, and how much of the tail that stands for."""
+        for written, size in self._endings.ways_to_end(tail, ending):
+            tag = last_tag(written)
+            token_id = self._added_id(tag)
+            if token_id is None and text.endswith(written):
+                return "a", size
             # A model may spell a token out, and that ends nothing.
-            if text.endswith(written) and (
-                token_id is None or _is_last(token_id, written, sampled)
+            if (
+                token_id is not None
+                and text.endswith(written)
+                and _is_last(token_id, written, sampled)
             ):
-                return self._encode("a" if token_id is None else tag, tail[size:], sanitizer)
-        return self._encode("a", tail, sanitizer)
+                return tag, size
+        # Llama 3.1 ends a call with another of its template's tokens than the template would.
+        if self._endings.closing and sampled[-1] in self.stop_ids:
+            token = self.core.reference.token_text(int(sampled[-1]))
+            if token in self._template.source:
+                return token, len(ending)
+        return "a", 0
 
     def _added_id(self, tag: str) -> int | None:
         is_added = tag in self.core.derived(ControlTokens).all
@@ -97,11 +137,9 @@ class Turns:
 
     def _chat(
         self, way: _Way, calls: list[Call], messages: Messages, history: Sequence[Any] = ()
-    ) -> tuple[dict[str, Any], Sanitizer | None]:
+    ) -> tuple[Variables, Sanitizer | None]:
         variables = self._variables if way.needs_opening else self._lean_variables
         opening = variables["messages"] or [way.form.message("user", "a")]
-        if way.joins_parts:
-            messages = with_parts_joined({"messages": messages})[0]["messages"]
         # Some templates repeat a call's name in its result, so that is no more trusted.
         named = [{"role": "tool", "name": name, "tool_call_id": id} for name, id in calls]
         variables, sanitizer = self.core.derived(ControlTokens).mask(
@@ -111,7 +149,8 @@ class Turns:
         masked = iter(variables["messages"])
         opening, messages = (list(islice(masked, len(each))) for each in (opening, messages))
         answer = way.form.answer(_results(list(masked) or messages))
-        return variables | {"messages": [*opening, *history, answer, *messages]}, sanitizer
+        variables = variables | {"messages": [*opening, *history, answer, *messages]}
+        return way.finding.fit(variables, self._habits), sanitizer
 
     def _tail(
         self, way: _Way, calls: list[Call], messages: Messages, history: Sequence[Any] = ()
@@ -140,27 +179,18 @@ class Turns:
     def _first_that_works(self, calls: list[Call], messages: Messages) -> _Way:
         forms = [*CALL_FORMS * bool(calls or _results(messages)), *TEXT_FORMS]
         errors: list[InputError] = []
-        for way in (_Way(form, joins) for joins in (False, True) for form in forms):
+        for form in forms:
+            before = [*self._variables["messages"], form.answer(calls or _results(messages))]
+            variables = self._variables | {"messages": [*before, *messages]}
             try:
+                finding = check(self._habits, variables, CHAT_FITS, self._policy, first=len(before))
+                way = _Way(form, finding)
                 self._tail(way, calls, messages)
-                self._audit(way, calls, messages)
             except InputError as error:
                 errors.append(error)
             else:
                 return way
-        raise next((each for each in errors if "an answer" not in str(each)), errors[0])
-
-    def _audit(self, way: _Way, calls: list[Call], messages: Messages) -> None:
-        variables, _ = self._chat(way, calls, messages)
-        first = len(variables["messages"]) - len(messages)
-        losses = with_parts_joined({"messages": messages})[1] if way.joins_parts else []
-        for loss in find_losses(self._template, variables):
-            if loss.message is not None and loss.message >= first:
-                name = loss.name.replace(f"[{loss.message}]", f"[{loss.message - first}]", 1)
-                losses.append(loss._replace(name=name))
-        for loss in losses:
-            if loss.kind not in self.chat.drop or "Python" in loss.name:
-                raise refusal(self._template.name, loss)
+        raise next((each for each in errors if not isinstance(each, AnswerLeftOut)), errors[0])
 
 
 def _results(messages: Messages) -> list[Call]:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from raytok.chat.habits import habits_of
 from raytok.chat.template import Template
 from raytok.errors import InputError
 from tests.assets import in_own_process, sample, trl_templates
@@ -93,5 +94,5 @@ def test_models_templates_take_long_chats():
     chat = [{"role": role, "content": "Tide. " * 20} for role in ("user", "assistant") * 1000]
     for path in sample(sorted(trl_templates().glob("*.jinja")), 8):
         template = Template(path.read_text(), path.name, (("bos_token", ""), ("eos_token", "")))
-        if template.shows({"messages": chat[:2], "tools": None}, "Tide."):
+        if not habits_of(template).needs_parts:
             assert template.render({"messages": chat, "tools": None}).count("Tide.") == 40_000

@@ -3,6 +3,7 @@
 import json
 import pickle
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -208,3 +209,38 @@ def test_a_template_that_would_lose_a_message_or_counts_its_turns_is_refused():
     with pytest.raises(InputError, match=r"messages\[1\], whose role is 'tool'"):
         go_on(line := "{{ m.content if m.role != 'tool' }}")
     assert go_on(line, drop=["tools"]) == ids_of("smollm2", "Go<|im_end|><|im_end|>")
+
+
+def test_the_generation_configs_stops_end_a_turn_too(tmp_path):
+    path = shutil.copytree(folder("llama3"), tmp_path / "llama")
+    layout = (path / "tokenizer.json").read_text().replace("reserved_special_token_4|", "eom_id|")
+    (path / "tokenizer.json").write_text(layout)
+    [[eom], [eot]] = expected(path, ["<|eom_id|>", "<|eot_id|>"], False)
+    (path / "generation_config.json").write_text(json.dumps({"eos_token_id": [eom, eot]}))
+    tokenizer = raytok.Tokenizer.load(path, "cpu", chat_template=trl("llama3_1"))
+    rollouts = [tokenizer.rollout([U("When?")]) for _ in range(2)]
+    assert {*rollouts[0].stop_ids} == {eom, eot}
+    after_eom, after_eot = map(added_after, rollouts, ([7, eom], [7, eot]), [[RESULT]] * 2)
+    assert after_eom == after_eot and tokenizer.decode(after_eom).startswith("<|start_header_id|>")
+
+
+def test_a_token_that_stands_between_parallel_calls_is_no_stop():
+    rollout = loaded("deepseek_v3").rollout([U("When?")])
+    assert rollout.stop_ids == ids_of("deepseek_v3", "<｜end▁of▁sentence｜>")
+    rollout = loaded("deepseek_v3").rollout([U("When?")], chat_template=trl("deepseekv3_v2"))
+    calls = ids_of("deepseek_v3", "{}<｜tool▁call▁end｜><｜tool▁calls▁end｜><｜end▁of▁sentence｜>")
+    after = loaded("deepseek_v3").decode(added_after(rollout, calls, [RESULT]))
+    assert after.startswith("<｜tool▁outputs▁begin｜>")
+
+
+@pytest.mark.parametrize("padding", ["<|endoftext|>", "<|endoftext|>" * 3, "<|im_end|>" * 2, "!"])
+@pytest.mark.parametrize("cut", [0, 2, 3])
+def test_padding_after_the_end_of_a_turn_is_left_out(padding, cut):
+    turn = ids_of("qwen3", "At six<|im_end|>")
+    padded, rollout = turn + ids_of("qwen3", padding), loaded("qwen3").rollout([U("When?")])
+    start = len(rollout.ids)
+    rollout.add_sampled(padded[:cut])
+    rollout.add_sampled(padded[cut:])
+    rollout.add_messages([U("And then?")])
+    assert rollout.ids[start:] == turn + ids_of("qwen3", QWEN_NEXT)
+    assert rollout.loss_mask.sum() == len(turn)

@@ -1,4 +1,4 @@
-r"""How a template ends an answer, found by rendering a few small chats.
+r"""How a template ends an answer, for labels and rollouts. It is found by rendering small chats.
 
 | Template | After a last answer | After one in the middle | Ending     | Stop       |
 |----------|---------------------|-------------------------|------------|------------|
@@ -15,10 +15,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from raytok.chat.marks import mark
-from raytok.chat.template import MAX_TEMPLATES, Messages, Template
+from raytok.chat.message import REASONING_FIELDS
+from raytok.chat.tags import TAG, beginnings, shared_beginning
+from raytok.chat.template import MAX_TEMPLATES, Template
 from raytok.errors import InputError, LoadError
-from raytok.training.rollouts.stand_ins import CALL_FORMS, MARKER, TEXT_FORMS, Call, Form, tail_of
-from raytok.training.tags import TAG, beginnings, shared_beginning
+from raytok.training.stand_ins import CALL_FORMS, MARKER, TEXT_FORMS, Call, Form, Messages, tail_of
 
 _FIRST_TAG = re.compile(rf"\s*(?:{TAG.pattern})|")
 _THOUGHT = mark("thought")
@@ -34,6 +35,8 @@ class Endings(NamedTuple):
     last_covers: int
     """How much of a tail that stands for."""
     stops: tuple[str, ...]
+    closing: str
+    """What closes an answer itself. It is empty where only the next message's opening ends one."""
 
     def start_in(self, tail: str, has_calls: bool) -> tuple[str, str]:
         """The tail from its ending on, and that ending."""
@@ -58,7 +61,8 @@ class Endings(NamedTuple):
 
 def endings_of(template: Template, variables: dict[str, Any]) -> Endings:
     """`variables` are without messages."""
-    return _endings_of(template, json.dumps(variables, default=str))
+    plain = {name: value for name, value in variables.items() if not callable(value)}
+    return _endings_of(template, json.dumps(plain, default=str))
 
 
 @lru_cache(MAX_TEMPLATES)
@@ -69,7 +73,7 @@ def _endings_of(template: Template, as_json: str) -> Endings:
             return _Probe(template, variables, form).endings()
         except InputError as refusal:
             error = error or refusal
-    raise LoadError(f"a rollout needs a chat of several turns, but {error}")
+    raise LoadError(f"cannot tell how a turn ends in a chat of several, because {error}")
 
 
 class _Probe:
@@ -79,6 +83,7 @@ class _Probe:
     def endings(self) -> Endings:
         exchange = self._form.exchange([])
         last, middle = self._tail(exchange[:1], False), self._tail(exchange)
+        closing = shared_beginning(last, middle)
         if last == self._tail(exchange[:1]):  # it may write a generation prompt unasked
             last = _first_tag(last)
         shared = shared_beginning(last, middle)
@@ -86,8 +91,9 @@ class _Probe:
         other = last.rstrip() if shared != last else ""
         call = self._call_ending(text, last.rstrip())
         stops = [last_tag(each) for each in (text, call, other)]
-        inner = self._within_an_answer()
-        return Endings(text, call, other, len(shared), tuple(s for s in stops if s not in inner))
+        inner = self._within_an_answer() + self._between_calls()
+        stops = [stop for stop in stops if stop not in inner]
+        return Endings(text, call, other, len(shared), tuple(stops), closing or last)
 
     def _call_ending(self, text: str, last_text: str) -> str:
         for form in CALL_FORMS:
@@ -101,11 +107,23 @@ class _Probe:
 
     def _within_an_answer(self) -> str:
         """gpt-oss ends its reasoning as it ends an earlier answer."""
-        answer = self._form.answer([]) | {"reasoning": _THOUGHT}
+        answer = self._form.answer([]) | dict.fromkeys(REASONING_FIELDS, _THOUGHT)
         with suppress(InputError):
             chat = {"messages": self._chat([answer]), "add_generation_prompt": False}
             text = self._template.render(self._variables | chat)
             return text.partition(_THOUGHT)[2].partition(MARKER)[0]
+        return ""
+
+    def _between_calls(self) -> str:
+        """DeepSeek's first template ends a lone call as it ends one that another follows."""
+        for form in CALL_FORMS:
+            with suppress(InputError):
+                chat = self._chat([form.answer([Call(), Call(_THOUGHT, "f5g6h7i8j")])])
+                variables = {"messages": chat, "add_generation_prompt": False}
+                text = self._template.render(self._variables | variables)
+                between, found, _ = text.partition(MARKER)[2].partition(_THOUGHT)
+                if found and "assistant" not in between:  # or each call is a turn of its own
+                    return between
         return ""
 
     def _chat(self, messages: Messages) -> Messages:

@@ -8,11 +8,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from raytok.chat.marks import mark
-from raytok.chat.template import Messages, Template
+from raytok.chat.template import Template
 from raytok.errors import InputError
 
 MARKER, UNKNOWN_NAME = mark("end"), mark("name")
 CALL_ID = "a1b2c3d4e"
+
+
+Messages = list[dict[str, Any]]
+
+
+class AnswerLeftOut(InputError):
+    """The template writes nothing of a stand-in in this form. It may write one in another."""
 
 
 class Call(NamedTuple):
@@ -59,5 +66,5 @@ CALL_FORMS = [
 def tail_of(template: Template, variables: dict[str, Any], messages: Messages) -> str:
     _, found, tail = template.render(variables | {"messages": messages}).rpartition(MARKER)
     if not found:
-        raise InputError(f"{template.name} leaves out an answer")
+        raise AnswerLeftOut(f"{template.name} leaves out an answer")
     return tail

@@ -1,0 +1,59 @@
+"""Decides once for a job, by its first rows, whether a column of strings holds chats as JSON text.
+
+Each row could be judged by itself, but then a document that happens to be a chat's JSON would be
+rendered, and its neighbours would not.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from raytok.datasets.options import JobOptions
+from raytok.errors import InputError
+from raytok.options import option
+from raytok.training.forms import as_chat
+from raytok.training.recipe import Holds
+
+FIRST_ROWS = 100
+
+
+def first_values(batches: Iterable[Any], options: JobOptions) -> list[Any]:
+    """Returns a column's first values that are not null or empty, of some batches' `values`."""
+
+    def values_of(batch: Any) -> list[Any]:
+        rows = batch[:FIRST_ROWS].to_pylist() if isinstance(batch, pa.Array) else batch
+        return [row.get(options.column) if isinstance(row, dict) else row for row in rows]
+
+    values = (value for batch in batches for value in values_of(batch))
+    texts = (each.decode(errors="replace") if isinstance(each, bytes) else each for each in values)
+    return list(islice((each for each in texts if each), FIRST_ROWS))
+
+
+def what_they_hold(values: list[Any], options: JobOptions) -> Holds | None:
+    """Returns None if some are lists of messages, which need no decision."""
+    if not all(isinstance(value, str) for value in values):
+        return None
+    are_chats, name = set(map(_is_a_chat, values)), options.column
+    keep_it = f"or pass {option('text_template', '{{' + name + '}}')} to keep the JSON"
+    if options.is_corpus:  # which may well have a document that is a chat's JSON
+        if are_chats == {True} and len(values) > 1:
+            raise InputError(
+                f'the column "{name}" holds chats as JSON text; call it "messages" to render '
+                f"them, {keep_it}"
+            )
+        return "documents"
+    if len(are_chats) > 1:
+        raise InputError(
+            f'the column "{name}" holds chats as JSON text in some rows, and other text in the '
+            f"rest; encode the two kinds apart, {keep_it}"
+        )
+    return "chats" if True in are_chats else "documents"
+
+
+def _is_a_chat(text: str) -> bool:
+    with suppress(InputError):
+        return isinstance(as_chat(text), list)
+    return True  # but a broken one, which will be a bad row
