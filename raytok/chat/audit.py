@@ -116,8 +116,10 @@ class _Comparison:
             unchecked = Loss("messages", "what cannot be checked, as it fails on altered text")
             return Finding(self._fit, [unchecked])
         losses = printed + self._wordless(text)
+        own = enumerate(self._variables["messages"][self._first :])
+        earlier = {i for i, message in own if message["role"] == "assistant" and i != answer}
         for loss in self._marked.missing_from(text):
-            is_earlier = loss.kind == "reasoning" and loss.message != answer
+            is_earlier = loss.kind == "reasoning" and loss.message in earlier
             losses.append(loss._replace(cause=Cause.EARLIER) if is_earlier else loss)
         return Finding(self._fit, losses, frozenset(self._placeholders))
 
