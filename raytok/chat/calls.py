@@ -43,7 +43,7 @@ def _read_call(call: Any, index: int, keeps_text: bool, losses: list[Loss]) -> A
     function = function_of(call)
     if type(function.get("name")) is not str:
         if function.get("type", "function") == "function":  # any other is the template's own
-            losses.append(_loss("a call", index, "names no function"))
+            losses.append(_loss("a tool call", index, "names no function"))
         return call
     given = function.get("arguments")
     if type(given) is dict:

@@ -4,32 +4,42 @@ Each row could be judged by itself, but then a document that happens to be a cha
 rendered, and its neighbours would not.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
+from raytok.data.documents import as_binary
 from raytok.datasets.options import JobOptions
 from raytok.errors import InputError
 from raytok.options import option
-from raytok.training.forms import as_chat
+from raytok.training.forms import as_chat, may_be_a_chat
 from raytok.training.recipe import Holds
 
 FIRST_ROWS = 100
+_BEGINNING_BYTES = 256
 
 
 def first_values(batches: Iterable[Any], options: JobOptions) -> list[Any]:
     """Returns a column's first values that are not null or empty, of some batches' `values`."""
+    values = (value for batch in batches for value in _values(batch, options.column))
+    return list(islice(filter(None, values), FIRST_ROWS))
 
-    def values_of(batch: Any) -> list[Any]:
-        rows = batch[:FIRST_ROWS].to_pylist() if isinstance(batch, pa.Array) else batch
-        return [row.get(options.column) if isinstance(row, dict) else row for row in rows]
 
-    values = (value for batch in batches for value in values_of(batch))
-    texts = (each.decode(errors="replace") if isinstance(each, bytes) else each for each in values)
-    return list(islice((each for each in texts if each), FIRST_ROWS))
+def _values(batch: Any, column: str) -> Iterator[Any]:
+    if isinstance(batch, pa.Array):
+        batch = (each.as_buffer() for each in as_binary(batch))
+    for row in batch:
+        value = row.get(column) if isinstance(row, dict) else row
+        yield _text(memoryview(value)) if isinstance(value, bytes | pa.Buffer) else value
+
+
+def _text(utf8: memoryview) -> str:
+    """A document may be giant, so its beginning stands for it unless that is how a chat begins."""
+    beginning = str(utf8[:_BEGINNING_BYTES], errors="replace")
+    return str(utf8, errors="replace") if may_be_a_chat(beginning) else beginning
 
 
 def what_they_hold(values: list[Any], options: JobOptions) -> Holds | None:

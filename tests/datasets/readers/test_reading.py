@@ -251,5 +251,5 @@ def test_a_column_of_messages_is_rendered_by_the_chat_template(tmp_path, name):
     content = jsonl(rows) if name == "a.jsonl" else parquet(pa.Table.from_pylist(rows))
     options = {"column": "messages", "append_eod": "<|endoftext|>"}
     run(save(tmp_path / name, content), tmp_path / "out", folder("smollm2"), **options)
-    rendered = "<|im_start|>system\nHi<|im_end|>\n<|endoftext|>"
+    rendered = "<|im_start|>system\nHi<|im_end|>\n<|im_start|>assistant\n<|endoftext|>"
     assert read_ids(tmp_path / "out") == [*expected(folder("smollm2"), [rendered]), None]

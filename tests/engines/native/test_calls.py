@@ -138,7 +138,8 @@ def test_a_child_that_is_forked_during_another_threads_first_chat_renders_one_to
     output, _ = in_own_process(
         "import os, signal, sys, threading",
         f"tokenizer = raytok.Tokenizer.load({str(small('plain'))!r})",
-        "chat = lambda: tokenizer.render_chat([{'role': 'user'}], chat_template='{{ 7 }}')",
+        "messages = [{'role': 'user', 'content': ''}]",
+        "chat = lambda: tokenizer.render_chat(messages, chat_template='{{ 7 }}')",
         "under_way, forked = threading.Event(), threading.Event()",
         "def pause(event, arguments):",
         "  if event == 'import' and arguments[0] == 'jinja2.lexer' and not under_way.is_set():",
