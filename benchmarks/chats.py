@@ -28,7 +28,8 @@ SHORT_CHATS, CONNECTIONS, ROUNDS = 400, 8, 5
 
 def turn(fresh, number):
     """About 2 KB: a question, a tool call, its result and an answer."""
-    function = {"name": "search", "arguments": json.dumps({"query": fresh.take(60)})}
+    arguments = json.dumps({"query": fresh.take(60)}, ensure_ascii=False)  # as `tojson` writes it
+    function = {"name": "search", "arguments": arguments}
     call = {"id": f"call_{number}", "type": "function", "function": function}
     return [
         {"role": "user", "content": fresh.take(200)},
@@ -96,8 +97,8 @@ def long_chat(folder, url, fresh):
     bare, client = bare_encoder(folder), Client(url)
     actions = {
         "bare": lambda at: bare(chats[at]),
-        "encode_chat": lambda at: for_chats.encode_chat(chats[at]),
-        "unprotected": lambda at: unprotected(chats[at]),
+        "encode_chat": lambda at: for_chats.encode_chat(chats[at], add_generation_prompt=True),
+        "unprotected": lambda at: unprotected(chats[at], add_generation_prompt=True),
         "encode_openai": lambda at: for_requests.encode_openai({"messages": chats[at]}),
         "HTTP": lambda at: client.tokenize(bodies[at]),
     }

@@ -126,17 +126,20 @@ class _Reader:
         role, content = message["role"], message.get("content")
         if content:
             if is_parts(content, role):
-                message["content"] = list(
-                    filter(None, (_read_part(part, role) for part in content))
-                )
-        elif role == "assistant" and type(message.get("refusal")) is str:
+                parts = (_read_part(part, role) for part in content)
+                message["content"] = list(filter(None, parts))
+            return message
+        is_refusal = role == "assistant" and type(message.get("refusal")) is str
+        if not is_refusal and (content is not None or any(map(message.get, _OTHER_CONTENT))):
+            return message
+        others = said_by_other_keys(cast(Message, message)).keys()
+        if is_refusal and others <= {"refusal"}:
             message["content"] = message.pop("refusal")
-        elif content is None and not any(map(message.get, _OTHER_CONTENT)):
-            if said_by_other_keys(cast(Message, message)):
-                message["content"] = ""  # so that the audit names that key, and no template fails
-            elif role in ("user", "assistant"):
-                name = f"messages[{index}] has no content"
-                self.losses.append(Loss("messages", name, index, Cause.UNREADABLE))
+        elif others:
+            message["content"] = ""  # so that the audit names those keys, and no template fails
+        elif role in ("user", "assistant"):
+            name = f"messages[{index}] has no content"
+            self.losses.append(Loss("messages", name, index, Cause.UNREADABLE))
         return message
 
     def _calls(self, given: Any, index: int) -> list[Any]:

@@ -109,7 +109,7 @@ def _source(spec: Spec, wanted: str | None, has_tools: bool) -> str:
         return wanted
     raise LoadError(
         f"{spec.name} has no chat template called {wanted!r} (it has {list(templates) or 'none'}); "
-        f"give a template as {option('chat_template')}, when loading or with the chat"
+        f"give a template as {option('chat_template')}"
     )
 
 

@@ -74,6 +74,7 @@ def test_an_answer_from_openais_client_and_an_empty_turn_with_notes_pass(encode)
         (U([{"type": "text", "said": PIER}]), r"leaves out messages\[0\].content\[0\].said"),
         (U([{"type": "text", "text": [PIER]}]), r"leaves out .*content\[0\].text|must be text"),
         (U("Hi", analysis=PIER), r"leaves out messages\[0\].analysis"),
+        (A(None, refusal="No.", said=PIER), r"leaves out messages\[0\].refusal"),
         ({"role": "user"}, r"messages\[0\] has no content"),
         (U(None, id="m1"), r"messages\[0\] has no content"),
         (A(None, function_calls='find(place="pier")'), r"leaves out messages\[0\].function_calls"),
