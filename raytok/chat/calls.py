@@ -76,10 +76,8 @@ def _parsed(value: Any) -> Any:
             break
         try:
             value = msgspec.json.decode(value)
-        except (
-            ValueError,
-            RecursionError,
-        ):  # Python's slower reader also takes NaN, as vLLM's does
+        except (ValueError, RecursionError):
+            # Python's slower reader also takes NaN, as vLLM's does.
             value = _parsed_leniently(value)
     return value
 

@@ -5,13 +5,12 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from raytok.chat.marks import PRINTED, mark
+from raytok.chat.marks import CALL_IDS, PRINTED, mark
 from raytok.chat.message import TOOL_ROLES
 from raytok.chat.template import MAX_TEMPLATES, Template
 from raytok.errors import InputError
 from raytok.forks import lazy
 
-_IDS = "a1b2c3d4e", "f5g6h7i8j"  # Mistral's templates insist on nine characters
 _ROLE_TEST = re.compile(r"""role['"]?\]?\)?\s*(?:==|!=|in\b)\s*([\[(][^\])]*|['"][^'"]*['"])""")
 
 
@@ -70,7 +69,7 @@ class Habits:
     @lazy
     def writes_call_ids(self) -> bool:
         """If it does not, only their order tells the model which result is of which call."""
-        return _IDS[1] in self._before_second_result
+        return CALL_IDS[1] in self._before_second_result
 
     @lazy
     def names_results_by_first_call(self) -> bool:
@@ -85,7 +84,7 @@ class Habits:
 
     def _render_calls(self, arguments: Any, count: int) -> str:
         calls, results = [], []
-        for number, call_id in enumerate(_IDS[:count]):
+        for number, call_id in enumerate(CALL_IDS[:count]):
             function = {"name": mark(f"name{number}"), "arguments": arguments}
             calls.append({"id": call_id, "type": "function", "function": function})
             result = {"role": "tool", "content": mark(f"result{number}")}

@@ -24,6 +24,9 @@ SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 SUBSCHEMA_KEYS = ("items", "anyOf", "oneOf", "allOf")
 NAMED_SCHEMA_KEYS = ("properties", "$defs")
 
+CALL_IDS = "a1b2c3d4e", "f5g6h7i8j"
+"""For the calls in a made-up chat. Mistral's templates insist on nine characters."""
+
 _SECRET = secrets.token_hex(6)
 
 End = Callable[[Any], Any]
@@ -71,6 +74,9 @@ class Marked:
     def _ender(self, kind: Kind, name: str, index: int | None = None) -> End:
         return partial(self._end, loss=Loss(kind, name, index))
 
+    def _reasoning_ender(self, index: int) -> End:
+        return self._ender("reasoning", f"the reasoning of messages[{index}]", index)
+
     def _end(self, value: Any, loss: Loss) -> Any:
         if isinstance(value, dict):
             return {key: self._end(item, loss) for key, item in value.items()}
@@ -86,7 +92,7 @@ class Marked:
         copy = dict(fields)
         if "content" in message:
             copy["content"] = self._content(message["content"], index, message["role"])
-        end = self._ender("reasoning", f"the reasoning of {place}", index)
+        end = self._reasoning_ender(index)
         thoughts = {repr(fields[name]): fields[name] for name in REASONING_FIELDS if name in fields}
         ended = {key: end(thought) for key, thought in thoughts.items()}  # a copy is not lost
         copy |= {name: ended[repr(fields[name])] for name in REASONING_FIELDS if name in fields}
@@ -109,7 +115,7 @@ class Marked:
             return [self._part(part, index, role, n) for n, part in enumerate(content)]
         if role == "assistant" and isinstance(content, str) and THINK_END in content:
             *thoughts, answer = content.split(THINK_END)
-            end = self._ender("reasoning", f"the reasoning of {place}", index)
+            end = self._reasoning_ender(index)
             thoughts = [text if text.strip() == "<think>" else end(text) for text in thoughts]
             return THINK_END.join([*thoughts, self._content(answer, index, role)])
         return self._ender(kind_of(role), f"{place}, whose role is {role!r:.40}", index)(content)
@@ -120,8 +126,7 @@ class Marked:
             if key == "text" and type(part[key]) is str:
                 copy[key] = self._content(part[key], index, role)
             elif key == "thinking":
-                end = self._ender("reasoning", f"the reasoning of messages[{index}]", index)
-                copy[key] = end(part[key])
+                copy[key] = self._reasoning_ender(index)(part[key])
             else:
                 name = f"messages[{index}].content[{number}].{key!s:.40}"
                 copy[key] = _without_notes(part[key], self._ender(kind_of(role), name, index))

@@ -63,6 +63,11 @@ def fields_of(message: Message) -> dict[str, Any]:
     return cast(dict[str, Any], message)
 
 
+def ends_in_a_prompt(messages: Messages, asked: object) -> bool:
+    """Unless the caller says otherwise, a generation prompt follows any message but an answer."""
+    return messages[-1]["role"] != "assistant" if asked is None else bool(asked)
+
+
 def looks_like_parts(content: Any) -> bool:
     return isinstance(content, list | tuple) and all(
         isinstance(item, str) or (isinstance(item, dict) and ("type" in item or "text" in item))

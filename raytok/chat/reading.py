@@ -46,8 +46,7 @@ def read_chat(
 
     vLLM knows no older form of a call, and gives every template the arguments as an object.
     """
-    if not isinstance(given, list | tuple) or not given:
-        raise InputError(f"messages is {given!r:.40}; expected a list of at least one")
+    require_messages(given)
     reader = None
     messages: list[Any] = []
     for index, message in enumerate(given):
@@ -66,6 +65,11 @@ def read_chat(
     if reader.has_results:
         reader.losses += check_results(reader.messages, earlier_calls, habits)
     return reader.messages, reader.losses
+
+
+def require_messages(given: Any) -> None:
+    if not isinstance(given, list | tuple) or not given:
+        raise InputError(f"messages is {given!r:.40}; expected a list of at least one")
 
 
 def role_of(message: Any, index: int = 0) -> str:

@@ -13,9 +13,9 @@ from raytok.chat.drops import Loss, Policy, checked_drops
 from raytok.chat.fitting import CHAT_FITS
 from raytok.chat.habits import habits_of
 from raytok.chat.media import checked_counts
-from raytok.chat.message import Variables
+from raytok.chat.message import Variables, ends_in_a_prompt
 from raytok.chat.plain import plain, text_bytes, with_schemas
-from raytok.chat.reading import read_chat, role_of
+from raytok.chat.reading import read_chat, require_messages, role_of
 from raytok.chat.template import Template, left_open
 from raytok.chat.vllm import VLLM_FITS
 from raytok.core.prefix_cache import MIN_PROMPT_CHARACTERS
@@ -111,13 +111,10 @@ class Chat:
     def prepare(self, template: Template) -> tuple[Variables, Finding]:
         """Reads the chat, checks that nothing of it is lost, and fits it to the template."""
         habits, policy = habits_of(template), Policy(self.drop)
-        given, is_prompted = self.variables["messages"], self.variables["add_generation_prompt"]
+        given = self.variables["messages"]
         messages, losses = read_chat(given, habits, is_for_vllm=self.is_for_vllm)
-        is_prompted = messages[-1]["role"] != "assistant" if is_prompted is None else is_prompted
-        variables = self.variables | {
-            "messages": messages,
-            "add_generation_prompt": bool(is_prompted),
-        }
+        is_prompted = ends_in_a_prompt(messages, self.variables["add_generation_prompt"])
+        variables = self.variables | {"messages": messages, "add_generation_prompt": is_prompted}
         audited = variables
         if self.continued_field:  # as it will be rendered
             opened = left_open(messages[-1], self.continued_field)
@@ -142,8 +139,7 @@ class Chat:
 
 
 def checked_messages(messages: Any) -> list[dict[str, Any]]:
-    if not isinstance(messages, list | tuple) or not messages:
-        raise InputError(f"messages is {messages!r:.40}; expected a list of at least one")
+    require_messages(messages)
     for index, message in enumerate(messages):
         if type(message) is not dict or type(message.get("role")) is not str:
             role_of(message, index)  # which raises, unless the message is in another form

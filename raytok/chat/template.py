@@ -56,10 +56,8 @@ class Template:
     def _run(
         self, render: Callable[[dict[str, Any]], Output], variables: dict[str, Any]
     ) -> tuple[Output, Messages]:
-        messages, context = (
-            variables["messages"],
-            {"documents": None, **self.named_tokens, **variables},
-        )
+        messages = variables["messages"]
+        context = {"documents": None, **self.named_tokens, **variables}
         try:
             return render(context), messages
         except Exception as error:  # a template is a program, and can raise anything

@@ -66,7 +66,8 @@ class InputFile:
         if self.is_on_hub:
             return False
         now = file_system(self.root)[0].get_file_info(self.path)
-        unit_ns = 10**9 if self.root else 1  # a bucket's listing is more precise than this answer
+        # A bucket's listing is more precise than this answer.
+        unit_ns = 10**9 if self.is_remote else 1
         times = {time and time // unit_ns for time in (now.mtime_ns, self.modified_ns)}
         return now.size != self.size or len(times) > 1
 

@@ -10,7 +10,7 @@ from raytok.chat.fitting import TRAINING_FITS, Fit
 from raytok.chat.habits import habits_of
 from raytok.chat.marks import Marked
 from raytok.chat.memo import Memo
-from raytok.chat.message import Messages, Variables
+from raytok.chat.message import Messages, Variables, ends_in_a_prompt
 from raytok.chat.reading import read_chat
 from raytok.chat.template import Template
 from raytok.errors import InputError
@@ -61,8 +61,7 @@ class TrainingTemplate:
 
     def is_prompted(self, messages: Messages) -> bool:
         """Whether a chat that gets no labels ends in a generation prompt."""
-        given = self._is_prompted
-        return messages[-1]["role"] != "assistant" if given is None else bool(given)
+        return ends_in_a_prompt(messages, self._is_prompted)
 
     def fitted(self, variables: Variables, verdict: Verdict) -> Variables:
         return verdict.fit(variables, self._habits)

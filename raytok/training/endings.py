@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from raytok.chat.marks import mark
+from raytok.chat.marks import CALL_IDS, mark
 from raytok.chat.message import REASONING_FIELDS
 from raytok.chat.tags import TAG, beginnings, shared_beginning
 from raytok.chat.template import MAX_TEMPLATES, Template
@@ -118,7 +118,7 @@ class _Probe:
         """DeepSeek's first template ends a lone call as it ends one that another follows."""
         for form in CALL_FORMS:
             with suppress(InputError):
-                chat = self._chat([form.answer([Call(), Call(_THOUGHT, "f5g6h7i8j")])])
+                chat = self._chat([form.answer([Call(), Call(_THOUGHT, CALL_IDS[1])])])
                 variables = {"messages": chat, "add_generation_prompt": False}
                 text = self._template.render(self._variables | variables)
                 between, found, _ = text.partition(MARKER)[2].partition(_THOUGHT)

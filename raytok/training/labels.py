@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from raytok.chat.fitting import for_training
 from raytok.chat.habits import Habits
-from raytok.chat.marks import Mark, mark
+from raytok.chat.marks import CALL_IDS, Mark, mark
 from raytok.chat.message import TOOL_ROLES, Messages, Variables
 from raytok.chat.tags import TAG, beginnings, shared_beginning
 from raytok.engines.options import Span
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from raytok.chat.jinja.tracing import Segment, Trace
 
 _ROLE_NAMES = re.compile(r"assistant|model|chatbot", re.IGNORECASE)
-_CALL = {"id": "a1b2c3d4e", "type": "function", "function": {"name": "f", "arguments": {"a": "b"}}}
+_CALL = {"id": CALL_IDS[0], "type": "function", "function": {"name": "f", "arguments": {"a": "b"}}}
 
 
 class Labeller:
@@ -168,9 +168,8 @@ class Labeller:
         raise LoadError(self._unsure("it does not write the messages out in a loop over them"))
 
     def _trace(self, variables: Variables, messages: list[dict[str, Any]]) -> Trace:
-        return self._template.trace(for_training(variables | {"messages": messages}, self._habits))[
-            0
-        ]
+        fitted = for_training(variables | {"messages": messages}, self._habits)
+        return self._template.trace(fitted)[0]
 
     def _unsure(self, cause: str) -> str:
         return (

@@ -7,13 +7,11 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from raytok.chat.marks import mark
+from raytok.chat.marks import CALL_IDS, mark
 from raytok.chat.template import Template
 from raytok.errors import InputError
 
 MARKER, UNKNOWN_NAME = mark("end"), mark("name")
-CALL_ID = "a1b2c3d4e"
-
 
 Messages = list[dict[str, Any]]
 
@@ -24,7 +22,7 @@ class AnswerLeftOut(InputError):
 
 class Call(NamedTuple):
     name: str = UNKNOWN_NAME
-    id: str | None = CALL_ID
+    id: str | None = CALL_IDS[0]
 
 
 class Form(NamedTuple):

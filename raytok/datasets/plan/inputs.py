@@ -76,7 +76,7 @@ def _files_on_hub(given: str, input_format: str | None, commits: Any) -> list[In
 def _refuse_repeats(files: list[InputFile]) -> None:
     seen: set[str] = set()
     for file in files:
-        place = file.name if file.root else os.path.realpath(file.path)
+        place = file.name if file.is_remote else os.path.realpath(file.path)
         if place in seen:
             raise DatasetError(
                 f"{file.name} is given twice, which would repeat its rows; give it once"

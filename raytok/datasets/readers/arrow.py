@@ -39,7 +39,7 @@ def _open(
     file: InputFile, is_read_through: bool = False
 ) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
     # Mapped, a batch that is passed over is never read.
-    opened = file.open() if file.root else pa.memory_map(file.path)
+    opened = file.open() if file.is_remote else pa.memory_map(file.path)
     source = io.BufferedReader(opened, _BUFFER_BYTES) if file.is_on_hub else opened
     is_file = source.read(len(_FILE_MAGIC)) == _FILE_MAGIC
     source.seek(0)

@@ -100,16 +100,14 @@ class Turns:
     def _written_already(self, sampled: Ids, text: str, tail: str, ending: str) -> tuple[str, int]:
         """Returns what the sampled ids end in, and how much of the tail that stands for."""
         for written, size in self._endings.ways_to_end(tail, ending):
+            if not text.endswith(written):
+                continue
             tag = last_tag(written)
             token_id = self._added_id(tag)
-            if token_id is None and text.endswith(written):
+            if token_id is None:
                 return "a", size
             # A model may spell a token out, and that ends nothing.
-            if (
-                token_id is not None
-                and text.endswith(written)
-                and _is_last(token_id, written, sampled)
-            ):
+            if _is_last(token_id, written, sampled):
                 return tag, size
         # Llama 3.1 ends a call with another of its template's tokens than the template would.
         if self._endings.closing and sampled[-1] in self.stop_ids:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from raytok.data.rows import offsets_of, runs_within
 from raytok.datasets.backlog import Task
 from raytok.datasets.jobs.pack.sources import LOSSES, Placer, Source
 from raytok.datasets.jobs.pack.spills import Placed, Run, read_runs, write_runs
@@ -56,7 +57,7 @@ def scatter(
     return runs, dict(losses)
 
 
-def _tasks(level: int, work: Callable[..., Spilled], groups: list[list[Weighed]]) -> list[Task]:
+def _tasks(level: int, work: Callable[..., Spilled], groups: list[Sequence[Weighed]]) -> list[Task]:
     tasks = []
     for number, group in enumerate(groups):
         name, nbytes = f"scatter-{level}-{number}", 4 * sum(each.weight for each in group)
@@ -64,16 +65,9 @@ def _tasks(level: int, work: Callable[..., Spilled], groups: list[list[Weighed]]
     return tasks
 
 
-def _grouped(items: Iterable[Weighed], limit: int) -> list[list[Weighed]]:
-    groups: list[list[Weighed]] = []
-    room = 0
-    for item in items:
-        if not groups or item.weight > room:
-            groups.append([])
-            room = limit
-        groups[-1].append(item)
-        room -= item.weight
-    return groups
+def _grouped(items: Sequence[Weighed], limit: int) -> list[Sequence[Weighed]]:
+    offsets = offsets_of([item.weight for item in items])
+    return [items[start:stop] for start, stop in runs_within(offsets, limit)]
 
 
 @dataclass(frozen=True)
