@@ -16,6 +16,10 @@ from hypothesis import HealthCheck, settings
 HOME = Path(tempfile.mkdtemp(prefix="rt"))  # short: Ray keeps Unix sockets under it
 atexit.register(shutil.rmtree, HOME, ignore_errors=True)
 (HOME / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses
+# The first Ray would log that it has made a token, or that it has made this one private.
+(HOME / ".ray").mkdir(0o700)
+(HOME / ".ray" / "auth_token").touch(0o600)
+(HOME / ".ray" / "auth_token").write_text(os.urandom(32).hex())
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 os.environ.setdefault("RAYTOK_COMPILE_CACHE_DIR", str(HOME / "cache"))  # xdist's workers share it
 for name in list(os.environ):
